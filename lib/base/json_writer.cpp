@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -68,7 +69,14 @@ JsonWriter& JsonWriter::value(double number) {
 JsonWriter& JsonWriter::value(std::string_view text) {
   start_item();
   m_out += '"';
-  while (!text.empty()) {
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  while (true) {
+    const std::string_view plain(text.begin(), std::ranges::find_if_not(text, is_plain));
+    m_out += plain;
+    text.remove_prefix(plain.size());
+    if (text.empty()) {
+      break;
+    }
     const char32_t character = pop_character(text);
     if (character == '"' || character == '\\') {
       m_out.append(1, '\\').append(1, static_cast<char>(character));

@@ -8,20 +8,17 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "base/ascii.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 
 namespace trainplan {
 namespace {
 
-bool is_ascii_digit(char c) {
-  return c >= '0' && c <= '9';
-}
-
 /// Does what Python does before it reads a number: it takes full-width digits and Unicode blanks, and drops a plus
 /// sign and underscores between digits. The result is empty if the text cannot be a number.
 std::string normalize_number(std::string_view text) {
-  if (std::ranges::all_of(text, [](char c) { return is_ascii_digit(c) || c == '.' || c == 'e' || c == '-'; })) {
+  if (std::ranges::all_of(text, [](char c) { return is_digit(c) || c == '.' || c == 'e' || c == '-'; })) {
     return std::string(text);
   }
   std::string ascii;
@@ -43,7 +40,7 @@ std::string normalize_number(std::string_view text) {
   for (std::size_t i = 0; i < body.size(); ++i) {
     if (body[i] != '_') {
       out += body[i];
-    } else if (i == 0 || i + 1 == body.size() || !is_ascii_digit(body[i - 1]) || !is_ascii_digit(body[i + 1])) {
+    } else if (i == 0 || i + 1 == body.size() || !is_digit(body[i - 1]) || !is_digit(body[i + 1])) {
       return {};
     }
   }

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "base/ascii.hpp"
 #include "base/unicode.hpp"
 
 namespace trainplan {
@@ -62,7 +63,7 @@ std::optional<PastedCharacter> find_pasted_character(std::string_view text) {
     } else {
       // Editors turn the two hyphens that start a flag into one long dash.
       const bool starts_flag = lookalike->meant == "-" && found.retyped.empty() && !text.empty() &&
-                               text.front() >= 'a' && text.front() <= 'z';
+                               is_lower(text.front());
       found.retyped += starts_flag ? "--" : lookalike->meant;
     }
   }

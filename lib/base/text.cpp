@@ -5,14 +5,11 @@
 #include <cstdint>
 #include <numeric>
 
+#include "base/ascii.hpp"
 #include "base/unicode.hpp"
 
 namespace trainplan {
 namespace {
-
-bool is_white_space(char c) {
-  return c == ' ' || (c >= '\t' && c <= '\r');
-}
 
 /// How often a word has each character. Characters that share a cell only make strangers rarer.
 using CharacterCounts = std::array<std::int16_t, 32>;
@@ -135,7 +132,7 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
 std::string to_lower(std::string_view text) {
   std::string out(text);
   for (char& c : out) {
-    c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+    c = to_lower(c);
   }
   return out;
 }

@@ -1,14 +1,33 @@
 #include "flags/value.hpp"
 
+#include <atomic>
 #include <stdexcept>
 
 #include "base/number.hpp"
 
 namespace trainplan {
 
-Value::Value(std::string_view text) : m_type(Type::text), m_content(std::make_shared<const std::string>(text)) {}
+struct Value::Content {
+  const std::string text;
+  const List items;
+  std::atomic<std::size_t> owners = 1;
+};
 
-Value::Value(List items) : m_type(Type::list), m_content(std::make_shared<const List>(std::move(items))) {}
+Value::Value(std::string_view text)
+    : m_type(Type::text), m_is_owner(true), m_payload{.content = new Content{.text = std::string(text)}} {}
+
+Value::Value(List items)
+    : m_type(Type::list), m_is_owner(true), m_payload{.content = new Content{.items = std::move(items)}} {}
+
+void Value::retain() const {
+  ++m_payload.content->owners;
+}
+
+void Value::release() const {
+  if (--m_payload.content->owners == 0) {
+    delete m_payload.content;
+  }
+}
 
 Value Value::unknown(std::string_view needs) {
   Value value(needs);
@@ -26,9 +45,9 @@ bool Value::is_truthy() const {
   switch (m_type) {
     case Type::boolean:
     case Type::integer:
-      return m_integer != 0;
+      return m_payload.integer != 0;
     case Type::real:
-      return m_real != 0;
+      return m_payload.real != 0;
     case Type::text:
       return !text().empty();
     case Type::list:
@@ -40,26 +59,26 @@ bool Value::is_truthy() const {
 
 std::int64_t Value::integer() const {
   expect(Type::integer);
-  return m_integer;
+  return m_payload.integer;
 }
 
 double Value::real() const {
-  return m_type == Type::real ? m_real : static_cast<double>(integer());
+  return m_type == Type::real ? m_payload.real : static_cast<double>(integer());
 }
 
 std::string_view Value::text() const {
   expect(Type::text);
-  return *static_cast<const std::string*>(m_content.get());
+  return m_payload.content->text;
 }
 
 const Value::List& Value::list() const {
   expect(Type::list);
-  return *static_cast<const List*>(m_content.get());
+  return m_payload.content->items;
 }
 
 std::string_view Value::needs() const {
   expect(Type::unknown);
-  return *static_cast<const std::string*>(m_content.get());
+  return m_payload.content->text;
 }
 
 std::string Value::to_string() const {
@@ -69,11 +88,11 @@ std::string Value::to_string() const {
     case Type::unknown:
       return "unknown";
     case Type::boolean:
-      return m_integer != 0 ? "true" : "false";
+      return m_payload.integer != 0 ? "true" : "false";
     case Type::integer:
-      return std::to_string(m_integer);
+      return std::to_string(m_payload.integer);
     case Type::real:
-      return format_float(m_real);
+      return format_float(m_payload.real);
     case Type::text:
       return std::string(text());
     case Type::list:
@@ -91,14 +110,16 @@ bool Value::operator==(const Value& other) const {
     return false;
   }
   switch (m_type) {
+    case Type::unknown:
+      return true;
     case Type::text:
       return text() == other.text();
     case Type::list:
       return list() == other.list();
     case Type::real:
-      return m_real == other.m_real;
+      return m_payload.real == other.m_payload.real;
     default:
-      return m_integer == other.m_integer;
+      return m_payload.integer == other.m_payload.integer;
   }
 }
 

@@ -1,44 +1,64 @@
 #pragma once
 
+#include <bit>
 #include <concepts>
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace trainplan {
 
-/// What an attribute of the stack's `args` holds: a Python value, or "unknown". Cheap to copy.
+/// What an attribute of the stack's `args` holds: a Python value, or "unknown".
+///
+/// A job copies a thousand of them several times, so one takes two words, and copies share their text or list.
 class Value {
 public:
   enum class Type : std::uint8_t { none, unknown, boolean, integer, real, text, list };
   using List = std::vector<Value>;
 
   Value() = default;
-  Value(bool truth) : m_type(Type::boolean), m_integer(truth ? 1 : 0) {}
+  Value(bool truth) : m_type(Type::boolean), m_payload{.integer = truth ? 1 : 0} {}
   template <std::integral T>
-  Value(T number) : m_type(Type::integer), m_integer(static_cast<std::int64_t>(number)) {}
-  Value(double number) : m_type(Type::real), m_real(number) {}
+  Value(T number) : m_type(Type::integer), m_payload{.integer = static_cast<std::int64_t>(number)} {}
+  Value(double number) : m_type(Type::real), m_payload{.real = number} {}
   Value(std::string_view text);
   Value(const std::string& text) : Value(std::string_view(text)) {}
   Value(const char* text) : Value(std::string_view(text)) {}
   Value(List items);
+
+  Value(const Value& other) : m_type(other.m_type), m_is_owner(other.m_is_owner), m_payload(other.m_payload) {
+    if (m_is_owner) {
+      retain();
+    }
+  }
+  Value(Value&& other) noexcept { swap(other); }
+  Value& operator=(Value other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~Value() {
+    if (m_is_owner) {
+      release();
+    }
+  }
 
   /// `needs` says what would settle it. It is empty when the cause is a fault that has been reported.
   static Value unknown(std::string_view needs = {});
 
   /// A copy that must not outlive this value, and whose own copies need no reference counting.
   Value borrowed() const {
-    Value copy = *this;
-    copy.m_content = std::shared_ptr<const void>(std::shared_ptr<const void>(), m_content.get());
+    Value copy;
+    copy.m_type = m_type;
+    copy.m_payload = m_payload;
     return copy;
   }
 
   /// Quicker than ==, and false for an equal text or list that was made separately.
   bool is_copy_of(const Value& other) const {
-    return m_type == other.m_type && m_content.get() == other.m_content.get() &&
-           (m_type == Type::real ? m_real == other.m_real : m_integer == other.m_integer);
+    return m_type == other.m_type &&
+           std::bit_cast<std::int64_t>(m_payload) == std::bit_cast<std::int64_t>(other.m_payload);
   }
 
   Type type() const { return m_type; }
@@ -60,14 +80,25 @@ public:
   bool operator==(const Value& other) const;
 
 private:
+  struct Content;
+  union Payload {
+    std::int64_t integer;
+    double real;
+    Content* content;
+  };
+
   void expect(Type type) const;
+  void retain() const;
+  void release() const;
+  void swap(Value& other) noexcept {
+    std::swap(m_type, other.m_type);
+    std::swap(m_is_owner, other.m_is_owner);
+    std::swap(m_payload, other.m_payload);
+  }
 
   Type m_type = Type::none;
-  union {
-    std::int64_t m_integer = 0;
-    double m_real;
-  };
-  std::shared_ptr<const void> m_content;
+  bool m_is_owner = false;
+  Payload m_payload{};
 };
 
 }  // namespace trainplan

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ascii.hpp"
 #include "base/text.hpp"
 #include "input/document/findings.hpp"
 #include "input/document/variables.hpp"
@@ -47,17 +48,15 @@ public:
   }
 
 private:
-  static bool is_blank(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
-
   std::size_t offset() const { return m_file.text.size() - m_rest.size(); }
 
   /// A backslash that ends its line means nothing here, even with blanks or a comment after it.
   bool is_at_gap() const {
     if (m_rest.front() != '\\') {
-      return is_blank(m_rest.front());
+      return is_white_space(m_rest.front());
     }
     const std::size_t next = m_rest.find_first_not_of(" \t", 1);
-    return next == std::string_view::npos || is_blank(m_rest[next]) || (next > 1 && m_rest[next] == '#');
+    return next == std::string_view::npos || is_white_space(m_rest[next]) || (next > 1 && m_rest[next] == '#');
   }
 
   void read_word() {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ascii.hpp"
 #include "base/secrets.hpp"
 #include "base/text.hpp"
 
@@ -15,10 +16,7 @@ constexpr std::string_view k_secret_endings[] = {"-wandb-key",  "-api-key",   "-
 
 std::string variable_name_for(std::string_view spelling) {
   std::string name(spelling.substr(2));
-  std::ranges::transform(name, name.begin(), [](char c) {
-    const bool is_kept = (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
-    return c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : is_kept ? c : '_';
-  });
+  std::ranges::transform(name, name.begin(), [](char c) { return is_name_character(c) ? to_upper(c) : '_'; });
   return name;
 }
 

@@ -6,19 +6,14 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "input/reading.hpp"
+#include "support/text.hpp"
 
 using namespace trainplan;
 using namespace trainplan::testing;
 
 namespace {
 
-std::string repeated(std::string_view text, std::size_t count) {
-  std::string all;
-  for (std::size_t i = 0; i < count; ++i) {
-    all += text;
-  }
-  return all;
-}
+using testing::repeated;
 
 }  // namespace
 

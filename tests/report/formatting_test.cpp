@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "base/text.hpp"
-#include "report/plan/columns.hpp"
+#include "report/columns.hpp"
 #include "report/plan/figures.hpp"
 
 namespace trainplan::formatting_test {

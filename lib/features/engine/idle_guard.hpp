@@ -10,8 +10,8 @@
 namespace trainplan {
 
 /// Remembers that a step did nothing, having read only a few flags at their defaults. It will do the same in any job
-/// that leaves those flags alone, so it can be skipped. Most steps are of features that a job does not use, and running
-/// them took a tenth of a folder's check. Threads share it.
+/// that leaves those flags alone, so it can be skipped. Most steps are of features that a job does not use, so this
+/// saves a tenth of a folder's check. Threads share it.
 class IdleGuard {
 public:
   /// The step has just looked at nothing but `reads`, and has had no effect.

@@ -59,9 +59,9 @@ void run_step(Resolution& state, Context& context, const Setup::PlacedStep& plac
   const std::size_t findings_before = state.findings.size();
   context.begin(*placed.feature, step);
   try {
-    placed.run(context);
-    if (const Setup& setup = *state.job->setup; context.has_only_read_values()) {
-      setup.guard_of(placed).learn(context.reads(), state.values, setup.flags().defaults());
+    step.run(context);
+    if (context.has_only_read_values()) {
+      placed.guard.learn(context.reads(), state.values, state.job->setup->flags().defaults());
     }
   } catch (const Undecided& doubt) {
     for (const Flag flag : step.sets.flags()) {
@@ -115,10 +115,10 @@ Resolution resolve(const Job& job, std::span<const Edit> edits, const StepObserv
       state.validated = state.values;
     }
     reached = step.moment;
-    if (!observe && job.setup->guard_of(step).allows_skipping(state.values, job.setup->flags().defaults())) {
+    if (!observe && step.guard.allows_skipping(state.values, job.setup->flags().defaults())) {
       continue;
     }
-    const bool is_patch = step.type == Step::Type::patches || step.type == Step::Type::early_patches;
+    const bool is_patch = step.step->type == Step::Type::patches || step.step->type == Step::Type::early_patches;
     if (is_patch ? std::ranges::count(state.installed, step.feature->name) > 0
                  : reached != Moment::train || job.entry.trains) {
       run_step(state, context, step);

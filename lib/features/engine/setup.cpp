@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <numeric>
+#include <unordered_map>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -14,8 +15,58 @@
 namespace trainplan {
 namespace {
 
-std::span<const Feature* const> parts_of(std::string_view name) {
-  return std::ranges::equal_range(all_features(), name, {}, &Feature::name);
+using Parts = std::span<const Feature* const>;
+
+Parts parts_of(std::string_view name) {
+  static const auto by_name = [] {
+    std::unordered_map<std::string_view, std::vector<const Feature*>> features;
+    for (const Registration* link = Registration::first(); link != nullptr; link = link->next()) {
+      std::vector<const Feature*>& parts = features[link->feature().name];
+      parts.insert(std::ranges::upper_bound(parts, link->feature().part, {}, &Feature::part), &link->feature());
+    }
+    return features;
+  }();
+  const auto found = by_name.find(name);
+  return found == by_name.end() ? Parts() : found->second;
+}
+
+/// A feature, and the stack whose version of it is meant.
+struct Member {
+  Parts parts;
+  StackSet as_on;
+};
+
+void for_each_step(std::span<const Member> members, const auto& visit) {
+  for (const auto& [parts, as_on] : members) {
+    for (const Feature* part : parts) {
+      for (const Step& step : part->steps) {
+        if ((step.stacks & as_on) != 0) {
+          visit(*parts.front(), step);
+        }
+      }
+    }
+  }
+}
+
+/// Within the patch moment, the rules come last so that they see every patch.
+constexpr std::size_t turn_of(Moment moment, Step::Type type) {
+  const int within = type == Step::Type::early_patches ? 0 : type == Step::Type::patches ? 1 : 2;
+  return 3 * static_cast<std::size_t>(moment) + within;
+}
+
+/// A counting sort, because every start-up pays for it.
+std::vector<Setup::PlacedStep> in_running_order(std::span<const Member> members) {
+  std::array<std::size_t, turn_of(Moment::train, Step::Type::rule) + 2> starts{};
+  for_each_step(members, [&](const Feature&, const Step& step) { ++starts[turn_of(step.moment, step.type) + 1]; });
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<Setup::PlacedStep> steps(starts.back());
+  for_each_step(members, [&](const Feature& feature, const Step& step) {
+    Setup::PlacedStep& placed = steps[starts[turn_of(step.moment, step.type)]++];
+    placed.feature = &feature;
+    placed.step = &step;
+    placed.moment = step.moment;
+  });
+  return steps;
 }
 
 std::string_view flag_group_of(const Feature& feature) {
@@ -89,47 +140,24 @@ const Setup& Setup::of(const Stack& stack, const std::vector<std::string>& added
 Setup::Setup(const Stack& stack, const std::vector<std::string>& added_features,
              const std::vector<ExtraFlag>& extra_flags)
     : m_flags(stack, groups_of(added_features), extra_flags) {
-  constexpr std::size_t k_usual_steps = 1024;
-  m_steps.reserve(k_usual_steps);
+  std::vector<Member> members;
+  const auto add = [&](std::string_view name, StackSet as_on) {
+    if (const Parts parts = parts_of(name); !parts.empty()) {
+      members.push_back({parts, as_on});
+      m_features.push_back(parts.front());
+    }
+  };
   for (const std::string_view name : features_of(stack)) {
-    add_feature(name, stack.bit);
+    add(name, stack.bit);
   }
   for (const std::string& name : added_features) {
     // A fork takes the feature as it is on the first stack that has it.
     const StackSet donors = stacks_with(name);
     if (!has_feature(name)) {
-      add_feature(name, donors & (~donors + 1));
+      add(name, donors & (~donors + 1));
     }
   }
-  // Within the patch moment, the rules come last so that they see every patch.
-  const auto order = [](const PlacedStep& step) -> std::size_t {
-    const int within = step.type == Step::Type::early_patches ? 0 : step.type == Step::Type::patches ? 1 : 2;
-    return 3 * static_cast<std::size_t>(step.moment) + within;
-  };
-  // A counting sort: a general one took a twentieth of a small check.
-  std::array<std::size_t, 3 * (static_cast<std::size_t>(Moment::train) + 1) + 1> starts{};
-  for (const PlacedStep& step : m_steps) {
-    ++starts[order(step) + 1];
-  }
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  for (const PlacedStep& step : std::vector(m_steps)) {
-    m_steps[starts[order(step)]++] = step;
-  }
-  m_guards = std::vector<IdleGuard>(m_steps.size());
-}
-
-void Setup::add_feature(std::string_view name, StackSet as_on) {
-  const auto parts = parts_of(name);
-  for (const Feature* part : parts) {
-    for (const Step& step : part->steps) {
-      if ((step.stacks & as_on) != 0) {
-        m_steps.push_back({parts.front(), &step, step.run, step.moment, step.type});
-      }
-    }
-  }
-  if (!parts.empty()) {
-    m_features.push_back(parts.front());
-  }
+  m_steps = in_running_order(members);
 }
 
 bool Setup::has_feature(std::string_view name) const {

@@ -13,12 +13,11 @@ namespace trainplan {
 class Setup {
 public:
   struct PlacedStep {
-    const Feature* feature;
-    const Step* step;
-    /// Copied from the step, so that running a list of them touches little memory.
-    void (*run)(Context&);
-    Moment moment;
-    Step::Type type;
+    const Feature* feature = nullptr;
+    const Step* step = nullptr;
+    /// Copied from the step, so that one which is skipped is never touched.
+    Moment moment = Moment::parse;
+    mutable IdleGuard guard;
   };
 
   /// Made once for each combination, and safe to share between threads. Throws Error for an unknown feature.
@@ -31,19 +30,12 @@ public:
   /// Part 0 of each.
   const std::vector<const Feature*>& features() const { return m_features; }
   const std::vector<PlacedStep>& steps() const { return m_steps; }
-  /// For one of steps().
-  IdleGuard& guard_of(const PlacedStep& step) const {
-    return m_guards[static_cast<std::size_t>(&step - m_steps.data())];
-  }
   bool has_feature(std::string_view name) const;
 
 private:
-  void add_feature(std::string_view name, StackSet as_on);
-
   FlagSet m_flags;
   std::vector<const Feature*> m_features;
   std::vector<PlacedStep> m_steps;
-  mutable std::vector<IdleGuard> m_guards;
 };
 
 /// Every part of every feature, by name and then part.

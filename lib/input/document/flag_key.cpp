@@ -2,15 +2,18 @@
 
 #include <algorithm>
 
+#include "base/ascii.hpp"
 #include "base/text.hpp"
 
 namespace trainplan::document {
 
 std::string spelling_for_key(std::string_view key) {
   key = trim(key);
-  std::string spelling = "--" + to_lower(key.substr(std::min(key.find_first_not_of('-'), key.size())));
+  key.remove_prefix(std::min(key.find_first_not_of('-'), key.size()));
+  std::string spelling(key.size() + 2, '-');
   // The parser would take a word with a blank for a value, and split one at `=`.
-  std::ranges::replace_if(spelling, [](char c) { return c == '_' || c == ' ' || c == '='; }, '-');
+  std::ranges::transform(key, spelling.begin() + 2,
+                         [](char c) { return c == '_' || c == ' ' || c == '=' ? '-' : to_lower(c); });
   return spelling;
 }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "input/document/findings.hpp"
@@ -10,6 +12,14 @@
 #include "input/text_rules.hpp"
 
 namespace trainplan::document {
+namespace {
+
+bool names_variable(const Node& value) {
+  return contains(value.text, "$") ||
+         std::ranges::any_of(value.items, [](const Node* item) { return names_variable(*item); });
+}
+
+}  // namespace
 
 void FlagKeys::add_all(const Node& map) {
   for (const Node::Entry& entry : map.entries) {
@@ -49,13 +59,20 @@ void FlagKeys::add(const Node::Entry& entry) {
   m_settings.push_back(setting);
 }
 
-void FlagKeys::write_words(Variables& variables) {
+void FlagKeys::define_as_variables(Variables& variables) const {
   for (const Setting& setting : m_settings) {
     const auto& [key, value] = setting.entry;
     if (!setting.is_replaced && value->is_scalar() && !contains(value->text, "${")) {
       variables.define(key_for_spelling(spelling_for_key(key->text)), value->text);
     }
   }
+}
+
+void FlagKeys::write_words(Variables& variables) {
+  if (std::ranges::any_of(m_settings, [](const Setting& setting) { return names_variable(*setting.entry.value); })) {
+    define_as_variables(variables);
+  }
+  m_reading.launch().argv.reserve(2 * m_settings.size());
   for (const Setting& setting : m_settings) {
     const auto& [key, value] = setting.entry;
     const bool is_written_null = value->is_null() && value->where.length > 0;

@@ -30,6 +30,9 @@ private:
     bool replaces_inherited = false;
   };
 
+  /// One key's value may refer to another's.
+  void define_as_variables(Variables& variables) const;
+
   Reading& m_reading;
   Null m_null;
   std::vector<Setting> m_settings;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/ascii.hpp"
 #include "base/limits.hpp"
 #include "base/number.hpp"
 #include "base/pasted_text.hpp"
@@ -16,12 +17,6 @@ namespace trainplan::document {
 namespace {
 
 constexpr std::int64_t k_highest_port = 65535;
-
-bool is_variable_name(std::string_view name) {
-  return !name.empty() && name.front() > '9' &&
-         name.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_") ==
-           std::string_view::npos;
-}
 
 /// Works out the third size from the other two. Where they disagree across files, the later file wins. `world` and
 /// `factor` are the last entries that gave the world size and one of its two factors.

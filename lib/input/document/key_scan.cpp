@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/ascii.hpp"
 #include "base/secrets.hpp"
 #include "base/text.hpp"
 #include "input/document/flag_key.hpp"
@@ -11,7 +12,7 @@ namespace trainplan::document {
 namespace {
 
 bool is_key_character(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' || c == '-' || c == '.';
+  return is_name_character(c) || c == '-' || c == '.';
 }
 
 bool is_line_end(char c) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/ascii.hpp"
 #include "base/json_syntax.hpp"
 #include "base/json_writer.hpp"
 #include "base/limits.hpp"
@@ -57,7 +58,7 @@ std::optional<bool> truth_of(std::string_view text) {
 }
 
 bool is_plain_word(const Node& value, std::string_view word) {
-  return value.is_scalar() && !value.is_quoted && value.text.size() == word.size() && to_lower(value.text) == word;
+  return value.is_scalar() && !value.is_quoted && equals_ignoring_case(value.text, word);
 }
 
 /// Of numbers and lists, this is also the Python text.
@@ -322,9 +323,7 @@ private:
   /// Answers a key that is the stack's name for a value, and carries on with the flag that was meant.
   bool write_attribute() {
     const std::string attribute = key_for_spelling(spelling_for_key(m_key.text));
-    const auto is_named = [&](std::string_view other) {
-      return other.size() == attribute.size() && to_lower(other) == attribute;
-    };
+    const auto is_named = [&](std::string_view other) { return equals_ignoring_case(other, attribute); };
     const auto spec = std::ranges::find_if(all_flag_specs(), is_named, &FlagSpec::attribute);
     if (spec == all_flag_specs().end()) {
       if (std::ranges::none_of(all_attributes(), is_named, &Attribute::name)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/ascii.hpp"
 #include "base/text.hpp"
 
 namespace trainplan::document {
@@ -17,14 +18,11 @@ struct PlainLine {
 /// Whether YAML is sure to read the word as text, whatever surrounds it in a block map.
 bool is_plain_word(std::string_view word) {
   constexpr std::size_t k_longest = 200;
-  const auto is_alphanumeric = [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+  const auto is_harmless = [](char c) {
+    return is_name_character(c) || c == '-' || c == '.' || c == '/' || c == '+' || c == ',';
   };
-  const auto is_harmless = [&](char c) {
-    return is_alphanumeric(c) || c == '_' || c == '-' || c == '.' || c == '/' || c == '+' || c == ',';
-  };
-  return !word.empty() && word.size() <= k_longest && is_alphanumeric(word.front()) &&
-         std::ranges::all_of(word, is_harmless) && (word.size() != 4 || to_lower(word) != "null");
+  return !word.empty() && word.size() <= k_longest && (is_letter(word.front()) || is_digit(word.front())) &&
+         std::ranges::all_of(word, is_harmless) && !equals_ignoring_case(word, "null");
 }
 
 std::optional<PlainLine> as_plain_line(std::string_view line) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/ascii.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "input/document/flag_key.hpp"
@@ -159,8 +160,7 @@ Recognition recognise(std::string_view path, std::string_view text, std::span<co
     return declined_as("a trainplan project file");
   }
   const bool names_stack = std::ranges::any_of(keys, [](const ScannedKey& key) {
-    const std::string start = key.name.size() == 5 && to_lower(key.name) == "stack" ? to_lower(key.rest.substr(0, 12))
-                                                                                    : "";
+    const std::string start = equals_ignoring_case(key.name, "stack") ? to_lower(key.rest.substr(0, 12)) : "";
     return contains(start, "megatron") || contains(start, "mindspeed");
   });
   const bool is_signed = names_stack && !has("diagnostics") && !has("starts_on_stock");

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/ascii.hpp"
 #include "base/limits.hpp"
 #include "base/number.hpp"
 #include "base/secrets.hpp"
@@ -14,7 +15,10 @@
 namespace trainplan::document {
 namespace {
 
-constexpr std::string_view k_name_characters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+/// The length of `$NAME`.
+std::size_t bare_length(std::string_view text) {
+  return static_cast<std::size_t>(std::find_if_not(text.begin() + 1, text.end(), is_name_character) - text.begin());
+}
 
 /// The length of `${...}` or `$(...)`, which may nest. One that is never closed takes all the text.
 std::size_t bracketed_length(std::string_view text) {
@@ -70,10 +74,9 @@ void Variables::expand_one(std::string_view& text, Word& word) {
   }
   const bool is_braced = text.starts_with("${");
   const bool is_command = m_syntax == Syntax::shell && text.starts_with("$(");
-  const std::size_t length = is_braced || is_command ? bracketed_length(text)
-                             : m_syntax == Syntax::shell
-                               ? std::min(text.find_first_not_of(k_name_characters, 1), text.size())
-                               : 1;
+  const std::size_t length = is_braced || is_command     ? bracketed_length(text)
+                             : m_syntax == Syntax::shell ? bare_length(text)
+                                                         : 1;
   const std::string_view written = text.substr(0, length);
   text.remove_prefix(length);
   if (length == 1 || (is_braced && !written.ends_with('}'))) {
@@ -101,7 +104,7 @@ void Variables::expand_one(std::string_view& text, Word& word) {
   } else {
     word.text += is_secret_name(name) ? fmt::format("${{{}}}", name) : std::string(written);
     if (word.is_known()) {
-      const bool can_be_given = name.find_first_not_of(k_name_characters) == std::string::npos && !is_secret_name(name);
+      const bool can_be_given = std::ranges::all_of(name, is_name_character) && !is_secret_name(name);
       word.state = Word::State::unknown;
       word.needs = can_be_given
                      ? fmt::format("--env {}=VALUE", name)

@@ -191,12 +191,4 @@ bool holds_flag(std::string_view text) {
   return false;
 }
 
-bool is_variable_name(std::string_view text) {
-  return !text.empty() && !is_digit(text.front()) && std::ranges::all_of(text, is_name_character);
-}
-
-bool is_digits(std::string_view text) {
-  return !text.empty() && std::ranges::all_of(text, is_digit);
-}
-
 }  // namespace trainplan::shell

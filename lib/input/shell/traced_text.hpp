@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/ascii.hpp"
 #include "base/source.hpp"
 #include "base/text.hpp"
 
@@ -132,19 +133,7 @@ using Fields = std::vector<Field>;
 bool looks_like_flag(std::string_view word);
 /// Whether any of its blank-separated words looks like a flag.
 bool holds_flag(std::string_view text);
-bool is_variable_name(std::string_view text);
-/// Decimal digits and nothing else.
-bool is_digits(std::string_view text);
 
-inline bool is_digit(char c) {
-  return c >= '0' && c <= '9';
-}
-inline bool is_letter(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-}
-inline bool is_name_character(char c) {
-  return is_letter(c) || is_digit(c) || c == '_';
-}
 inline bool is_blank(char c) {
   return c == ' ' || c == '\t' || c == '\n';
 }

@@ -7,9 +7,9 @@
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
+#include "report/columns.hpp"
 #include "report/diff/comparison.hpp"
-#include "report/findings/palette.hpp"
-#include "report/plan/columns.hpp"
+#include "report/palette.hpp"
 #include "report/plan/figures.hpp"
 
 namespace trainplan::diff {

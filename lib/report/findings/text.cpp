@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 #include "report/findings/formats.hpp"
-#include "report/findings/palette.hpp"
+#include "report/palette.hpp"
 
 namespace trainplan {
 namespace {

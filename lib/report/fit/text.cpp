@@ -6,16 +6,14 @@
 #include "base/unicode.hpp"
 #include "flags/handles.hpp"
 #include "plan/memory/budget.hpp"
-#include "report/findings/palette.hpp"
+#include "report/columns.hpp"
 #include "report/fit/changes.hpp"
+#include "report/palette.hpp"
 
 namespace trainplan {
 namespace {
 
-constexpr std::size_t k_fit_line_width = 100;
 constexpr std::size_t k_most_obstacles_shown = 5;
-
-using Cells = std::vector<std::string>;
 
 /// The job as it is, or a proposal.
 struct Entry {
@@ -31,44 +29,16 @@ std::string gib_text(std::int64_t bytes) {
   return fmt::format("{:.1f}", static_cast<double>(bytes) / memory::k_gib);
 }
 
-/// Fills lines with pieces, each of which stays whole.
-std::string filled(const Cells& pieces, std::string_view indent = "") {
-  std::string text;
-  std::size_t line_start = 0;
-  for (const std::string& piece : pieces) {
-    if (!text.empty() && text.size() - line_start + piece.size() >= k_fit_line_width) {
-      line_start = text.size() + 1;
-      text.append("\n").append(indent);
-    } else {
-      text.append(text.empty() ? indent : " ");
-    }
-    text += piece;
-  }
-  return text + "\n";
-}
-
-std::string filled_text(std::string_view text) {
-  const std::vector<std::string_view> words = split_words(text);
-  return filled({words.begin(), words.end()});
-}
-
 /// The first column goes to the left and the others to the right. A column with nothing but its heading is left out.
-std::string table_text(const std::vector<Cells>& rows, const Palette& paint) {
-  Cells lines(rows.size());
+std::string table_text(std::vector<Row> rows, const Palette& paint) {
   for (std::size_t column = 0; column < rows.front().size(); ++column) {
-    std::size_t width = 0;
-    bool is_used = false;
-    for (const Cells& row : rows) {
-      width = std::max(width, row[column].size());
-      is_used = is_used || (&row != &rows.front() && row[column] != "-");
-    }
-    for (std::size_t row = 0; is_used && row < rows.size(); ++row) {
-      lines[row] += column == 0 ? fmt::format("{:<{}}", rows[row][column], width)
-                                : fmt::format("{:>{}}", rows[row][column], width + 2);
+    if (std::all_of(rows.begin() + 1, rows.end(), [&](const Row& row) { return row[column] == "-"; })) {
+      std::ranges::for_each(rows, [&](Row& row) { row[column].clear(); });
     }
   }
-  lines.front() = paint(Colour::bold, lines.front());
-  return join(lines, "\n") + "\n";
+  const std::string table = aligned(rows, "l" + std::string(rows.front().size() - 1, 'r'));
+  const std::size_t heading_end = table.find('\n');
+  return paint(Colour::bold, table.substr(0, heading_end)) + table.substr(heading_end);
 }
 
 class FitText {
@@ -94,7 +64,7 @@ public:
     if (m_result.has_lasting_error) {
       return "No layout was tried: the job has errors that no layout mends.\n";
     }
-    Cells parts = {heading() + verdict()};
+    std::vector<std::string> parts = {heading() + verdict()};
     if (!m_entries.empty()) {
       parts.insert(parts.end(), {layout_table(), time_table()});
     }
@@ -137,7 +107,7 @@ private:
     }
     const fit::Figures& figures = m_result.closest->figures;
     return m_paint(Colour::red, "Nothing fits.") + "\n" +
-           filled_text(fmt::format("The closest is {} short: it needs {} and a margin of {}, and can use {}.",
+           wrapped("", fmt::format("The closest is {} short: it needs {} and a margin of {}, and can use {}.",
                                    bytes_text(figures.excess_bytes()), bytes_text(figures.memory.peak_bytes),
                                    bytes_text(figures.budget.margin_bytes(figures.memory)),
                                    bytes_text(std::max<std::int64_t>(0, figures.budget.usable_bytes()))));
@@ -145,7 +115,7 @@ private:
 
   std::string layout_table() const {
     const bool has_experts = !m_report.checked.job->arguments.values[flag::num_experts.index].is_none();
-    std::vector<Cells> rows = {
+    std::vector<Row> rows = {
       {"", "TP", "PP", "VPP", "CP", "EP", "DP", "MBS", "peak GiB", "headroom", "fit", "host GiB", "step s", "vs now"}};
     for (const auto& [label, figures] : m_entries) {
       const memory::Degrees& split = figures->split;
@@ -173,11 +143,11 @@ private:
   }
 
   std::string time_table() const {
-    std::vector<Cells> rows = {{""}};
+    std::vector<Row> rows = {{""}};
     rows.front().insert(rows.front().end(), fit::k_term_names.begin(), fit::k_term_names.end());
     rows.front().insert(rows.front().end(), {"(inside nodes)", "(across)"});
     for (const auto& [label, figures] : m_entries) {
-      Cells& row = rows.emplace_back(Cells{label});
+      Row& row = rows.emplace_back(Row{label});
       for (const double seconds : figures->step.terms) {
         row.push_back(seconds_text(seconds));
       }
@@ -229,8 +199,8 @@ private:
   }
 
   std::string remarks() const {
-    Cells allowable;
-    Cells errors;
+    std::vector<std::string> allowable;
+    std::vector<std::string> errors;
     for (const fit::Obstacle& obstacle : m_result.obstacles) {
       if (obstacle.can_be_allowed) {
         allowable.emplace_back(obstacle.rule->name);
@@ -240,30 +210,30 @@ private:
     }
     std::string text;
     if (!errors.empty()) {
-      text += filled_text(fmt::format("Candidates were refused by {}.", join_prose(errors, "and")));
+      text += wrapped("", fmt::format("Candidates were refused by {}.", join_prose(errors, "and")));
     }
     if (!allowable.empty()) {
-      text += filled_text(
-        fmt::format("Some candidates were left out for a warning, which --allow admits: {}.", join(allowable, ", ")));
+      text += wrapped("", fmt::format("Some candidates were left out for a warning, which --allow admits: {}.",
+                                      join(allowable, ", ")));
     }
     Reader c(m_report.checked.resolution);
-    if (const Cells left_out = memory::flags_not_modelled(c); !left_out.empty()) {
-      text += filled_text(fmt::format("The memory estimate leaves out the effect of {}.", join_prose(left_out, "and")));
+    if (const std::vector<std::string> left_out = memory::flags_not_modelled(c); !left_out.empty()) {
+      text += wrapped("", fmt::format("The memory estimate leaves out the effect of {}.", join_prose(left_out, "and")));
     }
     const auto moves_weights = [&](const fit::Proposal& proposal) {
       return changes_in(proposal, m_report).moves_weights;
     };
     if ((c.is_given(flag::load) || c.is_given(flag::pretrained_checkpoint)) &&
         std::ranges::any_of(m_result.proposals, moves_weights)) {
-      text += filled_text(
-        "The job loads a checkpoint, which may have to be converted for a layout that moves the weights.");
+      text += wrapped(
+        "", "The job loads a checkpoint, which may have to be converted for a layout that moves the weights.");
     }
     return text;
   }
 
   std::string premises() const {
     const Device& device = m_report.request.device;
-    Cells figures;
+    std::vector<std::string> figures;
     for (const fit::Assumption& assumption : fit::assumptions()) {
       figures.push_back(fmt::format("{}={:.4g}{}{},", assumption.name, assumption.in_units(m_report.request.machine),
                                     assumption.unit == "%" ? "" : " ", assumption.unit));
@@ -271,7 +241,7 @@ private:
     figures.back().pop_back();
     return fmt::format("No time was measured. Assumed for each {}, unless --assume NAME=VALUE says otherwise:\n",
                        device.chip.empty() ? usual_chip(m_report.checked.stack()) : std::string_view(device.chip)) +
-           filled(figures, "  ");
+           wrapped("  ", std::vector<std::string_view>(figures.begin(), figures.end()));
   }
 
   const FitReport& m_report;

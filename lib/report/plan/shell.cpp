@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/ascii.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "report/findings/redactor.hpp"
@@ -9,9 +10,7 @@ namespace trainplan {
 namespace {
 
 std::string shell_name(const std::string& name) {
-  const bool is_plain = name.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_") ==
-                        std::string::npos;
-  if (name.empty() || !is_plain || (name.front() >= '0' && name.front() <= '9')) {
+  if (!is_variable_name(name)) {
     throw Error(fmt::format("a shell cannot export a variable named '{}'", abridged(name)));
   }
   return name;

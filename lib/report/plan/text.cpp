@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "base/text.hpp"
-#include "report/findings/palette.hpp"
-#include "report/plan/columns.hpp"
+#include "report/columns.hpp"
+#include "report/palette.hpp"
 #include "report/plan/figures.hpp"
 #include "report/plan/formats.hpp"
 #include "report/plan/overview.hpp"

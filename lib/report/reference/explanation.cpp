@@ -10,24 +10,12 @@
 #include "features/check/examples.hpp"
 #include "features/check/stack_choice.hpp"
 #include "flags/summary.hpp"
+#include "report/columns.hpp"
 #include "report/findings/report.hpp"
 #include "report/reference/facts.hpp"
 
 namespace trainplan {
 namespace {
-
-constexpr std::size_t k_prose_width = 100;
-
-std::string paragraph(std::string_view text, std::string_view indent = "") {
-  std::string out;
-  std::size_t width = 0;
-  for (const std::string_view word : split_words(text)) {
-    const bool starts_line = width == 0 || width + word.size() >= k_prose_width;
-    out.append(starts_line && width > 0 ? "\n" : "").append(starts_line ? indent : " ").append(word);
-    width = (starts_line ? indent.size() : width + 1) + word.size();
-  }
-  return out + "\n";
-}
 
 std::string indented(std::string_view text) {
   return "  " + replace_all(replace_all(trim(text), "\r", "\\r"), "\n", "\n  ") + "\n";
@@ -35,15 +23,15 @@ std::string indented(std::string_view text) {
 
 std::string explain_rule(const ListedRule& listed) {
   const RuleInfo& rule = *listed.info;
-  std::string out = fmt::format("{}: {}\n\n{}\n", rule.name, facts::standing_of(listed), paragraph(rule.why));
+  std::string out = fmt::format("{}: {}\n\n{}\n", rule.name, facts::standing_of(listed), wrapped("", rule.why));
   if (const std::string consequence = consequence_of(rule, rule.severity); !consequence.empty()) {
     out += fmt::format("When:     {}\n", consequence);
   }
   out += fmt::format("Part of:  {}\nUpstream: {}\n", listed.owner, rule.upstream);
   if (!rule.bad.empty()) {
     out += fmt::format("\nBad:\n{}Good:\n{}", indented(rule.bad), indented(rule.good));
-    out += rule.example_file.empty() ? "\n" + paragraph(fmt::format("Both are added to a job on {} devices with {}",
-                                                                    k_example_world_size, k_example_base))
+    out += rule.example_file.empty() ? "\n" + wrapped("", fmt::format("Both are added to a job on {} devices with {}",
+                                                                      k_example_world_size, k_example_base))
                                      : "";
   }
   return out;
@@ -76,7 +64,7 @@ std::string explain_flag(std::span<const FlagSpec* const> specs) {
   std::set<std::uint16_t> traced;
   for (const FlagSpec* spec : specs) {
     out += fmt::format("\nOn {}:\n{}  attribute {}, group {}\n", facts::stack_names(spec->stacks),
-                       paragraph(facts::type_of(*spec), "  "), spec->attribute, spec->group);
+                       wrapped("  ", facts::type_of(*spec)), spec->attribute, spec->group);
     if (traced.insert(spec->flag.index).second) {
       rules.merge(rules_reading(spec->flag));
     }
@@ -96,7 +84,7 @@ std::string explain_feature(std::string_view name) {
                : "";
   }
   std::string out = fmt::format("{}: a feature of {}\n", name, facts::stack_names(stacks_with(name)));
-  out += flags.empty() ? "" : "\nFlags:\n" + paragraph(flags, "  ");
+  out += flags.empty() ? "" : "\nFlags:\n" + wrapped("  ", trim(flags));
   std::string rules;
   for (const ListedRule& rule : all_rules()) {
     rules += rule.owner == name ? fmt::format("  {} ({})\n", rule.info->name, name_of(rule.info->severity)) : "";

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "input/reading.hpp"
 #include "support/example.hpp"
+#include "support/text.hpp"
 
 using namespace trainplan;
 using namespace trainplan::testing;
@@ -47,13 +48,7 @@ std::string mistakes_in(std::string_view text) {
   return input.launches.empty() ? "declined" : join(mistakes, ", ");
 }
 
-std::string repeated(std::string_view text, int times) {
-  std::string all;
-  for (int i = 0; i < times; ++i) {
-    all += text;
-  }
-  return all;
-}
+using testing::repeated;
 
 constexpr std::string_view k_small_model =
   "M='--num-layers 8 --hidden-size 512 --num-attention-heads 8 --seq-length 128 --max-position-embeddings 128 "

@@ -338,9 +338,9 @@ std::optional<std::string> resolve_path(Shell& shell, const std::string& path) {
   return is_from_script && shell.find("PWD") == nullptr ? std::optional(absolute_path(path)) : std::nullopt;
 }
 
-std::string recased(std::string text, bool to_upper) {
+std::string recased(std::string text, bool wants_upper) {
   for (char& c : text) {
-    c = is_letter(c) ? static_cast<char>(to_upper ? c & ~0x20 : c | 0x20) : c;
+    c = wants_upper ? to_upper(c) : to_lower(c);
   }
   return text;
 }

@@ -17,6 +17,6 @@ std::optional<std::string> run_text_tool(Shell& shell, std::string_view name, st
 
 /// The path from the root, if the working folder that it starts from is known.
 std::optional<std::string> resolve_path(Shell& shell, const std::string& path);
-std::string recased(std::string text, bool to_upper);
+std::string recased(std::string text, bool wants_upper);
 
 }  // namespace trainplan::shell

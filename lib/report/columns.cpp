@@ -1,25 +1,25 @@
-#include "report/plan/columns.hpp"
+#include "report/columns.hpp"
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "base/unicode.hpp"
 
 namespace trainplan {
 namespace {
 
-/// The longest start of the text that fits, which ends before a blank if it can.
-std::string_view first_line(std::string_view text, std::size_t room) {
+/// The longest start of the text that fits.
+std::string_view fitting_start(std::string_view text, std::size_t room) {
   std::size_t end = 0;
   std::size_t width = 0;
   for (std::string_view rest = text; !rest.empty(); end = text.size() - rest.size()) {
     pop_character(rest);
     width += display_width(text.substr(end, text.size() - rest.size() - end));
     if (width > room) {
-      const std::size_t blank = text.rfind(' ', end);
-      return text.substr(0, blank == std::string_view::npos || blank == 0 ? end : blank);
+      break;
     }
   }
-  return text;
+  return text.substr(0, end);
 }
 
 }  // namespace
@@ -54,17 +54,34 @@ std::string aligned(const std::vector<Row>& rows, std::string_view sides) {
 }
 
 std::string wrapped(std::string_view lead, std::string_view text) {
+  return wrapped(lead, split(text, ' '));
+}
+
+std::string wrapped(std::string_view lead, std::span<const std::string_view> phrases) {
   const std::size_t indent = std::min(visible_width(lead), k_page_columns / 2);
+  const std::size_t room = k_page_columns - indent;
   std::string out(lead);
-  for (;;) {
-    const std::string_view line = first_line(text, k_page_columns - indent);
-    out.append(line).append("\n");
-    text.remove_prefix(std::min(text.find_first_not_of(' ', line.size()), text.size()));
-    if (text.empty()) {
-      return out;
+  std::size_t width = 0;
+  const auto break_line = [&] {
+    out.erase(out.find_last_not_of(' ') + 1).append("\n").append(indent, ' ');
+    width = 0;
+  };
+  for (std::string_view phrase : phrases) {
+    if (width > 0 && !phrase.empty() && width + 1 + display_width(phrase) > room) {
+      break_line();
+    } else if (width > 0) {
+      out += ' ';
+      ++width;
     }
-    out.append(indent, ' ');
+    for (auto start = fitting_start(phrase, room); start.size() < phrase.size(); start = fitting_start(phrase, room)) {
+      out += start;
+      phrase.remove_prefix(start.size());
+      break_line();
+    }
+    out += phrase;
+    width += display_width(phrase);
   }
+  return out.erase(out.find_last_not_of(' ') + 1) + "\n";
 }
 
 }  // namespace trainplan

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,5 +21,7 @@ std::string aligned(const std::vector<Row>& rows, std::string_view sides);
 
 /// `lead`, then printable text without colour, broken to fit the page and indented as far as `lead` reaches.
 std::string wrapped(std::string_view lead, std::string_view text);
+/// The same for phrases, which get a blank between them and are broken only if one alone is too long.
+std::string wrapped(std::string_view lead, std::span<const std::string_view> phrases);
 
 }  // namespace trainplan

@@ -1,13 +1,11 @@
-// Reading a script makes thousands of short-lived strings and vectors. glibc keeps only seven free blocks of a size for
-// each thread, and managing the rest took a fifth of a folder's check. These operators keep more.
+// Reading a script makes thousands of short-lived strings and vectors, and glibc keeps only seven free blocks of a size
+// for each thread. These operators keep more, which saves a fifth of a folder's check.
 
 #include <array>
 #include <cstdlib>
 #include <new>
 
 #if defined(__GLIBC__) && !defined(TRAINPLAN_SANITIZE)
-#include <malloc.h>
-#include <sys/mman.h>
 
 namespace {
 
@@ -25,21 +23,6 @@ thread_local std::size_t spare_bytes;
 
 std::size_t list_for(std::size_t size) {
   return size <= k_block_step ? 1 : (size - sizeof(void*) - 1) / k_block_step + 1;
-}
-
-/// Page faults took a fifth of a single check. This maps what one needs in one call, and grows the heap in large steps.
-[[gnu::constructor]] void prepare_heap() {
-  constexpr int k_heap_step = 4 << 20;
-  ::mallopt(M_MMAP_THRESHOLD, k_heap_step);
-  ::mallopt(M_TOP_PAD, k_heap_step);
-  ::mallopt(M_TRIM_THRESHOLD, 2 * k_heap_step);
-#ifdef MADV_POPULATE_WRITE
-  constexpr std::size_t k_single_check_bytes = std::size_t{384} << 10;
-  if (void* block = ::valloc(k_single_check_bytes)) {
-    ::madvise(block, k_single_check_bytes, MADV_POPULATE_WRITE);
-    std::free(block);
-  }
-#endif
 }
 
 }  // namespace
