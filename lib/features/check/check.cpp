@@ -94,7 +94,7 @@ void collect_unchecked(Checked& checked) {
   for (Unchecked rule : checked.resolution.unchecked) {
     // What a reported fault has silenced comes back once that is mended.
     if (checked.ignores({.name = rule.name, .phase = rule.phase}) ||
-        (has_errors && (rule.needs.empty() || rule.needs.starts_with("a ")))) {
+        (has_errors && (rule.needs.empty() || rule.is_from_bad_value))) {
       continue;
     }
     if (rule.needs.empty()) {

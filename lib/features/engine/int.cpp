@@ -42,7 +42,7 @@ Int operator*(Int a, Int b) {
 
 Int operator/(Int a, Int b) {
   if (b == 0) {
-    throw Undecided{"a size that is not zero"};
+    throw Undecided::from_bad_value("a size that is not zero");
   }
   if (b == -1) {
     return 0 - a;

@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstdint>
 #include <string>
+#include <utility>
 
 namespace trainplan {
 
@@ -13,6 +14,10 @@ namespace trainplan {
 struct Undecided {
   /// What would settle it. Empty if the cause is a fault that has been reported.
   std::string needs;
+  /// The cause is a bad value, which some rule reports, and not a gap in what trainplan knows.
+  bool is_from_bad_value = false;
+
+  static Undecided from_bad_value(std::string needs) { return {std::move(needs), true}; }
 };
 
 /// An integer with Python's floor division and remainder. Overflow and division by zero throw Undecided, which makes

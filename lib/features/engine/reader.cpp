@@ -9,13 +9,13 @@
 namespace trainplan {
 namespace {
 
-[[noreturn, gnu::cold]] void give_up_on(const Value& unknown) {
-  throw Undecided{std::string(unknown.needs())};
+[[noreturn, gnu::cold]] void give_up_on(const Resolution& state, Flag flag, const Value& unknown) {
+  throw Undecided{std::string(unknown.needs()), std::ranges::count(state.spoilt_by_bad_value, flag) > 0};
 }
 
-void require_known(const Value& value) {
+void require_known(const Resolution& state, Flag flag, const Value& value) {
   if (value.is_unknown()) {
-    give_up_on(value);
+    give_up_on(state, flag, value);
   }
 }
 
@@ -34,21 +34,21 @@ std::vector<Item> items_of(const Value& value, Convert convert) {
 [[gnu::flatten]] const Value& Reader::value(Flag flag) {
   m_reads.push_back(flag);
   const Value& value = m_resolution.values[flag.index];
-  require_known(value);
+  require_known(m_resolution, flag, value);
   return value;
 }
 
 const Value& Reader::parsed(Flag flag) {
   m_reads.push_back(flag);
   const Value& value = whole_job().parsed(flag);
-  require_known(value);
+  require_known(m_resolution, flag, value);
   return value;
 }
 
 const Value& Reader::settled(Flag flag) {
   const Value& found = value(flag);
   if (found.is_none()) {
-    throw Undecided{fmt::format("a value for {}", spelling(flag))};
+    throw Undecided::from_bad_value(fmt::format("a value for {}", spelling(flag)));
   }
   return found;
 }
@@ -133,7 +133,7 @@ bool Reader::has_feature(std::string_view name) const {
 bool Reader::is_installed(std::string_view name) const {
   if (const auto doubt = std::ranges::find(whole_job().undecided_features, name, &Unchecked::name);
       doubt != whole_job().undecided_features.end()) {
-    throw Undecided{doubt->needs};
+    throw Undecided{doubt->needs, doubt->is_from_bad_value};
   }
   return std::ranges::count(whole_job().installed, name) > 0;
 }

@@ -22,7 +22,7 @@ void decide_installed_features(Resolution& state) {
         state.install_causes.push_back(reader.reads());
       }
     } catch (const Undecided& doubt) {
-      state.undecided_features.push_back({feature->name, doubt.needs});
+      state.undecided_features.push_back({feature->name, doubt.needs, Phase::patch, doubt.is_from_bad_value});
     }
   }
 }
@@ -66,9 +66,12 @@ void run_step(Resolution& state, Context& context, const Setup::PlacedStep& plac
   } catch (const Undecided& doubt) {
     for (const Flag flag : step.sets.flags()) {
       state.values[flag.index] = Value::unknown(doubt.needs);
+      if (doubt.is_from_bad_value) {
+        state.spoilt_by_bad_value.push_back(flag);
+      }
     }
     if (step.type == Step::Type::rule && state.findings.size() == findings_before) {
-      state.unchecked.push_back({step.info.name, doubt.needs, step.info.phase});
+      state.unchecked.push_back({step.info.name, doubt.needs, step.info.phase, doubt.is_from_bad_value});
     }
   }
   if (state.findings.size() > findings_before) {

@@ -17,6 +17,8 @@ struct Unchecked {
   /// What would settle it. Empty if the cause is a fault that has been reported.
   std::string needs;
   Phase phase = Phase::patch;
+  /// As in Undecided.
+  bool is_from_bad_value = false;
 };
 
 struct Patch {
@@ -53,6 +55,8 @@ struct Resolution {
   std::vector<Rewritten> rewrites;
   std::vector<Finding> findings;
   std::vector<Unchecked> unchecked;
+  /// Unknown because the rewrite that sets them met a bad value.
+  std::vector<Flag> spoilt_by_bad_value;
 
   std::vector<std::string_view> installed;
   /// The flags read to decide on each of `installed`.

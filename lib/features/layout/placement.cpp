@@ -13,7 +13,7 @@ namespace {
 using Counts = std::vector<std::vector<Int>>;
 
 [[noreturn]] void refuse_placement() {
-  throw Undecided{"a layer count that the pipeline can divide"};
+  throw Undecided::from_bad_value("a layer count that the pipeline can divide");
 }
 
 Int exact_share(Int whole, Int parts) {

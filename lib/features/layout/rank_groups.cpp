@@ -21,7 +21,7 @@ struct Grid {
 
 Grid make_grid(Int first_rank, Int devices, Int tp, Int cp, Int ep, Int pp, bool has_pp_first) {
   if (tp < 1 || cp < 1 || ep < 1 || pp < 1 || devices % (tp * cp * ep * pp) != 0) {
-    throw Undecided{"a world size that the parallel sizes divide"};
+    throw Undecided::from_bad_value("a world size that the parallel sizes divide");
   }
   const Int inner = tp * cp * ep;
   const Int dp = devices / (inner * pp);
@@ -73,7 +73,7 @@ std::span<const std::int32_t> RankGroups::operator[](std::size_t group) const {
 std::vector<RankGroups> make_rank_groups(Reader& c) {
   const Int world = c[flag::world_size];
   if (world < 1 || world > limits::k_world_size) {
-    throw Undecided{"a world size within the limit"};
+    throw Undecided::from_bad_value("a world size within the limit");
   }
   const Int tp = c[flag::tensor_model_parallel_size];
   const Int cp = c[flag::context_parallel_size];

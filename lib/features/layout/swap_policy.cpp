@@ -77,7 +77,7 @@ SwapPolicy solve_swap_policy(Reader& c, Int pp_rank) {
   const Int chunks = c.value_or(flag::virtual_pipeline_model_parallel_size, 1);
   const Int stage_layers = c[flag::num_layers] / stages;
   if (stage_layers > limits::k_layers || chunks < 1 || chunks > limits::k_layers) {
-    throw Undecided{"a layer count within the limit"};
+    throw Undecided::from_bad_value("a layer count within the limit");
   }
   SolverStage stage{
     pp_rank, stages, chunks, chunks > 1 ? c[flag::num_layers_per_virtual_pipeline_stage] : stage_layers, {}};

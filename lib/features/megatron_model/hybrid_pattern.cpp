@@ -38,7 +38,7 @@ std::string pattern_from_ratios(Reader& c) {
   const double mlps = std::nearbyint(layers.real() * c[flag::hybrid_mlp_ratio]);
   const bool is_possible = attentions >= 0 && mlps >= 0;
   if (!is_possible) {
-    throw Undecided{"hybrid ratios between 0 and 1"};
+    throw Undecided::from_bad_value("hybrid ratios between 0 and 1");
   }
   std::string symbols(static_cast<std::size_t>(layers.value()), k_mixer_symbol);
   spread_among_mixers(symbols, k_attention_symbol, (layers.real() - attentions) / (attentions + 1));
