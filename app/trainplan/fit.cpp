@@ -83,7 +83,7 @@ fit::Request request_from(const CommandLine& line, const Device& device, const C
 /// Flags that fit several stacks are taken for MindSpeed's, whose features a job on GPUs must not be offered.
 Checked check_for_device(const Launch& launch, CheckOptions& options, const Device& device) {
   Checked checked = check_launch(launch, options);
-  if (checked.stack_reason.empty() || device.chip.empty() || device.chip.starts_with("Ascend")) {
+  if (checked.is_stack_stated() || device.chip.empty() || device.chip.starts_with("Ascend")) {
     return checked;
   }
   CheckOptions for_gpus = options;
@@ -134,7 +134,7 @@ Exit run_fit(const CommandLine& line) {
   if (line.text("format") == "json") {
     write_output(line.text("output"), fit_as_json(report));
   } else {
-    if (!checked.diagnostics.empty() || !checked.stack_reason.empty()) {
+    if (!checked.diagnostics.empty() || !checked.is_stack_stated()) {
       tell(findings_as_text({.configs = {report_on(loaded.input.path, checked)}}, wants_colour(line, Stream::error)));
     }
     write_output(line.text("output"), fit_as_text(report, wants_colour(line, Stream::out)));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -42,6 +43,9 @@ struct Label {
 
 /// One finding. Every output format renders this and nothing else.
 struct Diagnostic {
+  /// The longest that `flags` gets.
+  static constexpr std::size_t k_most_flags = 8;
+
   Diagnostic(const RuleInfo& info, Location where, std::string text);
 
   const RuleInfo* rule;
@@ -53,6 +57,8 @@ struct Diagnostic {
   std::vector<Label> related;
   std::vector<std::string> notes;
   std::string help;
+  /// For an unknown flag, the spelling that the help suggests.
+  std::string meant;
   /// The flags that led to the finding, in their long spelling.
   std::vector<std::string> flags;
 };

@@ -61,6 +61,7 @@ Diagnostic unknown_flag(const Word& word, const FlagSet& flags, std::string_view
     finding.notes.push_back(fmt::format("it is a flag of {}", titles_of(elsewhere)));
   } else if (!blame_pasted_text(finding, spelling) && !meant.empty()) {
     finding.help = fmt::format("did you mean {}?", meant);
+    finding.meant = meant;
   }
   return finding;
 }

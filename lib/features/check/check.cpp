@@ -15,7 +15,6 @@
 namespace trainplan {
 namespace {
 
-constexpr std::size_t k_most_flags_listed = 8;
 constexpr int k_most_fix_trials = 400;
 constexpr int k_most_suppression_faults = 20;
 constexpr std::int64_t k_most_replicas_guessed = 1024;
@@ -67,9 +66,13 @@ void check_suppressions(Checked& checked) {
 /// A file that lacks most of what every job needs is likelier a part of a config than one with that many mistakes.
 void merge_missing_flags(Checked& checked) {
   constexpr std::size_t k_missing_from_fragment = 5;
-  const auto is_required = [&](const Diagnostic& finding) {
-    return finding.severity == Severity::error && finding.rule->name.ends_with("-missing") &&
-           finding.primary.where == checked.job->launch->where && !finding.flags.empty();
+  const auto is_required = [&](const Diagnostic& found) {
+    const auto misses_flag = [&](const Finding& finding) {
+      return &finding.step->info == found.rule && !finding.absent_flags.empty();
+    };
+    // It points at the launch only if nothing that the user wrote has a part in it.
+    return found.severity == Severity::error && found.primary.where == checked.job->launch->where &&
+           !found.flags.empty() && std::ranges::any_of(checked.resolution.findings, misses_flag);
   };
   std::vector<std::string> spellings;
   for (const Diagnostic& finding : checked.diagnostics) {
@@ -83,7 +86,7 @@ void merge_missing_flags(Checked& checked) {
   const auto first = std::ranges::find_if(checked.diagnostics, is_required);
   first->message = join_prose(spellings, "and") + " are required";
   first->help = "add them, or pass --partial if these flags are a part of a config";
-  spellings.resize(std::min(spellings.size(), k_most_flags_listed));
+  spellings.resize(std::min(spellings.size(), Diagnostic::k_most_flags));
   first->flags = std::move(spellings);
   checked.diagnostics.erase(std::remove_if(first + 1, checked.diagnostics.end(), is_required),
                             checked.diagnostics.end());
@@ -186,7 +189,7 @@ Checked check_launch(const Launch& launch, const CheckOptions& options) {
   }
   collect_unchecked(checked);
   other_code::settle(checked, options.may_hold_back);
-  if (options.may_hold_back && !checked.stack_reason.empty()) {
+  if (options.may_hold_back && !checked.is_stack_stated()) {
     merge_missing_flags(checked);
   }
   return checked;

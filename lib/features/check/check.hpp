@@ -45,6 +45,7 @@ struct Checked {
   std::vector<std::string_view> open_stock_defects;
 
   const Stack& stack() const { return job->setup->flags().stack(); }
+  bool is_stack_stated() const { return stack_reason.empty(); }
   std::optional<std::int64_t> world_size() const;
   bool has(Severity severity) const;
   bool ignores(const RuleInfo& rule) const;

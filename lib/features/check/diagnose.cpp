@@ -8,7 +8,6 @@
 namespace trainplan {
 namespace {
 
-constexpr std::size_t k_most_flags = 8;
 constexpr std::size_t k_most_related = 4;
 
 void add_once(std::vector<Flag>& flags, Flag flag) {
@@ -86,7 +85,7 @@ Diagnostic diagnose(const Resolution& state, const Finding& finding) {
   for (const Flag flag : flags_behind(state, finding)) {
     const bool is_named = flag == finding.flag || std::ranges::count(finding.named, flag) > 0;
     const FlagSpec* spec = job.setup->flags().spec_of(flag);
-    if (spec != nullptr && (is_named || state.is_given(flag)) && diagnostic.flags.size() < k_most_flags) {
+    if (spec != nullptr && (is_named || state.is_given(flag)) && diagnostic.flags.size() < Diagnostic::k_most_flags) {
       diagnostic.flags.emplace_back(spec->spelling);
     }
     Label label = label_for(job, flag);

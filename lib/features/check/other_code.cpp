@@ -14,7 +14,6 @@ namespace {
 
 /// One or two strange flags can be slips, or a small patch to the stock code.
 constexpr std::size_t k_flags_that_show_other_code = 3;
-constexpr std::size_t k_most_flags_named = 8;
 
 std::string title_of(const OtherRelease& release) {
   return fmt::format("{} {}", std::ranges::find(all_stacks(), release.project, &Stack::bit)->title, release.version);
@@ -76,7 +75,7 @@ void merge_strange_flags(Checked& checked, std::vector<std::string> spellings) {
                                stack.title, stack.version, spellings.size());
   first->notes = notes_by_release(spellings, stack);
   first->help.clear();
-  spellings.resize(std::min(spellings.size(), k_most_flags_named));
+  spellings.resize(std::min(spellings.size(), Diagnostic::k_most_flags));
   first->flags = std::move(spellings);
 }
 
@@ -95,13 +94,11 @@ std::size_t hold_back_findings(Checked& checked) {
 }  // namespace
 
 bool looks_misspelt(const Diagnostic& unknown_flag) {
-  constexpr std::string_view k_lead = "did you mean ";
-  const std::string& help = unknown_flag.help;
-  if (!help.starts_with(k_lead) || !help.ends_with('?')) {
-    return !help.empty();
+  const std::string& meant = unknown_flag.meant;
+  if (meant.empty()) {
+    return !unknown_flag.help.empty();
   }
   const std::string typed = replace_all(to_lower(unknown_flag.flags.front()), "_", "-");
-  const std::string meant = help.substr(k_lead.size(), help.size() - k_lead.size() - 1);
   const auto [typed_rest, meant_rest] = std::ranges::mismatch(typed, meant);
   const auto [typed_end, meant_end] = std::mismatch(typed.rbegin(), std::reverse_iterator(typed_rest), meant.rbegin(),
                                                     std::reverse_iterator(meant_rest));
@@ -130,8 +127,7 @@ bool is_own_trainer(const Job& job) {
 }
 
 void settle(Checked& checked, bool may_hold_back) {
-  const bool is_stack_stated = checked.stack_reason.empty();
-  if (is_own_trainer(*checked.job) && !is_stack_stated) {
+  if (is_own_trainer(*checked.job) && !checked.is_stack_stated()) {
     soften_errors(checked);
   }
   std::vector<std::string> spellings;
@@ -149,7 +145,7 @@ void settle(Checked& checked, bool may_hold_back) {
   if (spellings.size() > 1) {
     merge_strange_flags(checked, std::move(spellings));
   }
-  const std::size_t held_back = may_hold_back && !is_stack_stated ? hold_back_findings(checked) : 0;
+  const std::size_t held_back = may_hold_back && !checked.is_stack_stated() ? hold_back_findings(checked) : 0;
   Diagnostic& finding = *std::ranges::find_if(checked.diagnostics, is_strange_flag);
   if (held_back > 0) {
     finding.notes.push_back(fmt::format("{} may not hold for that code, and --stack {} shows {}",
