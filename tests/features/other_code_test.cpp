@@ -53,8 +53,8 @@ TEST_CASE("a flag of another release names that release, and steers the choice o
   CHECK(earlier.find("unknown-flag")->notes.front() == "it is a flag of Megatron-LM 23.06, an earlier release");
   CHECK(earlier.raises("layers-not-divisible-by-pp"));
 
-  CHECK(other_release_with("--num-nextn-predict-layers", k_llm) != nullptr);
-  CHECK(other_release_with("--num-nextn-predict-layers", k_megatron) == nullptr);
+  CHECK(other_release_with("--num-nextn-predict-layers", stack_named("mindspeed-llm")) != nullptr);
+  CHECK(other_release_with("--num-nextn-predict-layers", stack_named("megatron")) == nullptr);
 }
 
 TEST_CASE("a trainer with a parser of its own may set and allow what the stack does not") {

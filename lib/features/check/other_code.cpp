@@ -16,7 +16,8 @@ namespace {
 constexpr std::size_t k_flags_that_show_other_code = 3;
 
 std::string title_of(const OtherRelease& release) {
-  return fmt::format("{} {}", std::ranges::find(all_stacks(), release.project, &Stack::bit)->title, release.version);
+  const auto stack = std::ranges::find_if(all_stacks(), [&](const Stack& other) { return other.is(release.project); });
+  return fmt::format("{} {}", stack->title, release.version);
 }
 
 bool is_strange_flag(const Diagnostic& finding) {
@@ -47,7 +48,7 @@ void soften_errors(Checked& checked) {
 std::vector<std::string> notes_by_release(std::span<const std::string> spellings, const Stack& stack) {
   std::vector<std::pair<std::string, std::vector<std::string>>> groups;
   for (const std::string& spelling : spellings) {
-    const OtherRelease* release = other_release_with(spelling, stack.bit);
+    const OtherRelease* release = other_release_with(spelling, stack);
     const std::string title = release != nullptr ? title_of(*release) : "";
     auto group = std::ranges::find_if(groups, [&](const auto& other) { return other.first == title; });
     if (group == groups.end()) {
@@ -112,7 +113,7 @@ bool looks_misspelt(const Diagnostic& unknown_flag) {
 }
 
 void name_release(Diagnostic& unknown_flag, const Stack& stack) {
-  if (const OtherRelease* release = other_release_with(unknown_flag.flags.front(), stack.bit)) {
+  if (const OtherRelease* release = other_release_with(unknown_flag.flags.front(), stack)) {
     unknown_flag.notes.push_back(fmt::format("it is a flag of {}, {} release", title_of(*release),
                                              release->age == OtherRelease::Age::later ? "a later" : "an earlier"));
     if (!looks_misspelt(unknown_flag)) {
@@ -135,7 +136,7 @@ void settle(Checked& checked, bool may_hold_back) {
   for (const Diagnostic& finding : checked.diagnostics) {
     if (is_strange_flag(finding) && std::ranges::count(spellings, finding.flags.front()) == 0) {
       spellings.push_back(finding.flags.front());
-      const OtherRelease* release = other_release_with(spellings.back(), checked.stack().bit);
+      const OtherRelease* release = other_release_with(spellings.back(), checked.stack());
       is_later = is_later || (release != nullptr && release->age == OtherRelease::Age::later);
     }
   }

@@ -12,11 +12,14 @@ constexpr OtherRelease k_other_releases[] = {
 
 }  // namespace
 
-const OtherRelease* other_release_with(std::string_view spelling, StackSet stack) {
+const OtherRelease* other_release_with(std::string_view spelling, const Stack& stack) {
+  const StackSet projects = stack.is(k_llm)         ? k_all_stacks
+                            : stack.is(k_mindspeed) ? k_megatron | k_mindspeed
+                                                    : k_megatron;
   const OtherRelease* found = nullptr;
   for (const OtherRelease& row : k_other_releases) {
-    // Each project builds on those with lower bits, and the rows rise, so the stack's own project wins.
-    if (row.project <= stack && row.spelling == spelling) {
+    // A project's rows follow those of the projects that it builds on, so the stack's own project wins.
+    if ((row.project & projects) != 0 && row.spelling == spelling) {
       found = &row;
     }
   }

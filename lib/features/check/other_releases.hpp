@@ -11,12 +11,14 @@ struct OtherRelease {
   enum class Age { earlier, later };
 
   std::string_view spelling;
+  /// All of its releases.
   StackSet project;
   std::string_view version;
+  /// Beside the project's default release.
   Age age;
 };
 
 /// Looks among the releases of the stack and of the projects that it builds on. Null if none is known to have the flag.
-const OtherRelease* other_release_with(std::string_view spelling, StackSet stack);
+const OtherRelease* other_release_with(std::string_view spelling, const Stack& stack);
 
 }  // namespace trainplan

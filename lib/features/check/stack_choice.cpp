@@ -49,8 +49,8 @@ bool is_added(const FlagSet& flags, std::string_view spelling) {
 StackSet stacks_with_release_accepting(std::string_view spelling) {
   StackSet stacks = 0;
   for (const Stack& stack : all_stacks()) {
-    const OtherRelease* release = other_release_with(spelling, stack.bit);
-    if (release != nullptr && (release->project == stack.bit || release->age == OtherRelease::Age::earlier)) {
+    const OtherRelease* release = other_release_with(spelling, stack);
+    if (release != nullptr && (stack.is(release->project) || release->age == OtherRelease::Age::earlier)) {
       stacks |= stack.bit;
     }
   }
