@@ -21,6 +21,8 @@ struct CheckOptions {
   std::optional<std::int64_t> tokenizer_size;
   bool is_partial = false;
   bool checks_paths = false;
+  /// MindSpeed needs NPUs, so flags that Megatron-LM accepts are then taken for its own.
+  bool runs_on_gpus = false;
   /// Take the smallest world size that fits if the launch states none.
   bool guesses_world_size = false;
   /// Whether one finding may stand for the rest in a fragment or a launch for other code. In a baseline it would hide

@@ -177,6 +177,11 @@ StackChoice infer_stack(const Launch& launch, const CheckOptions& options) {
   StackChoice choice;
   const Entry entry = entry_from(launch.entry);
   StackSet candidates = entry.stacks & k_default_releases;
+  if (options.runs_on_gpus && (best_fitting(candidates, launch, options) & k_megatron) != 0) {
+    choice.jobs.push_back(job_on(stack_named("megatron"), launch, options, true));
+    choice.reason = "the device";
+    return choice;
+  }
   if (!launch.repository_stack.empty()) {
     const Stack& home = stack_named(launch.repository_stack);
     // An entry of Megatron-LM's examples has flags of its own, and some are spelt like MindSpeed-LLM's.

@@ -15,7 +15,7 @@ struct StackChoice {
   std::string reason;
 };
 
-/// Takes the stated stack, or infers one from the repository, the entry script and the flags.
+/// Takes the stated stack, or infers one from the device, the repository, the entry script and the flags.
 StackChoice choose_stack(const Launch& launch, const CheckOptions& options);
 
 }  // namespace trainplan

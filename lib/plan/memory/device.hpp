@@ -34,6 +34,8 @@ struct Device {
   std::int64_t runtime_bytes = 0;
   /// The user's own, in the place of the estimate's measured error.
   std::optional<double> margin;
+
+  bool is_gpu() const { return !chip.empty() && !chip.starts_with("Ascend"); }
 };
 
 std::vector<std::string> chip_names();
