@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 
+#include "base/text.hpp"
 #include "features/layout/layer_roles.hpp"
 #include "features/pipeline/layer_numbers.hpp"
 #include "support/example.hpp"
@@ -204,4 +205,20 @@ TEST_CASE("schedules change which layers the block method recomputes") {
   const std::string per_rank = "--recompute-num-layers 1 --enable-recompute-layers-per-pp-rank ";
   CHECK(recomputed(per_rank) == std::vector<Layers>{{0}, {}, {2}, {}});
   CHECK(recomputed(per_rank + "--moe-fb-overlap") == std::vector<Layers>{{0}, {4}, {2}, {6}});
+}
+
+TEST_CASE("the fix for a list of layers keeps its entries apart") {
+  const auto help = [](std::string_view flags, std::string_view rule) {
+    const Example example = check_example(contains(flags, "compress") ? "mindspeed" : "mindspeed-llm", flags);
+    REQUIRE(example.raises(rule));
+    return example.find(rule)->help;
+  };
+  CHECK(help("--noop-layers '0 7'", "noop-layers-malformed") == "set --noop-layers 0,7");
+  CHECK(help("--noop-layers '[1, 2]'", "noop-layers-malformed") == "set --noop-layers 1,2");
+  CHECK(help("--noop-layers ,", "noop-layers-malformed").starts_with("write numbers"));
+  CHECK(help("--compress-activation '1 3-4'", "compress-activation-malformed") == "set --compress-activation 1,3-4");
+  CHECK(help("--compress-activation [0]", "compress-activation-malformed").starts_with("write 0"));
+  const std::string two_stages = "--pipeline-model-parallel-size 2 --num-layer-list ";
+  CHECK(help(two_stages + "'3 5'", "num-layer-list-wrong-length") == "set --num-layer-list 3,5");
+  CHECK(help(two_stages + "[3,5]", "num-layer-list-malformed") == "set --num-layer-list 3,5");
 }

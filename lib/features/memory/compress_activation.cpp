@@ -10,6 +10,7 @@
 #include "features/layout/layer_roles.hpp"
 #include "features/megatron_training/run.hpp"
 #include "features/memory/hans.hpp"
+#include "features/pipeline/layer_numbers.hpp"
 
 namespace trainplan::features::compress_activation {
 namespace {
@@ -91,12 +92,17 @@ constexpr Step k_steps[] = {
         for (const std::string_view item : split(text, ',')) {
           if (!read_range(item)) {
             const auto pasted = find_pasted_character(text);
-            c.report(flag::compress_activation, "{} in --compress-activation is neither a layer number nor a range",
-                     item.empty() ? "an empty item" : "'" + abridged(item) + "'")
-              .help(pasted
-                      ? fmt::format("it holds {}; retype it as `{}`", pasted->description, abridged(pasted->retyped))
-                      : "write 0 for all layers, or a list such as 1-3,5")
-              .invalidates(flag::compress_activation);
+            Finding& finding = c.report(flag::compress_activation,
+                                        "{} in --compress-activation is neither a layer number nor a range",
+                                        item.empty() ? "an empty item" : "'" + abridged(item) + "'")
+                                 .help(pasted ? fmt::format("it holds {}; retype it as `{}`", pasted->description,
+                                                            abridged(pasted->retyped))
+                                              : "write 0 for all layers, or a list such as 1-3,5")
+                                 .invalidates(flag::compress_activation);
+            // An empty value would switch the feature off, and a lone 0 means every layer.
+            if (const std::string list = with_commas(text); !list.empty() && list != "0") {
+              finding.fix(flag::compress_activation, list);
+            }
             return;
           }
         }

@@ -130,6 +130,13 @@ std::optional<std::vector<Int>> parse_layer_counts(std::string_view text) {
   return counts;
 }
 
+std::string with_commas(std::string_view text) {
+  std::string spaced(text);
+  std::ranges::replace_if(spaced, [](char c) { return contains(",;[]", {&c, 1}); }, ' ');
+  const std::vector<std::string_view> entries = split_words(spaced);
+  return join(std::vector<std::string>(entries.begin(), entries.end()), ",");
+}
+
 std::optional<LayerMatrix> parse_layer_matrix(std::string_view text) {
   const std::optional<Value::List> items = MatrixReader(text).read_items(0);
   if (!items || items->empty() || items->front().type() != Value::Type::list) {

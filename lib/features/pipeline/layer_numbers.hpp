@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,6 +14,9 @@ std::optional<std::vector<Int>> parse_noop_layers(std::string_view text);
 
 /// The entries of `--num-layer-list`. Empty if Python's `int` refuses one.
 std::optional<std::vector<Int>> parse_layer_counts(std::string_view text);
+
+/// The list with a comma between each two entries, and no blanks, brackets or semicolons: `[0 7]` gives `0,7`.
+std::string with_commas(std::string_view text);
 
 /// The layers of each virtual chunk of each pipeline rank.
 using LayerMatrix = std::vector<std::vector<Int>>;

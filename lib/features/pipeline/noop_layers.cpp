@@ -31,12 +31,10 @@ void check_syntax(Context& c) {
     return;
   }
   const std::string_view text = c[flag::noop_layers];
-  Finding& finding = c.report(flag::noop_layers, "'{}' is not a list of layer numbers", abridged(text))
-                       .help("write numbers from 0 with commas and no blanks between them, such as 0,7")
-                       .invalidates(flag::noop_layers);
-  if (contains(text, " ")) {
-    finding.fix(flag::noop_layers, replace_all(text, " ", ""));
-  }
+  c.report(flag::noop_layers, "'{}' is not a list of layer numbers", abridged(text))
+    .help("write numbers from 0 with commas and no blanks between them, such as 0,7")
+    .fix(flag::noop_layers, with_commas(text))
+    .invalidates(flag::noop_layers);
 }
 
 void check_range(Context& c) {

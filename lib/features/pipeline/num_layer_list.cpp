@@ -24,6 +24,12 @@ bool is_read(Reader& c) {
   return c.on(flag::num_layer_list) && c.is_installed("num-layer-list");
 }
 
+void fix_separators(Finding& finding, std::string_view text) {
+  if (const std::string list = with_commas(text); parse_layer_counts(list)) {
+    finding.fix(flag::num_layer_list, list);
+  }
+}
+
 void check_length(Context& c) {
   if (!c.on(flag::num_layer_list)) {
     return;
@@ -33,12 +39,29 @@ void check_length(Context& c) {
   // The U-shaped split puts the last entry on the first stage.
   const Int extra = c.on(flag::layerwise_disaggregated_training) ? 1 : 0;
   if (entries != stages + extra) {
-    c.report(flag::num_layer_list, "--num-layer-list has {} for {}{}", counted(entries.value(), "number"),
-             counted(stages.value(), "pipeline stage"), extra == 1 ? ", and the U-shaped split needs one more" : "")
-      .also(flag::pipeline_model_parallel_size)
-      .missing(flag::pipeline_model_parallel_size)
-      .fix(flag::pipeline_model_parallel_size, entries - extra)
+    const std::string_view text = c[flag::num_layer_list];
+    Finding& finding = c.report(flag::num_layer_list, "--num-layer-list has {} for {}{}",
+                                counted(entries.value(), "number"), counted(stages.value(), "pipeline stage"),
+                                extra == 1 ? ", and the U-shaped split needs one more" : "")
+                         .also(flag::pipeline_model_parallel_size)
+                         .missing(flag::pipeline_model_parallel_size)
+                         .invalidates(flag::num_layer_list);
+    // The count of a malformed list says nothing of the stages that were meant.
+    if (parse_layer_counts(text)) {
+      finding.fix(flag::pipeline_model_parallel_size, entries - extra);
+    } else {
+      fix_separators(finding, text);
+    }
+  }
+}
+
+void check_syntax(Context& c) {
+  if (is_read(c) && !parse_layer_counts(c[flag::num_layer_list])) {
+    const std::string_view text = c[flag::num_layer_list];
+    Finding& finding = c.report(flag::num_layer_list, "'{}' is not a list of layer counts", abridged(text));
+    finding.help("write whole numbers with commas between them and no brackets, such as 3,5")
       .invalidates(flag::num_layer_list);
+    fix_separators(finding, text);
   }
 }
 
@@ -138,14 +161,7 @@ constexpr Step k_steps[] = {
     .upstream = k_config,
     .bad = "--pipeline-model-parallel-size 2 --num-layer-list [3,5]",
     .good = "--pipeline-model-parallel-size 2 --num-layer-list 3,5",
-    .check =
-      [](Context& c) {
-        if (is_read(c) && !parse_layer_counts(c[flag::num_layer_list])) {
-          c.report(flag::num_layer_list, "'{}' is not a list of layer counts", abridged(c[flag::num_layer_list]))
-            .help("write whole numbers with commas between them and no brackets, such as 3,5")
-            .invalidates(flag::num_layer_list);
-        }
-      },
+    .check = check_syntax,
   },
   Rule{
     .name = "num-layer-list-wrong-sum",
