@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "features/check/check.hpp"
+#include "plan/memory/device.hpp"
 
 namespace trainplan {
 
@@ -22,9 +23,16 @@ struct LaunchCommand {
   /// False if there are several nodes and nothing says where they meet.
   bool has_master = true;
   std::string entry;
+
+  /// The rank to write in a node's command, if it is known. Throws Error for one that no node has.
+  std::optional<std::int64_t> rank_to_start() const;
 };
 
+/// The devices on each node: as the cluster states, or else the most, up to the device's usual number, that divide the
+/// world size.
+std::int64_t devices_per_node(const Cluster& cluster, std::int64_t world_size, const DeviceRates& device);
+
 /// The world size must be known.
-LaunchCommand launch_command(const Checked& checked);
+LaunchCommand launch_command(const Checked& checked, const DeviceRates& device);
 
 }  // namespace trainplan

@@ -74,7 +74,7 @@ Plan make_plan(const Checked& checked, const std::optional<Device>& device) {
                   "--world-size N sets it and adds the launch command",
                   *checked.world_size()));
   } else if (checked.world_size()) {
-    plan.launch = launch_command(checked);
+    plan.launch = launch_command(checked, device ? device->rates : DeviceRates());
   }
   attempt(plan, "the rank groups are", [&] { plan.groups = make_rank_groups(c); });
   attempt(plan, "the stages are", [&] {

@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
+#include "plan/launch_command.hpp"
 
 namespace trainplan::fit {
 namespace {
@@ -35,12 +36,10 @@ std::span<const Assumption> assumptions() {
 }
 
 Machine machine_for(const DeviceRates& rates, const Cluster& cluster) {
-  const std::int64_t stated = cluster.devices_per_node                  ? *cluster.devices_per_node
-                              : cluster.nodes > 0 && cluster.world_size ? *cluster.world_size / *cluster.nodes
-                                                                        : rates.devices_per_node;
+  const std::int64_t per_node = devices_per_node(cluster, cluster.world_size.value_or(rates.devices_per_node), rates);
   return {.flops = rates.flops,
           .memory_bandwidth = rates.memory_bandwidth,
-          .node_size = static_cast<double>(std::clamp<std::int64_t>(stated, 1, rates.devices_per_node)),
+          .node_size = static_cast<double>(std::clamp<std::int64_t>(per_node, 1, rates.devices_per_node)),
           .node_bandwidth = rates.node_bandwidth,
           .network_bandwidth = rates.network_bandwidth,
           .host_bandwidth = rates.host_bandwidth,

@@ -48,8 +48,8 @@ std::string plan_as_shell(const Plan& plan) {
   if (!command.has_master) {
     out += R"( --master_addr "${MASTER_ADDR:?the address of node 0}")";
   }
-  if (command.node_rank || command.nodes == 1) {
-    out += fmt::format(" --node_rank {}", command.node_rank.value_or(0));
+  if (const auto rank = command.rank_to_start()) {
+    out += fmt::format(" --node_rank {}", *rank);
   } else {
     out += R"( --node_rank "${NODE_RANK:?the rank of this node}")";
   }

@@ -1,0 +1,33 @@
+#include "plan/launch_command.hpp"
+
+#include <doctest/doctest.h>
+
+#include "base/error.hpp"
+#include "plan/fit/machine.hpp"
+
+namespace trainplan {
+
+TEST_CASE("a node's command is written only for a rank that the job has") {
+  CHECK(LaunchCommand{.nodes = 1}.rank_to_start() == 0);
+  CHECK_FALSE(LaunchCommand{.nodes = 2}.rank_to_start());
+  CHECK(LaunchCommand{.nodes = 2, .node_rank = 1}.rank_to_start() == 1);
+  CHECK_THROWS_WITH_AS((LaunchCommand{.nodes = 2, .node_rank = 2}.rank_to_start()),
+                       "node rank 2 does not exist in a job on 2 nodes; give --node-rank 0 to 1", Error);
+  CHECK_THROWS_AS((LaunchCommand{.nodes = 1, .node_rank = -1}.rank_to_start()), Error);
+}
+
+TEST_CASE("the launch command and the search take the same node") {
+  const auto agreed_size = [](std::string_view chip, const Cluster& cluster) {
+    const DeviceRates rates = device_named(chip).rates;
+    const std::int64_t size = devices_per_node(cluster, cluster.world_size.value(), rates);
+    CHECK(fit::machine_for(rates, cluster).node_size == size);
+    return size;
+  };
+  CHECK(agreed_size("H100", {.world_size = 12}) == 6);
+  CHECK(agreed_size("H100", {.world_size = 12, .nodes = 3}) == 4);
+  CHECK(agreed_size("H100", {.world_size = 12, .devices_per_node = 8}) == 6);
+  CHECK(agreed_size("Ascend910_9392", {.world_size = 32}) == 16);
+  CHECK(agreed_size("Ascend910_9392", {.world_size = 32, .devices_per_node = 8}) == 8);
+}
+
+}  // namespace trainplan
