@@ -222,3 +222,24 @@ TEST_CASE("the fix for a list of layers keeps its entries apart") {
   CHECK(help(two_stages + "'3 5'", "num-layer-list-wrong-length") == "set --num-layer-list 3,5");
   CHECK(help(two_stages + "[3,5]", "num-layer-list-malformed") == "set --num-layer-list 3,5");
 }
+
+TEST_CASE("MindSpeed's interleaved schedules need whole rounds at every size of a ramp-up") {
+  // A round is 8 samples.
+  const auto ramped = [](std::string_view flags) {
+    return check_example("mindspeed", fmt::format("--pipeline-model-parallel-size 2 "
+                                                  "--num-layers-per-virtual-pipeline-stage 2 --global-batch-size 16 {} "
+                                                  "without --train-iters",
+                                                  flags));
+  };
+  constexpr std::string_view k_rule = "ripipe-microbatches-not-divisible-by-pp";
+  const Example midway = ramped("--recompute-in-bubble --rampup-batch-size 8 4 1000 --train-samples 3200");
+  REQUIRE(midway.raises(k_rule));
+  CHECK(midway.find(k_rule)->message ==
+        "a global batch of 12 makes 3 microbatches, but the schedule of --recompute-in-bubble needs a multiple of 2");
+  CHECK(midway.find(k_rule)->help == "ramp up in multiples of 8");
+  CHECK_FALSE(ramped("--recompute-in-bubble --rampup-batch-size 8 8 1000 --train-samples 3200").raises(k_rule));
+  // The run ends before the batch grows.
+  CHECK_FALSE(ramped("--recompute-in-bubble --rampup-batch-size 8 4 1000 --train-samples 400").raises(k_rule));
+  CHECK(ramped("--use-multiparameter-pipeline-model-parallel --rampup-batch-size 8 4 1000 --train-samples 3200")
+          .raises("multi-parameter-microbatches-not-divisible-by-pp"));
+}

@@ -38,18 +38,10 @@ Int group_size(Reader& c) {
 
 /// The global batch sizes that the schedule is run with, the final one first.
 std::vector<Int> batch_sizes(Reader& c) {
-  const bool ramps_up = c.has(flag::rampup_batch_size);
-  std::vector<Int> sizes;
+  std::vector<Int> sizes = rampup::training_batches(c);
   // Evaluation takes the final size from the start.
-  if (!ramps_up || c[flag::eval_iters] > 0) {
-    sizes.push_back(c[flag::global_batch_size]);
-  }
-  if (ramps_up && !c.on(flag::skip_train)) {
-    for (const rampup::BatchChange& change : rampup::batch_changes(c)) {
-      if (rampup::fills_passes(c, change.batch)) {
-        sizes.push_back(change.batch);
-      }
-    }
+  if (c.has(flag::rampup_batch_size) && c[flag::eval_iters] > 0) {
+    sizes.insert(sizes.begin(), c[flag::global_batch_size]);
   }
   return sizes;
 }
@@ -78,21 +70,10 @@ void check_microbatches(Context& c) {
     return;
   }
   for (const Int size : batch_sizes(c)) {
-    const Int count = size / rampup::pass_size(c);
-    const std::string need = UnmetNeed(count, group, stages);
-    if (need.empty()) {
-      continue;
+    if (const std::string need = UnmetNeed(size / rampup::pass_size(c), group, stages); !need.empty()) {
+      rampup::report_batch(c, size, rampup::pass_size(c) * group, "the interleaved schedule needs " + need);
+      return;
     }
-    const bool is_ramping = size != c[flag::global_batch_size];
-    Finding& finding = c.report(is_ramping ? Flag(flag::rampup_batch_size) : Flag(flag::global_batch_size),
-                                "a global batch of {} makes {}, but the interleaved schedule needs {}", size,
-                                counted(count.value(), "microbatch"), need);
-    if (is_ramping) {
-      finding.help(fmt::format("ramp up in multiples of {}", rampup::pass_size(c) * group));
-    } else {
-      finding.fix_to_multiple(flag::global_batch_size, rampup::pass_size(c) * group);
-    }
-    return;
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/limits.hpp"
 #include "base/number.hpp"
+#include "base/text.hpp"
 
 namespace trainplan::features::rampup {
 
@@ -59,6 +60,29 @@ std::vector<BatchChange> batch_changes(Reader& c) {
     consumed += taken * static_cast<std::int64_t>(std::clamp(iterations, 1.0, 1e18));
   }
   return changes;
+}
+
+std::vector<Int> training_batches(Reader& c) {
+  if (!c.has(flag::rampup_batch_size)) {
+    return {c[flag::global_batch_size]};
+  }
+  std::vector<Int> sizes;
+  for (const BatchChange& change : c.on(flag::skip_train) ? std::vector<BatchChange>() : batch_changes(c)) {
+    if (fills_passes(c, change.batch)) {
+      sizes.push_back(change.batch);
+    }
+  }
+  return sizes;
+}
+
+Finding& report_batch(Context& c, Int batch, Int step, std::string_view need) {
+  const Int count = batch / pass_size(c);
+  const bool is_ramping = batch != c[flag::global_batch_size];
+  Finding& finding = c.report(is_ramping ? Flag(flag::rampup_batch_size) : Flag(flag::global_batch_size),
+                              "a global batch of {} makes {}, but {}", batch, counted(count.value(), "microbatch"),
+                              need);
+  return is_ramping ? finding.help(fmt::format("ramp up in multiples of {}", step))
+                    : finding.fix_to_multiple(flag::global_batch_size, step);
 }
 
 }  // namespace trainplan::features::rampup

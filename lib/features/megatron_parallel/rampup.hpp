@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "features/engine/context.hpp"
@@ -32,5 +33,11 @@ struct BatchChange {
 /// The sizes that the run really takes, in order: a short ramp-up skips some, and a short run never sees the last ones.
 /// The list ends with the first size that stops the job.
 std::vector<BatchChange> batch_changes(Reader& c);
+
+/// The global batch sizes that training steps are run with, rising. Without a ramp-up there is one.
+std::vector<Int> training_batches(Reader& c);
+
+/// Reports that the schedule cannot run a global batch of this size, and how to make each a multiple of `step`.
+Finding& report_batch(Context& c, Int batch, Int step, std::string_view need);
 
 }  // namespace trainplan::features::rampup

@@ -1,6 +1,9 @@
 // --use-multiparameter-pipeline-model-parallel: pipeline stages pass a list of tensors instead of one.
 
+#include <algorithm>
+
 #include "features/engine/pairing.hpp"
+#include "features/megatron_parallel/rampup.hpp"
 #include "features/pipeline/whole_rounds.hpp"
 
 namespace trainplan::features::multi_parameter_pipeline {
@@ -42,10 +45,16 @@ void check_message_shape(Context& c) {
     .fix(flag::variable_seq_lengths, true);
 }
 
+/// With one round of microbatches the schedule never does.
+bool reaches_steady_state(Reader& c) {
+  const Int stages = c[flag::pipeline_model_parallel_size];
+  const auto has_more_rounds = [&](Int batch) { return batch / rampup::pass_size(c) > stages; };
+  return c[flag::num_microbatches] > stages || std::ranges::any_of(rampup::training_batches(c), has_more_rounds);
+}
+
 void check_blocking_sends(Context& c) {
-  // With one round of microbatches the schedule never reaches its steady state.
   if (c.is_entry_given() && trains_stock_model(c) && c.has(flag::virtual_pipeline_model_parallel_size) &&
-      !c.on(flag::overlap_p2p_comm) && c[flag::num_microbatches] > c[flag::pipeline_model_parallel_size]) {
+      !c.on(flag::overlap_p2p_comm) && reaches_steady_state(c)) {
     c.require_on(k_switch, flag::overlap_p2p_comm);
   }
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/text.hpp"
 #include "features/engine/context.hpp"
+#include "features/megatron_parallel/rampup.hpp"
 
 namespace trainplan {
 
@@ -14,12 +14,16 @@ inline Int round_of_samples(Reader& c) {
 /// `subject` is the flag that brings such a schedule.
 inline void require_whole_rounds(Context& c, Flag subject) {
   const Int stages = c[flag::pipeline_model_parallel_size];
-  if (c.has(flag::virtual_pipeline_model_parallel_size) && c[flag::num_microbatches] % stages != 0) {
-    c.report(flag::global_batch_size, "a global batch of {} makes {}, but the schedule of {} needs a multiple of {}",
-             c[flag::global_batch_size], counted(c[flag::num_microbatches].value(), "microbatch"), c.spelling(subject),
-             stages)
-      .also(subject)
-      .fix_to_multiple(flag::global_batch_size, round_of_samples(c));
+  // Reading the first step's count leaves a batch that the calculator refuses to that rule.
+  if (!c.has(flag::virtual_pipeline_model_parallel_size) || c[flag::num_microbatches] < 1) {
+    return;
+  }
+  for (const Int batch : features::rampup::training_batches(c)) {
+    if (batch / features::rampup::pass_size(c) % stages != 0) {
+      const std::string need = fmt::format("the schedule of {} needs a multiple of {}", c.spelling(subject), stages);
+      features::rampup::report_batch(c, batch, round_of_samples(c), need).also(subject);
+      return;
+    }
   }
 }
 
