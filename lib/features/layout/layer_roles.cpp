@@ -35,16 +35,13 @@ Layers layers_listed(const ChunkPlace& chunk, const Value& list, Int number) {
   return layers;
 }
 
-Layers layers_in_policy(Reader& c, const ChunkPlace& chunk,
-                        std::vector<std::vector<std::int64_t>> SwapPolicy::* lists) {
-  const SwapPolicy policy = solve_swap_policy(c, chunk.pp_rank);
-  const auto index = static_cast<std::size_t>(chunk.vpp_rank.value());
+Layers layers_in_policy(Reader& c, const ChunkPlace& chunk, std::vector<std::int64_t> ChunkSwaps::* which) {
+  const ChunkSwaps lists = solve_chunk_swaps(c, chunk.pp_rank, chunk.vpp_rank);
   // A chunk with nothing to swap gets no hooks at all, for recomputation either.
-  if (index >= policy.swap.size() ||
-      std::ranges::count(policy.swap[index], SwapPolicy::k_gap) == std::ssize(policy.swap[index])) {
+  if (std::ranges::count(lists.swap, SwapPolicy::k_gap) == std::ssize(lists.swap)) {
     return {};
   }
-  const std::vector<std::int64_t>& list = (policy.*lists)[index];
+  const std::vector<std::int64_t>& list = lists.*which;
   return real_layers_where(c, chunk, [&](std::int64_t local) {
     return local < std::ssize(list) && list[static_cast<std::size_t>(local)] == local;
   });
@@ -88,13 +85,13 @@ Layers noop_layers_in(Reader& c, const ChunkPlace& chunk) {
 }
 
 Layers swapped_layers(Reader& c, const ChunkPlace& chunk) {
-  return uses_swap_attention(c) ? layers_in_policy(c, chunk, &SwapPolicy::swap) : Layers();
+  return uses_swap_attention(c) ? layers_in_policy(c, chunk, &ChunkSwaps::swap) : Layers();
 }
 
 Recompute recomputed_layers(Reader& c, const ChunkPlace& chunk) {
   Recompute recompute;
   if (uses_swap_attention(c)) {
-    recompute = {swaps_mlp(c) ? Layers() : layers_in_policy(c, chunk, &SwapPolicy::recompute), "mlp"};
+    recompute = {swaps_mlp(c) ? Layers() : layers_in_policy(c, chunk, &ChunkSwaps::recompute), "mlp"};
   } else if (c.is(flag::recompute_granularity, "full")) {
     recompute = {fully_recomputed(c, chunk), "layer"};
   }

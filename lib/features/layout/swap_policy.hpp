@@ -18,10 +18,18 @@ struct SwapPolicy {
   std::vector<std::int64_t> noop_layers;
 };
 
+/// One chunk's part of that.
+struct ChunkSwaps {
+  std::vector<std::int64_t> swap;
+  std::vector<std::int64_t> recompute;
+};
+
 bool uses_swap_attention(Reader& c);
 /// Upstream looks for each module's name anywhere in the text of --swap-modules, and never recomputes what it swaps.
 bool swaps_mlp(Reader& c);
 /// Like upstream it assumes stages of equal size, whatever the real placement is.
 SwapPolicy solve_swap_policy(Reader& c, Int pp_rank);
+/// Empty for a chunk that the policy does not reach.
+ChunkSwaps solve_chunk_swaps(Reader& c, Int pp_rank, Int chunk);
 
 }  // namespace trainplan

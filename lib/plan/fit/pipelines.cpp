@@ -43,12 +43,15 @@ Numbers gaps_from_both_ends(const Frame& frame, std::int64_t count) {
 }
 
 Numbers layers_by_stage(const Frame& frame, const Numbers& gaps) {
+  Numbers slice_gaps(static_cast<std::size_t>(frame.slices()));
+  for (const std::int64_t gap : gaps) {
+    ++slice_gaps.at(static_cast<std::size_t>(gap / frame.chunk_slots()));
+  }
   Numbers layers;
   for (std::int64_t stage = 0; stage < frame.schedule.stages; ++stage) {
     std::int64_t& count = layers.emplace_back(frame.slots / frame.schedule.stages);
     for (std::int64_t chunk = 0; chunk < frame.schedule.chunks; ++chunk) {
-      count -= std::ranges::count(gaps, frame.schedule.position_of(stage, chunk),
-                                  [&](std::int64_t gap) { return gap / frame.chunk_slots(); });
+      count -= slice_gaps[static_cast<std::size_t>(frame.schedule.position_of(stage, chunk))];
     }
   }
   return layers;

@@ -171,15 +171,14 @@ private:
     return std::min(best == m_best.end() ? k_never : best->second.score, family == m_own_family ? k_never : m_cutoff);
   }
 
-  /// The most that a sketched peak may be, as far as checks have shown.
-  double limit_for(std::size_t layout, std::size_t optimizer) const {
+  /// The most that a sketch may show, as far as checks have told.
+  Footprint limits_for(std::size_t layout, std::size_t optimizer) const {
+    if (!m_request.prunes) {
+      return {k_never, k_never};
+    }
     const auto known = m_limits.find({groups_in_use(m_layouts.all()[layout]), optimizer});
-    return (known == m_limits.end() ? m_highest_limit : known->second) - m_experience[layout].buffer_bytes;
-  }
-
-  bool may_fit(const Footprint& sketch, double limit_bytes) const {
-    return !m_request.prunes ||
-           (sketch.peak_bytes <= limit_bytes && sketch.pinned_host_bytes <= m_request.machine.host_memory);
+    return {(known == m_limits.end() ? m_highest_limit : known->second) - m_experience[layout].buffer_bytes,
+            m_request.machine.host_memory};
   }
 
   /// The choice on the lowest rung, from its own up, that may fit.
@@ -187,24 +186,23 @@ private:
     const Layout& layout = m_layouts.all()[index];
     const Ladder ladder = ladder_of(layout, choice.activations);
     m_sketcher.turn_to(layout);
-    const double limit = limit_for(index, choice.optimizer);
-    for (choice.rung = std::max(choice.rung, ladder.first); choice.rung <= ladder.last; ++choice.rung) {
-      if (may_fit(m_sketcher.memory_of(choice, ladder), limit)) {
-        const std::size_t edits =
-          layout.slicing->edits.size() + layout.pipeline->edits.size() +
-          edits_for_rung(m_activations[choice.activations].economy, ladder, choice.rung, m_editor).size() +
-          m_optimizers[choice.optimizer].economy.edits.size();
-        return Lead{score_of(m_sketcher.seconds_of(choice, ladder), edits), index, choice};
-      }
+    const auto rung = m_sketcher.lowest_rung_within(limits_for(index, choice.optimizer), choice, ladder);
+    if (!rung) {
+      return std::nullopt;
     }
-    return std::nullopt;
+    choice.rung = *rung;
+    const std::size_t edits = layout.slicing->edits.size() + layout.pipeline->edits.size() +
+                              edits_for_rung(m_activations[choice.activations].economy, ladder, choice.rung, m_editor)
+                                .size() +
+                              m_optimizers[choice.optimizer].economy.edits.size();
+    return Lead{score_of(m_sketcher.seconds_of(choice, ladder), edits), index, choice};
   }
 
   void push_choices(std::size_t index, Leads& leads) {
     m_sketcher.turn_to(m_layouts.all()[index]);
     const double to_beat = m_request.prunes ? score_to_beat(m_layouts.all()[index]) : k_never;
     for (std::size_t optimizer = 0; optimizer < m_optimizers.size(); ++optimizer) {
-      const bool has_room = may_fit({.peak_bytes = m_sketcher.least_bytes(optimizer)}, limit_for(index, optimizer));
+      const bool has_room = m_sketcher.least_bytes(optimizer) <= limits_for(index, optimizer).peak_bytes;
       for (std::size_t activations = 0; has_room && activations < m_activations.size(); ++activations) {
         if (const std::optional<Lead> lead = lead_from(index, {activations, optimizer});
             lead && lead->bound < to_beat) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <tuple>
 
 #include "flags/handles.hpp"
 
@@ -229,6 +231,37 @@ Footprint Sketcher::memory_of(const Choice& choice, const Ladder& ladder) {
                                         state.hosted + held * blend(other.hosted, counted.hosted, share));
   }
   return sketch;
+}
+
+std::optional<std::int64_t> Sketcher::lowest_rung_within(const Footprint& limits, Choice choice, const Ladder& ladder) {
+  const auto memory_on = [&](std::int64_t rung) {
+    return memory_of({choice.activations, choice.optimizer, rung}, ladder);
+  };
+  const auto fits_on = [&](std::int64_t rung) {
+    const Footprint sketch = memory_on(rung);
+    return sketch.peak_bytes <= limits.peak_bytes && sketch.pinned_host_bytes <= limits.pinned_host_bytes;
+  };
+  std::int64_t rung = std::max(choice.rung, ladder.first);
+  if (rung > ladder.last) {
+    return std::nullopt;
+  }
+  if (fits_on(rung)) {
+    return rung;
+  }
+  if (++rung < ladder.last) {
+    // Between the ladder's ends each figure only rises or only falls, so a bisection finds where it gets small enough.
+    for (const auto figure : {&Footprint::peak_bytes, &Footprint::pinned_host_bytes}) {
+      const auto is_over = [&](std::int64_t other) { return memory_on(other).*figure > limits.*figure; };
+      for (std::int64_t end = is_over(rung) ? ladder.last : rung; rung < end;) {
+        const std::int64_t middle = std::midpoint(rung, end);
+        std::tie(rung, end) = is_over(middle) ? std::pair(middle + 1, end) : std::pair(rung, middle);
+      }
+    }
+  }
+  if (rung < ladder.last && fits_on(rung)) {
+    return rung;
+  }
+  return rung <= ladder.last && fits_on(ladder.last) ? std::optional(ladder.last) : std::nullopt;
 }
 
 double Sketcher::seconds_of(const Choice& choice, const Ladder& ladder) {

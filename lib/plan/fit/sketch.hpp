@@ -44,6 +44,8 @@ public:
   /// Between steps.
   double least_bytes(std::size_t optimizer) const;
   Footprint memory_of(const Choice& choice, const Ladder& ladder);
+  /// The lowest rung, from the choice's own up, on which its memory is within the limits.
+  std::optional<std::int64_t> lowest_rung_within(const Footprint& limits, Choice choice, const Ladder& ladder);
   double seconds_of(const Choice& choice, const Ladder& ladder);
 
 private:
