@@ -93,7 +93,7 @@ private:
       const auto pasted = find_pasted_character(word.text);
       const std::string retyped = pasted ? pasted->retyped : word.text;
       for (const std::string_view part : split_words(retyped)) {
-        excuse(part.substr(0, part.find('=')));
+        excuse(spelling_in(part));
       }
     }
   }
@@ -207,10 +207,6 @@ const Occurrence* Arguments::find(Flag flag) const {
 
 Arguments parse_arguments(std::span<const Word> words, const FlagSet& flags) {
   return ArgumentParser(words, flags).run();
-}
-
-std::string_view spelling_in(const Word& word) {
-  return std::string_view(word.text).substr(0, word.text.find('='));
 }
 
 }  // namespace trainplan

@@ -40,7 +40,11 @@ struct Arguments {
 /// Reads the words as Python's argparse does, but carries on after a mistake. A faulty value becomes unknown.
 Arguments parse_arguments(std::span<const Word> words, const FlagSet& flags);
 
-/// The flag's spelling in a word such as `--lr=0.1`.
-std::string_view spelling_in(const Word& word);
+/// The flag's spelling in a word such as `--lr=0.1`. It is an object so that it can serve as a projection.
+struct SpellingIn {
+  std::string_view operator()(std::string_view word) const { return word.substr(0, word.find('=')); }
+  std::string_view operator()(const Word& word) const { return (*this)(word.text); }
+};
+inline constexpr SpellingIn spelling_in;
 
 }  // namespace trainplan

@@ -5,6 +5,7 @@
 #include "base/ascii.hpp"
 #include "base/secrets.hpp"
 #include "base/text.hpp"
+#include "flags/argparse.hpp"
 
 namespace trainplan {
 namespace {
@@ -34,7 +35,7 @@ void declare_secret_flags(Launch& launch) {
   const std::size_t most_variables = launch.env.size() + k_most_secrets;
   for (std::size_t index = 0; index < launch.argv.size() && launch.env.size() < most_variables; ++index) {
     const std::string& text = launch.argv[index].text;
-    const std::string_view spelling = std::string_view(text).substr(0, text.find('='));
+    const std::string_view spelling = spelling_in(text);
     if (!spelling.starts_with("--") || !takes_secret(spelling)) {
       continue;
     }

@@ -42,6 +42,11 @@ const Unknown* Text::unset() const {
   return found == m_runs.end() ? nullptr : found->unknown;
 }
 
+const Unknown* Text::cause() const {
+  const Unknown* first = unknown();
+  return first != nullptr ? first : unset();
+}
+
 bool Text::is_only_unset() const {
   return !m_runs.empty() && std::ranges::all_of(m_runs, is_unset_run);
 }

@@ -77,6 +77,8 @@ public:
   const Unknown* unknown() const;
   /// The first unset variable.
   const Unknown* unset() const;
+  /// What keeps its value from being certain: unknown(), or else unset().
+  const Unknown* cause() const;
   /// Not empty, and made of unset variables alone.
   bool is_only_unset() const;
   /// Whether it is sure to hold a byte, whatever its unknowns turn out to be.

@@ -4,8 +4,6 @@
 #include <span>
 #include <string_view>
 
-#include "input/launch.hpp"
-#include "input/shell/slurm.hpp"
 #include "input/shell/trace.hpp"
 
 namespace trainplan::shell {
@@ -26,13 +24,9 @@ std::optional<Start> read_start(std::span<const Field> fields);
 bool is_training(const Start& start);
 /// The same, as a guess from text that could not be parsed.
 bool mentions_training(std::string_view text);
+/// The name of the program or script in a word, without its folder.
+std::string_view program_in(const Field& field);
 /// Python, a launcher, srun or mpirun.
 bool is_runner(std::string_view word);
-
-/// A launcher option that sets the number of processes, in any of its spellings.
-bool is_size_option(std::string_view word);
-/// Whether a launcher's option is followed by a value.
-bool launcher_option_takes_value(std::string_view word);
-Cluster cluster_of(const Start& start, const Call& call, const Allocation& batch);
 
 }  // namespace trainplan::shell

@@ -6,6 +6,9 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "flags/argparse.hpp"
+#include "input/shell/launch/cluster_options.hpp"
+#include "input/shell/launch/early_end.hpp"
 #include "input/shell/launch/variable_mistakes.hpp"
 #include "input/shell/launch/word_mistakes.hpp"
 
@@ -168,12 +171,10 @@ Found find_launches(const Library& library, const Trace& trace, Budget& budget) 
 }
 
 bool lacks_essentials(const Launch& launch) {
-  return std::ranges::any_of(split_words("--num-layers --hidden-size --micro-batch-size --tokenizer-type"),
-                             [&](auto flag) {
-                               return std::ranges::none_of(launch.argv, [&](const Word& word) {
-                                 return std::string_view(word.text).substr(0, word.text.find('=')) == flag;
-                               });
-                             });
+  const auto is_absent = [&](std::string_view flag) {
+    return std::ranges::find(launch.argv, flag, spelling_in) == launch.argv.end();
+  };
+  return std::ranges::any_of(split_words("--num-layers --hidden-size --micro-batch-size --tokenizer-type"), is_absent);
 }
 
 }  // namespace trainplan::shell

@@ -115,7 +115,7 @@ std::optional<Diagnostic> unfilled_placeholders(const Trace& trace, std::vector<
   }
   Diagnostic finding(k_unfilled_placeholder, {}, {});
   for (const Label& label : places) {
-    if (!label.text.empty() && finding.flags.size() < k_most_listed &&
+    if (!label.text.empty() && finding.flags.size() < Diagnostic::k_most_flags &&
         std::ranges::count(finding.flags, label.text) == 0) {
       finding.flags.push_back(label.text);
     }

@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "flags/argparse.hpp"
 #include "flags/table.hpp"
+#include "input/shell/launch/cluster_options.hpp"
 #include "input/shell/launch/rules.hpp"
 #include "input/shell/syntax/walk.hpp"
 
@@ -87,7 +89,6 @@ Diagnostic never_set(const Gap& gap, Assignments& assignments) {
 /// A script that leaves many variables unset takes them from its environment, and one finding says so.
 void merge_unset_inputs(std::vector<Diagnostic>& findings) {
   constexpr std::ptrdiff_t k_most_apart = 2;
-  constexpr std::size_t k_most_flags = 8;
   const auto is_input = [](const Diagnostic& finding) {
     return finding.rule == &k_variable_never_set && finding.related.empty();
   };
@@ -99,7 +100,7 @@ void merge_unset_inputs(std::vector<Diagnostic>& findings) {
   first->message = fmt::format("{} variables that the launch needs are never set", count);
   first->help = "set them, or pass --env NAME=VALUE for those that come from outside";
   for (auto other = first + 1; other != findings.end(); ++other) {
-    if (is_input(*other) && first->related.size() + 1 < k_most_flags) {
+    if (is_input(*other) && first->related.size() + 1 < Diagnostic::k_most_flags) {
       first->related.push_back(other->primary);
       first->flags.insert(first->flags.end(), other->flags.begin(), other->flags.end());
     }
@@ -112,7 +113,7 @@ void merge_unset_inputs(std::vector<Diagnostic>& findings) {
 std::vector<std::string> flags_left_out(const Trace::Block& block, const Names& passed) {
   std::vector<std::string> flags;
   for (const std::string_view word : split_words(block.words)) {
-    const std::string_view flag = word.substr(0, word.find('='));
+    const std::string_view flag = spelling_in(word);
     if (!specs_spelled(flag).empty() && !passed.contains(flag)) {
       flags.emplace_back(flag);
     }
@@ -166,7 +167,7 @@ void find_unused_blocks(const Library& library, const Trace& trace, Found& found
   Names passed;
   for (const Launch& launch : found.launches) {
     for (const Word& word : launch.argv) {
-      passed.insert(word.text.substr(0, word.text.find('=')));
+      passed.emplace(spelling_in(word));
     }
   }
   std::size_t searches = 0;

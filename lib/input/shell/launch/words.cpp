@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "flags/argparse.hpp"
 #include "flags/table.hpp"
+#include "input/shell/launch/cluster_options.hpp"
 
 namespace trainplan::shell {
 namespace {
@@ -41,7 +43,7 @@ void unsettle_replaced_values(const Unknown& block, std::vector<Word>& argv) {
   for (Word& word : argv) {
     const bool is_flag = looks_like_flag(word.text);
     if (is_flag) {
-      is_replaced = std::ranges::binary_search(block.flags, word.text.substr(0, word.text.find('=')));
+      is_replaced = std::ranges::binary_search(block.flags, spelling_in(word));
     }
     if (is_replaced && word.is_known() && (!is_flag || contains(word.text, "="))) {
       word.state = Word::State::unknown;
@@ -76,7 +78,7 @@ void add_unset(Draft& draft, const Field& field, std::span<const Field> rest) {
     return;
   }
   const std::string text = field.text.value();
-  const std::string flag = is_value ? argv.back().text : text.substr(0, text.find('='));
+  const std::string flag(is_value ? argv.back().text : spelling_in(text));
   draft.gaps.push_back({Gap::Kind::value, &variable, field.text.runs().back().source, flag});
   if (is_dropped) {
     argv.back().is_reported = true;

@@ -212,7 +212,7 @@ private:
     std::string_view digits = peek_token();
     const Text token = m_text.slice(m_at, m_at + digits.size());
     m_at += digits.size();
-    if (const Unknown* cause = token.unknown() != nullptr ? token.unknown() : token.unset()) {
+    if (const Unknown* cause = token.cause()) {
       return {.cause = cause};
     }
     std::uint64_t base = digits.starts_with('0') ? 8 : 10;
@@ -328,7 +328,7 @@ Number evaluate(Shell& shell, const Text& expression, Unset unset) {
   } catch (const ArithmeticFault& fault) {
     // Throwing is slow, and a loop could do little else.
     shell.budget.spend(16 * Budget::k_node_bytes);
-    if (const Unknown* cause = expression.unknown() != nullptr ? expression.unknown() : expression.unset()) {
+    if (const Unknown* cause = expression.cause()) {
       return {.cause = cause};
     }
     return {.cause = &shell.keep({.kind = Unknown::Kind::word,

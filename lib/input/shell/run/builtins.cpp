@@ -85,7 +85,7 @@ Status run_source(Shell& shell, const Use& use) {
     path = path.slice(2);
   }
   // What is installed on this machine says nothing of the job's.
-  const bool is_findable = path.unknown() == nullptr && path.unset() == nullptr &&
+  const bool is_findable = path.cause() == nullptr &&
                            !(is_toolkit && is_one_of(path.bytes().substr(0, 5), "/usr/ /opt/ /etc/"));
   const Script* script = nullptr;
   if (is_findable) {
@@ -172,7 +172,7 @@ Status run_set(Shell& shell, const Use& use) {
 
 Status run_cd(Shell& shell, const Use& use) {
   const Text* target = use.written.empty() || use.name == "popd" ? nullptr : &use.written.back().text;
-  const bool is_known = target != nullptr && !target->unknown() && !target->unset() && target->bytes() != "-";
+  const bool is_known = target != nullptr && target->cause() == nullptr && target->bytes() != "-";
   const auto path = is_known ? resolve_path(shell, target->value()) : std::nullopt;
   shell.assign("PWD", path ? Text(*path, use.place) : shell.absent("PWD", use.place));
   return {};

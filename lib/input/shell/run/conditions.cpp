@@ -112,8 +112,8 @@ private:
     }
     // Settings that are kept with the script will be there when it runs. Of other files, this machine says nothing.
     const std::string path = text.value();
-    if (is_one_of(op, "-e -f -r") && (path.ends_with(".sh") || path.ends_with(".env")) && !text.unknown() &&
-        !text.unset() && m_shell.library.is_in_checkout(path)) {
+    if (is_one_of(op, "-e -f -r") && (path.ends_with(".sh") || path.ends_with(".env")) && text.cause() == nullptr &&
+        m_shell.library.is_in_checkout(path)) {
       return Status::of(true);
     }
     return is_not_empty(text).code == 1 ? Status::of(false) : Status::unknown();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "flags/argparse.hpp"
 #include "input/shell/run/expansion.hpp"
 
 namespace trainplan::shell {
@@ -153,7 +154,7 @@ private:
           unknown.flags.insert(unknown.flags.end(), inner->flags.begin(), inner->flags.end());
         }
         if (const std::string_view word = field.text.bytes(); looks_like_flag(word)) {
-          unknown.flags.emplace_back(word.substr(0, std::min(word.find('='), k_longest_flag)));
+          unknown.flags.emplace_back(spelling_in(word).substr(0, k_longest_flag));
         }
       }
     }

@@ -156,7 +156,7 @@ Text printf_output(Shell& shell, std::span<const Field> arguments, Location plac
         converted = Text("%", place);
       } else if (modifiers.empty() && (bytes[letter] == 's' || bytes[letter] == 'b')) {
         converted = bytes[letter] == 's' ? argument : decode_escapes(argument);
-      } else if (const Unknown* cause = argument.unknown() != nullptr ? argument.unknown() : argument.unset()) {
+      } else if (const Unknown* cause = argument.cause()) {
         converted = shell.derive(*cause, Unknown::Kind::word, place);
       } else if (is_modest(modifiers)) {
         converted = convert(modifiers, bytes[letter], argument, place);

@@ -150,7 +150,7 @@ void print_unknown_output(Shell& shell, const Use& use, const Unknown* cause) {
 Status run_tool(Shell& shell, const Use& use) {
   const Unknown* cause = nullptr;
   const auto known = [&](const Text& text) {
-    cause = cause != nullptr ? cause : text.unknown() != nullptr ? text.unknown() : text.unset();
+    cause = cause != nullptr ? cause : text.cause();
     return text.value();
   };
   std::vector<std::string> arguments;

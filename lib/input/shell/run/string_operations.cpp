@@ -87,7 +87,7 @@ Text apply_string_operation(Shell& shell, const Expansion& expansion, const Text
     return value;
   }
   if (value.unknown() != nullptr || (unset != nullptr && unset->is_expected)) {
-    return unknown(value.unknown() != nullptr ? *value.unknown() : *unset);
+    return unknown(*value.cause());
   }
   const Text known = value.without_unset();
   const std::string_view bytes = known.bytes();

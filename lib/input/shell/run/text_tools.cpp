@@ -232,8 +232,7 @@ Output run_rev(const Invocation& call) {
   for (const std::string_view line : call.lines) {
     output.append(line.rbegin(), line.rend()).append("\n");
   }
-  const bool is_ascii = std::ranges::all_of(output, [](char c) { return static_cast<unsigned char>(c) < 0x80; });
-  return is_ascii && call.input.ends_with('\n') ? Output(output) : std::nullopt;
+  return is_ascii(output) && call.input.ends_with('\n') ? Output(output) : std::nullopt;
 }
 
 /// Only with no command, where it tidies blanks.

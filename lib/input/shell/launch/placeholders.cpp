@@ -1,0 +1,111 @@
+#include "input/shell/launch/placeholders.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "flags/argparse.hpp"
+
+namespace trainplan::shell {
+namespace {
+
+bool is_placeholder_noun(std::string_view word) {
+  return is_one_of(word, "path dir directory folder file ckpt checkpoint addr address ip port data dataset tokenizer");
+}
+
+/// How many of the fields make up a phrase such as `path to save the weights`, if they start with one.
+std::size_t phrase_size(std::span<const Field> fields) {
+  const auto is_plain_word = [](const Field& field) {
+    return !field.text.empty() && std::ranges::all_of(field.text.bytes(), is_letter);
+  };
+  const std::span phrase(fields.begin(), std::ranges::find_if_not(fields, is_plain_word));
+  const auto is_noun_with_link = [](const Field& noun, const Field& link) {
+    return is_placeholder_noun(to_lower(noun.text.bytes())) && is_one_of(link.text.bytes(), "to for of");
+  };
+  return std::ranges::adjacent_find(phrase, is_noun_with_link) != phrase.end() ? phrase.size() : 0;
+}
+
+/// How many of the fields make up a placeholder that starts with the first.
+std::size_t placeholder_size(std::span<const Field> fields) {
+  constexpr std::size_t k_most_words = 16;
+  constexpr std::size_t k_longest = 200;
+  const std::string_view first = fields.front().text.bytes();
+  if (const Unknown* unknown = fields.front().text.unknown(); unknown != nullptr && unknown->is_placeholder) {
+    return 1;
+  }
+  if (looks_like_flag(first) && !contains(first, "=")) {
+    return 0;
+  }
+  if (const std::size_t size = phrase_size(fields.first(std::min(fields.size(), k_most_words))); size > 0) {
+    return size;
+  }
+  const std::string_view value = looks_like_flag(first) ? first.substr(std::min(first.find('='), first.size() - 1) + 1)
+                                                        : first;
+  if (value.size() < 4 || value.size() > k_longest ||
+      std::ranges::none_of(value, [](char c) { return c == 'y' || c == 'Y' || c == '<' || c == 'p' || c == 'P'; })) {
+    return 0;
+  }
+  std::string phrase = to_lower(value);
+  if (contains("/" + phrase, "/path/to/") || contains(phrase, "path_to_")) {
+    return 1;
+  }
+  const bool is_bracketed = phrase.front() == '<' && is_letter(phrase[1]);
+  const std::size_t your = ("/" + phrase).find("/your");
+  if (!is_bracketed && (your == std::string::npos || is_letter(phrase[your + 4]))) {
+    return 0;
+  }
+  std::size_t size = 1;
+  for (; size < std::min(fields.size(), k_most_words) && !looks_like_flag(fields[size].text.bytes()) &&
+         !fields[size].text.bytes().ends_with(".py") && !fields[size].text.empty();
+       ++size) {
+    phrase += " " + to_lower(fields[size].text.bytes().substr(0, k_longest));
+  }
+  std::ranges::replace_if(phrase, [](char c) { return !is_letter(c); }, ' ');
+  const auto words = split_words(phrase);
+  const bool is_unclosed = is_bracketed && !contains(value, ">");
+  return is_unclosed || (words.size() <= k_most_words && std::ranges::any_of(words, is_placeholder_noun)) ? size : 0;
+}
+
+/// Gives how many fields the placeholder takes, if one starts at the first.
+std::size_t note_placeholder(std::span<const Field> fields, std::string_view flag, Draft& draft) {
+  constexpr std::size_t k_widest_span = 250;
+  const std::size_t size = placeholder_size(fields);
+  if (size > 0) {
+    const Text& first = fields.front().text;
+    const auto run = std::ranges::find_if(first.runs(), [](const Text::Run& each) { return each.use || each.unknown; });
+    Location where = run != first.runs().end() ? run->source : first.source();
+    const Location last = fields[size - 1].text.runs().back().source;
+    if (where.file == last.file && where.offset < last.offset && last.offset - where.offset < k_widest_span) {
+      where.length = last.offset + last.length - where.offset;
+    }
+    draft.placeholders.push_back({where ? where : fields.front().place(), std::string(flag)});
+  }
+  return size;
+}
+
+}  // namespace
+
+void find_placeholders(const Start& start, Draft& draft) {
+  std::string_view flag;
+  const auto follow_flags = [&](const Field& field) {
+    const std::string_view word = field.text.bytes();
+    flag = looks_like_flag(word) ? spelling_in(word) : flag;
+  };
+  for (std::size_t i = 0; i < start.launcher_options.size(); ++i) {
+    follow_flags(start.launcher_options[i]);
+    note_placeholder(start.launcher_options.subspan(i), flag, draft);
+  }
+  const Field* end = nullptr;
+  for (std::size_t i = 0; i < draft.fields.size(); ++i) {
+    const Field* field = draft.fields[i];
+    follow_flags(*field);
+    if (end == nullptr || field >= end) {
+      end = field + note_placeholder({field, start.arguments.data() + start.arguments.size()}, flag, draft);
+    }
+    if (field < end) {
+      draft.launch.argv[i].is_reported = true;
+      draft.launch.argv[i].needs = "a value in place of the placeholder";
+    }
+  }
+}
+
+}  // namespace trainplan::shell
