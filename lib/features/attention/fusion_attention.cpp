@@ -1,6 +1,7 @@
 // --use-flash-attn on Ascend: the fused attention kernel.
 
-#include "features/context_parallel/algorithm.hpp"
+#include "features/engine/context.hpp"
+#include "features/facts/cp_algorithm.hpp"
 
 namespace trainplan::features::fusion_attention {
 namespace {

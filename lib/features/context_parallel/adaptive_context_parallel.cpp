@@ -1,6 +1,8 @@
 // The adaptive algorithms, which schedule attention blocks across ranks from the mask.
 
-#include "features/context_parallel/algorithm.hpp"
+#include "features/context_parallel/all_to_all.hpp"
+#include "features/engine/context.hpp"
+#include "features/facts/cp_algorithm.hpp"
 
 namespace trainplan::features::adaptive_context_parallel {
 namespace {

@@ -1,6 +1,8 @@
 // --context-parallel-size on Ascend: the patches, and the rules of ring, hybrid and all-gather attention.
 
-#include "features/context_parallel/algorithm.hpp"
+#include "features/context_parallel/all_to_all.hpp"
+#include "features/engine/context.hpp"
+#include "features/facts/cp_algorithm.hpp"
 
 namespace trainplan::features::context_parallel {
 namespace {

@@ -1,7 +1,8 @@
 // Keeping the keys and values that context parallelism has exchanged, for the backward pass.
 
-#include "features/context_parallel/algorithm.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/engine/context.hpp"
+#include "features/facts/architecture.hpp"
+#include "features/facts/cp_algorithm.hpp"
 
 namespace trainplan::features::context_parallel_kv_cache {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "features/basic/early_parse.hpp"
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 namespace trainplan::features::context_parallel_llm {
 namespace {

@@ -1,7 +1,9 @@
 // --context-parallel-algo mamba_cp_algo: context parallelism for state-space layers.
 
-#include "features/context_parallel/algorithm.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/context_parallel/all_to_all.hpp"
+#include "features/engine/context.hpp"
+#include "features/facts/architecture.hpp"
+#include "features/facts/cp_algorithm.hpp"
 
 namespace trainplan::features::mamba_context_parallel {
 namespace {

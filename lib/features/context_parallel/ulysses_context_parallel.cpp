@@ -1,7 +1,9 @@
 // --context-parallel-algo ulysses_cp_algo: ranks trade tokens for heads around attention.
 
-#include "features/context_parallel/algorithm.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/context_parallel/all_to_all.hpp"
+#include "features/engine/context.hpp"
+#include "features/facts/architecture.hpp"
+#include "features/facts/cp_algorithm.hpp"
 
 namespace trainplan::features::ulysses_context_parallel {
 namespace {

@@ -1,7 +1,7 @@
 // --disable-gloo-group: no Gloo groups, and HCCL in their place when the optimizer's state is saved or loaded.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_training/run.hpp"
+#include "features/facts/training_run.hpp"
 
 namespace trainplan::features::gloo {
 namespace {

@@ -1,7 +1,7 @@
 // --loss-compute-mode chunk: the logits and the loss are computed a piece of the sequence at a time.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 namespace trainplan::features::chunk_loss {
 namespace {

@@ -5,8 +5,8 @@
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "features/engine/context.hpp"
+#include "features/facts/architecture.hpp"
 #include "features/layout/placement.hpp"
-#include "features/megatron_model/architecture.hpp"
 
 namespace trainplan::features::attention_layers {
 namespace {

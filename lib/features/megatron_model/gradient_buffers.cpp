@@ -1,7 +1,7 @@
 // What fails while the built model is wrapped for data parallelism.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 namespace trainplan::features::gradient_buffers {
 namespace {

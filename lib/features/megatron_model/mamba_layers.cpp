@@ -5,7 +5,7 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "features/engine/context.hpp"
-#include "features/megatron_model/hybrid_pattern.hpp"
+#include "features/facts/hybrid_pattern.hpp"
 
 namespace trainplan::features::mamba_layers {
 namespace {

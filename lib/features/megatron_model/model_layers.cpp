@@ -1,7 +1,7 @@
 // What fails, or is silently left out, while the embedding, the norms and the dense MLPs are built.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 namespace trainplan::features::model_layers {
 namespace {

@@ -1,7 +1,7 @@
 // TransformerConfig's checks on experts, routers and token dispatchers. Most apply even to a model without experts.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 namespace trainplan::features::moe_config {
 namespace {

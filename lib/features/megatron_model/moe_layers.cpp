@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 namespace trainplan::features::moe_layers {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "base/number.hpp"
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 namespace trainplan::features::moe_routing {
 namespace {

@@ -1,8 +1,8 @@
 // What fails while the multi-token prediction layers are built on the last pipeline stage.
 
 #include "features/engine/context.hpp"
+#include "features/facts/architecture.hpp"
 #include "features/layout/placement.hpp"
-#include "features/megatron_model/architecture.hpp"
 
 namespace trainplan::features::mtp_layers {
 namespace {

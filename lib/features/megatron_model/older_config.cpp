@@ -1,7 +1,7 @@
 // Checks that Megatron has dropped, but that the TransformerConfig of --tp-2d and --unaligned-linear still makes.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 namespace trainplan::features::older_config_recompute {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 namespace trainplan::features::recompute_config {
 namespace {

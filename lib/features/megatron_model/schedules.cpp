@@ -4,10 +4,10 @@
 
 #include "base/text.hpp"
 #include "features/engine/context.hpp"
+#include "features/facts/architecture.hpp"
+#include "features/facts/rampup.hpp"
+#include "features/facts/training_run.hpp"
 #include "features/layout/placement.hpp"
-#include "features/megatron_model/architecture.hpp"
-#include "features/megatron_parallel/rampup.hpp"
-#include "features/megatron_training/run.hpp"
 
 namespace trainplan::features::schedules {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "features/engine/context.hpp"
+#include "features/facts/architecture.hpp"
 #include "features/layout/placement.hpp"
-#include "features/megatron_model/architecture.hpp"
 
 namespace trainplan::features::stage_sizes {
 namespace {

@@ -1,7 +1,7 @@
 // TransformerConfig's checks on attention, activations and FP8.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 namespace trainplan::features::transformer_config {
 namespace {

@@ -1,7 +1,7 @@
 // The global batch, and its division into microbatches.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_parallel/rampup.hpp"
+#include "features/facts/rampup.hpp"
 
 namespace trainplan::features::batch {
 namespace {

@@ -1,8 +1,8 @@
 // Options that call into Transformer Engine's own package, of which the Ascend stacks have only a stand-in.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
-#include "features/megatron_training/run.hpp"
+#include "features/facts/architecture.hpp"
+#include "features/facts/training_run.hpp"
 
 namespace trainplan::features::engine_parts {
 namespace {

@@ -1,9 +1,9 @@
 // Models that train for one step, and are then refused by the code that counts their operations for the log.
 
 #include "features/engine/context.hpp"
+#include "features/facts/architecture.hpp"
+#include "features/facts/training_run.hpp"
 #include "features/layout/placement.hpp"
-#include "features/megatron_model/architecture.hpp"
-#include "features/megatron_training/run.hpp"
 
 namespace trainplan::features::flop_count {
 namespace {

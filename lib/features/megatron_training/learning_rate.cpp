@@ -1,7 +1,7 @@
 // The schedules of the learning rate and the weight decay.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_training/run.hpp"
+#include "features/facts/training_run.hpp"
 
 namespace trainplan::features::learning_rate {
 namespace {

@@ -1,7 +1,7 @@
 // The seed, the loggers, and the intervals of the training loop.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_training/run.hpp"
+#include "features/facts/training_run.hpp"
 
 namespace trainplan::features::logging {
 namespace {

@@ -1,7 +1,7 @@
 // What building Megatron's optimizer, loss scaler and gradient buckets needs.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_training/run.hpp"
+#include "features/facts/training_run.hpp"
 
 namespace trainplan::features::optimizer {
 namespace {

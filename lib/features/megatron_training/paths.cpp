@@ -3,7 +3,7 @@
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "features/engine/context.hpp"
-#include "features/megatron_training/run.hpp"
+#include "features/facts/training_run.hpp"
 
 namespace trainplan::features::paths {
 namespace {

@@ -1,7 +1,7 @@
 // What goes wrong only when a checkpoint is due to be written or read.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_training/run.hpp"
+#include "features/facts/training_run.hpp"
 
 namespace trainplan::features::saving {
 namespace {

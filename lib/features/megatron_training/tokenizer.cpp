@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 #include "features/engine/context.hpp"
-#include "features/megatron_training/run.hpp"
+#include "features/facts/training_run.hpp"
 
 namespace trainplan::features::tokenizer {
 namespace {

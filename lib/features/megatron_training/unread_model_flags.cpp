@@ -1,7 +1,7 @@
 // Flags that describe a model, and that the entry script's model is built without.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 namespace trainplan::features::unread_model_flags {
 namespace {

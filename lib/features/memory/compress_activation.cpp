@@ -7,8 +7,8 @@
 #include "base/pasted_text.hpp"
 #include "base/text.hpp"
 #include "features/engine/context.hpp"
+#include "features/facts/training_run.hpp"
 #include "features/layout/layer_roles.hpp"
-#include "features/megatron_training/run.hpp"
 #include "features/memory/hans.hpp"
 #include "features/pipeline/layer_numbers.hpp"
 

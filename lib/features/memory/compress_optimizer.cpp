@@ -1,7 +1,7 @@
 // --compress-optimizer: Adam's two moments stay compressed between steps.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_training/run.hpp"
+#include "features/facts/training_run.hpp"
 #include "features/memory/hans.hpp"
 
 namespace trainplan::features::compress_optimizer {

@@ -1,7 +1,7 @@
 // --smart-swap and --compress-dense, which both take activations off the device.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 #include "features/memory/hans.hpp"
 
 namespace trainplan::features::dense_memory {

@@ -1,6 +1,6 @@
 // MindSpeed-LLM's group_limited_greedy routing, which sends a token to the experts of a few groups only.
 
-#include "features/megatron_training/run.hpp"
+#include "features/facts/training_run.hpp"
 #include "features/moe/moe_layer.hpp"
 
 namespace trainplan::features::group_limited_greedy {

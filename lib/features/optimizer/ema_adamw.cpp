@@ -1,6 +1,6 @@
 // --optimizer-selection fused_ema_adamw: AdamW that also keeps a moving average of the weights.
 
-#include "features/megatron_training/run.hpp"
+#include "features/facts/training_run.hpp"
 #include "features/optimizer/choice.hpp"
 
 namespace trainplan::features::ema_adamw {

@@ -1,6 +1,6 @@
 // --swap-optimizer: the optimizer's state waits on the host, and visits the device in portions during the step.
 
-#include "features/megatron_training/run.hpp"
+#include "features/facts/training_run.hpp"
 #include "features/optimizer/choice.hpp"
 
 namespace trainplan::features::swap_optimizer {

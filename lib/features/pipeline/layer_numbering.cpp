@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "features/engine/context.hpp"
+#include "features/facts/architecture.hpp"
+#include "features/facts/training_run.hpp"
 #include "features/layout/placement.hpp"
-#include "features/megatron_model/architecture.hpp"
-#include "features/megatron_training/run.hpp"
 
 namespace trainplan::features::layer_numbering {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "features/engine/pairing.hpp"
-#include "features/megatron_parallel/rampup.hpp"
+#include "features/facts/rampup.hpp"
 #include "features/pipeline/whole_rounds.hpp"
 
 namespace trainplan::features::multi_parameter_pipeline {

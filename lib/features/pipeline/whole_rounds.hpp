@@ -1,7 +1,7 @@
 #pragma once
 
 #include "features/engine/context.hpp"
-#include "features/megatron_parallel/rampup.hpp"
+#include "features/facts/rampup.hpp"
 
 namespace trainplan {
 

@@ -1,7 +1,7 @@
 // Mixture-of-experts models under TP-2D, which its validator rejects only with expert parallelism.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 namespace trainplan::features::tp_2d_experts {
 namespace {

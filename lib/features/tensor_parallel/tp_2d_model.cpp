@@ -1,8 +1,8 @@
 // What TP-2D needs of the model and the sequence, and checks only by crashing.
 
 #include "features/engine/context.hpp"
-#include "features/megatron_model/architecture.hpp"
-#include "features/megatron_training/run.hpp"
+#include "features/facts/architecture.hpp"
+#include "features/facts/training_run.hpp"
 
 namespace trainplan::features::tp_2d_model {
 namespace {

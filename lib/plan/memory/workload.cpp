@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 #include "flags/handles.hpp"
 #include "plan/model/mamba.hpp"
 #include "plan/model/model.hpp"

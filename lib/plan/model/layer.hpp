@@ -1,6 +1,6 @@
 #pragma once
 
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 #include "plan/model/tally.hpp"
 
 namespace trainplan::model {

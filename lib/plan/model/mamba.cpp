@@ -1,6 +1,6 @@
 #include "plan/model/mamba.hpp"
 
-#include "features/megatron_model/hybrid_pattern.hpp"
+#include "features/facts/hybrid_pattern.hpp"
 #include "flags/handles.hpp"
 
 namespace trainplan::model {

@@ -1,4 +1,4 @@
-#include "features/megatron_parallel/rampup.hpp"
+#include "features/facts/rampup.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,19 +1,6 @@
-#include "features/context_parallel/algorithm.hpp"
+#include "features/context_parallel/all_to_all.hpp"
 
 namespace trainplan::features {
-
-bool uses_cp_algo(Reader& c, std::string_view algorithm) {
-  // Whichever of the two is known may settle it.
-  if (c.is_known(flag::context_parallel_algo) && !c.is(flag::context_parallel_algo, algorithm)) {
-    return false;
-  }
-  return c[flag::context_parallel_size] > 1 && c.is(flag::context_parallel_algo, algorithm);
-}
-
-bool wants_cp_attention(Reader& c) {
-  return c[flag::context_parallel_size] > 1 ||
-         (c.on(flag::tp_2d) && c[flag::tp_y] > 1 && c.is(flag::context_parallel_algo, "megatron_cp_algo"));
-}
 
 void require_heads_for_all_to_all(Context& c, IntFlag ways) {
   const Int heads = c[flag::num_attention_heads];

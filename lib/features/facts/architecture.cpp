@@ -1,4 +1,4 @@
-#include "features/megatron_model/architecture.hpp"
+#include "features/facts/architecture.hpp"
 
 #include <algorithm>
 

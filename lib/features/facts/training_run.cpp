@@ -1,4 +1,4 @@
-#include "features/megatron_training/run.hpp"
+#include "features/facts/training_run.hpp"
 
 #include "base/number.hpp"
 #include "features/engine/resolution.hpp"

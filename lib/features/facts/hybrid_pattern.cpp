@@ -1,4 +1,4 @@
-#include "features/megatron_model/hybrid_pattern.hpp"
+#include "features/facts/hybrid_pattern.hpp"
 
 #include <algorithm>
 #include <cmath>
