@@ -1,9 +1,9 @@
 #include "plan/plan.hpp"
 
-#include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "plan/memory/assessment.hpp"
 #include "plan/memory/budget.hpp"
+#include "plan/memory/not_modelled.hpp"
 #include "plan/model/parameters.hpp"
 
 namespace trainplan {
@@ -33,8 +33,7 @@ void attempt(Plan& plan, std::string_view part, const Work& work) {
   try {
     work();
   } catch (const Undecided& doubt) {
-    plan.remarks.push_back(fmt::format("{} not worked out: that needs {}", part,
-                                       doubt.needs.empty() ? "a fix for an ignored problem" : doubt.needs));
+    plan.remarks.push_back(fmt::format("{} not worked out: {}", part, doubt.clause()));
   }
 }
 
@@ -59,7 +58,7 @@ void add_memory(Plan& plan, Reader& c) {
   }
   plan.not_modelled = memory::flags_not_modelled(c);
   if (!plan.not_modelled.empty()) {
-    plan.remarks.push_back("the memory estimate leaves out the effect of " + join_prose(plan.not_modelled, "and"));
+    plan.remarks.push_back("the " + memory::caveat_for(plan.not_modelled));
   }
 }
 

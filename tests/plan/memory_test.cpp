@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "plan/memory/assessment.hpp"
 #include "plan/memory/budget.hpp"
+#include "plan/memory/not_modelled.hpp"
 #include "support/example.hpp"
 
 namespace trainplan::memory_test {

@@ -10,6 +10,7 @@
 #include "features/check/rules.hpp"
 #include "features/check/stack_choice.hpp"
 #include "features/engine/reader.hpp"
+#include "features/layout/rank_groups.hpp"
 #include "flags/handles.hpp"
 
 namespace trainplan {
@@ -30,9 +31,7 @@ std::optional<std::int64_t> smallest_world_size(const Checked& checked) {
   const Resolution without = resolve(*checked.job);
   return decided([&] {
     Reader c(without);
-    const Int decoder = c[flag::tensor_model_parallel_size] * c[flag::pipeline_model_parallel_size];
-    const Int encoder = c[flag::encoder_tensor_model_parallel_size] * c[flag::encoder_pipeline_model_parallel_size];
-    const Int replica = (decoder + encoder) * c[flag::context_parallel_size];
+    const Int replica = replica_size(c);
     // With other errors about, more devices would not make the plan possible.
     const bool is_worth_searching = count_errors(checked, without) == 0;
     for (std::int64_t replicas = 1; replicas <= k_most_replicas_guessed; ++replicas) {

@@ -18,6 +18,8 @@ struct Undecided {
   bool is_from_bad_value = false;
 
   static Undecided from_bad_value(std::string needs) { return {std::move(needs), true}; }
+  /// "that needs --world-size N", for work that is done only once no error is left.
+  std::string clause() const { return "that needs " + (needs.empty() ? "a fix for an ignored problem" : needs); }
 };
 
 /// An integer with Python's floor division and remainder. Overflow and division by zero throw Undecided, which makes

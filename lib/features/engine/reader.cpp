@@ -65,6 +65,10 @@ bool Reader::has(Flag flag) {
   return !value(flag).is_none();
 }
 
+bool Reader::is_set(Flag flag) {
+  return has(flag) && (!is_known(flag) || on(flag));
+}
+
 bool Reader::is(TextFlag flag, std::string_view text) {
   const Value& found = value(flag);
   return found.type() == Value::Type::text && found.text() == text;

@@ -24,6 +24,8 @@ public:
   bool on(Flag flag);
   /// Python's `args.x is not None`. A flag whose word is unknown has a value all the same.
   bool has(Flag flag);
+  /// Like on(), but a flag whose word is unknown counts as set: a path that is not known is a path all the same.
+  bool is_set(Flag flag);
   /// Python's `args.x == text` and `args.x in texts`, which are false for None.
   bool is(TextFlag flag, std::string_view text);
   bool is_one_of(TextFlag flag, std::initializer_list<std::string_view> texts);

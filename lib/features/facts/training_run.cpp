@@ -2,6 +2,7 @@
 
 #include "base/number.hpp"
 #include "features/engine/resolution.hpp"
+#include "features/facts/hybrid_pattern.hpp"
 
 namespace trainplan::features::training_run {
 
@@ -29,13 +30,12 @@ bool builds_gpt_datasets(Reader& c) {
     return false;
   }
   const std::string_view entry = c.entry();
-  return entry == "pretrain_gpt.py" || entry == "pretrain_mamba.py" ||
+  return entry == "pretrain_gpt.py" || hybrid::builds_mamba(c) ||
          (entry == "posttrain_gpt.py" && !c.on(flag::is_instruction_dataset) && !c.on(flag::is_pairwise_dataset));
 }
 
 bool saves_checkpoints(Reader& c) {
-  // A directory that is not known is a directory all the same.
-  return c.has(flag::save) && (!c.is_known(flag::save) || c.on(flag::save)) && takes_steps(c);
+  return c.is_set(flag::save) && takes_steps(c);
 }
 
 bool evaluates(Reader& c) {

@@ -129,6 +129,19 @@ bool uses_dualpipev(Reader& c) {
   return c.is(flag::schedules_method, "dualpipev") && c.is_installed("dualpipev");
 }
 
+bool has_uneven_ends(Reader& c) {
+  return c.has(flag::decoder_first_pipeline_num_layers) || c.has(flag::decoder_last_pipeline_num_layers);
+}
+
+Int end_slots(Reader& c) {
+  return (c.on(flag::account_for_embedding_in_pipeline_split) ? 1 : 0) +
+         (c.on(flag::account_for_loss_in_pipeline_split) ? 1 : 0);
+}
+
+bool has_layer_list(Reader& c) {
+  return c.is_stack(k_llm) && c.on(flag::num_layer_list);
+}
+
 Placement place_layers(Reader& c) {
   const Int stages = c[flag::pipeline_model_parallel_size];
   const Int chunks = stages > 1 ? c.value_or(flag::virtual_pipeline_model_parallel_size, 1) : 1;

@@ -23,6 +23,12 @@ using Placement = std::vector<std::vector<ChunkLayers>>;
 Placement place_layers(Reader& c);
 
 bool uses_dualpipev(Reader& c);
+/// Whether the first or the last stage is given a size of its own.
+bool has_uneven_ends(Reader& c);
+/// The places that the embedding and the loss take when they count as layers.
+Int end_slots(Reader& c);
+/// Whether MindSpeed-LLM's `--num-layer-list` is given.
+bool has_layer_list(Reader& c);
 /// The numbers of the noop layers, rising, if the job builds any. They count as ChunkLayers::even_first does.
 std::vector<Int> noop_layers(Reader& c);
 

@@ -70,6 +70,12 @@ std::span<const std::int32_t> RankGroups::operator[](std::size_t group) const {
   return {ranks.data() + start, ends[group] - start};
 }
 
+Int replica_size(Reader& c) {
+  const Int decoder = c[flag::tensor_model_parallel_size] * c[flag::pipeline_model_parallel_size];
+  const Int encoder = c[flag::encoder_tensor_model_parallel_size] * c[flag::encoder_pipeline_model_parallel_size];
+  return (decoder + encoder) * c[flag::context_parallel_size];
+}
+
 std::vector<RankGroups> make_rank_groups(Reader& c) {
   const Int world = c[flag::world_size];
   if (world < 1 || world > limits::k_world_size) {

@@ -20,6 +20,9 @@ struct RankGroups {
   std::span<const std::int32_t> operator[](std::size_t group) const;
 };
 
+/// The devices that hold one copy of the model.
+Int replica_size(Reader& c);
+
 /// tp, cp, dp, pp, ep and expert_dp, as initialize_model_parallel makes them, and tp_x and tp_y with --tp-2d.
 std::vector<RankGroups> make_rank_groups(Reader& c);
 

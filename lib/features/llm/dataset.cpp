@@ -2,6 +2,7 @@
 
 #include "features/engine/context.hpp"
 #include "features/engine/resolution.hpp"
+#include "features/facts/hybrid_pattern.hpp"
 
 namespace trainplan::features::dataset {
 namespace {
@@ -17,7 +18,7 @@ constexpr PatchRow k_patches[] = {
 };
 
 bool pretrains(Reader& c) {
-  return c.entry() == "pretrain_gpt.py" || c.entry() == "pretrain_mamba.py";
+  return c.entry() == "pretrain_gpt.py" || hybrid::builds_mamba(c);
 }
 
 /// The switch that asks for samples with labels of their own, rather than a stream of documents.
@@ -34,17 +35,12 @@ std::optional<Flag> posttraining_sample_switch(Reader& c) {
   return c.entry() == "posttrain_gpt.py" ? sample_switch(c) : std::nullopt;
 }
 
-/// A path that is not known is a path all the same.
-bool names_data(Reader& c, Flag path) {
-  return c.has(path) && (!c.is_known(path) || c.on(path));
-}
-
 void check_trains_on_mock_data(Context& c) {
   if (!pretrains(c) || c.on(flag::mock_data) || c.resolution().job->is_partial) {
     return;
   }
   for (const Flag path : {flag::data_path, flag::train_data_path, flag::valid_data_path, flag::test_data_path}) {
-    if (names_data(c, path)) {
+    if (c.is_set(path)) {
       return;
     }
   }
@@ -143,7 +139,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         const auto asked = posttraining_sample_switch(c);
-        if (asked && !c.resolution().job->is_partial && !names_data(c, flag::data_path)) {
+        if (asked && !c.resolution().job->is_partial && !c.is_set(flag::data_path)) {
           c.report(*asked, "{} needs --data-path", c.spelling(*asked)).missing(flag::data_path);
         }
       },

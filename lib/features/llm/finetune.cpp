@@ -2,6 +2,7 @@
 
 #include "features/engine/context.hpp"
 #include "features/engine/resolution.hpp"
+#include "features/facts/cp_algorithm.hpp"
 
 namespace trainplan::features::finetune {
 namespace {
@@ -12,20 +13,18 @@ bool posttrains(Reader& c) {
   return c.entry() == "posttrain_gpt.py";
 }
 
-bool uses_ring(Reader& c) {
-  return c[flag::context_parallel_size] > 1 && c.is(flag::context_parallel_algo, "megatron_cp_algo");
-}
-
 bool lengths_vary(Reader& c) {
   return c.on(flag::no_pad_to_seq_lengths) ||
-         (c.on(flag::reset_attention_mask) && uses_ring(c) && c.is(flag::attention_mask_type, "causal"));
+         (c.on(flag::reset_attention_mask) && uses_cp_algo(c, "megatron_cp_algo") &&
+          c.is(flag::attention_mask_type, "causal"));
 }
 
 /// The number of equal pieces into which the parallel layout cuts a sequence.
 Int pieces_of_sequence(Reader& c) {
   const Int within_rank = c.on(flag::sequence_parallel) ? c[flag::tensor_model_parallel_size] : 1;
   // The ring gives each rank two pieces, to balance causal attention.
-  const bool needs_halving = uses_ring(c) && c.is(flag::attention_mask_type, "causal") && within_rank % 2 != 0;
+  const bool needs_halving = uses_cp_algo(c, "megatron_cp_algo") && c.is(flag::attention_mask_type, "causal") &&
+                             within_rank % 2 != 0;
   return c[flag::context_parallel_size] * within_rank * (needs_halving ? 2 : 1);
 }
 

@@ -29,8 +29,7 @@ constexpr PatchRow k_qlora_patches[] = {
 };
 
 bool has_adapters(Reader& c) {
-  return c.has(flag::lora_target_modules) &&
-         (!c.is_known(flag::lora_target_modules) || c.on(flag::lora_target_modules));
+  return c.is_set(flag::lora_target_modules);
 }
 
 /// Upstream's view here is plain: equal stages in order, each cut into equal chunks.

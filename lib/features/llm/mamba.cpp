@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "features/engine/context.hpp"
+#include "features/facts/hybrid_pattern.hpp"
 
 namespace trainplan::features::mamba {
 namespace {
@@ -13,7 +14,7 @@ constexpr PatchRow k_patches[] = {
 };
 
 bool builds_mixers(Reader& c) {
-  if (c.entry() != "pretrain_mamba.py") {
+  if (!hybrid::builds_mamba(c)) {
     return false;
   }
   return c.has(flag::hybrid_override_pattern) ? contains(c[flag::hybrid_override_pattern], "M")
@@ -58,7 +59,7 @@ constexpr Step k_steps[] = {
     .good = "pretrain_mamba.py --spec mindspeed_llm.tasks.models.spec.mamba_spec layer_spec",
     .check =
       [](Context& c) {
-        if (c.entry() != "pretrain_mamba.py") {
+        if (!hybrid::builds_mamba(c)) {
           return;
         }
         if (c.on(flag::use_legacy_models)) {

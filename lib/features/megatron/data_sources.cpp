@@ -13,13 +13,11 @@ void check_single_source(Context& c) {
   if (c.on(flag::mock_data)) {
     sources.push_back(flag::mock_data);
   }
-  // A path that is not known is a path all the same.
-  const auto names_data = [&](Flag flag) { return c.has(flag) && (!c.is_known(flag) || c.on(flag)); };
-  if (names_data(flag::data_path)) {
+  if (c.is_set(flag::data_path)) {
     sources.push_back(flag::data_path);
   }
   for (const Flag path : k_split_paths) {
-    if (names_data(path)) {
+    if (c.is_set(path)) {
       sources.push_back(path);
       break;
     }

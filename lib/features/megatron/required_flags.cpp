@@ -2,6 +2,8 @@
 
 #include "features/engine/context.hpp"
 #include "features/engine/resolution.hpp"
+#include "features/facts/hybrid_pattern.hpp"
+#include "features/layout/placement.hpp"
 #include "features/megatron/upstream.hpp"
 
 namespace trainplan::features::required_flags {
@@ -10,10 +12,6 @@ namespace {
 constexpr Flag k_required[] = {flag::num_layers,          flag::hidden_size,
                                flag::num_attention_heads, flag::max_position_embeddings,
                                flag::seq_length,          flag::micro_batch_size};
-
-bool has_layer_list(Reader& c) {
-  return c.is_stack(k_llm) && c.on(flag::num_layer_list);
-}
 
 bool has_stand_in(Reader& c, Flag flag) {
   if (flag == flag::num_layers) {
@@ -51,7 +49,7 @@ void apply_entry_defaults(Context& c) {
   } else if (entry == "inference.py" || entry == "evaluation.py") {
     set_if_none(flag::no_load_rng, true);
     set_if_none(flag::no_load_optim, true);
-  } else if (entry == "pretrain_mamba.py" || !c.is_stack(k_llm)) {
+  } else if (hybrid::builds_mamba(c) || !c.is_stack(k_llm)) {
     set_if_none(flag::tokenizer_type, "GPT2BPETokenizer");
   }
 }

@@ -22,18 +22,8 @@ struct Rest {
   Int layers;
 };
 
-bool has_sized_ends(Reader& c) {
-  return c.has(flag::decoder_first_pipeline_num_layers) || c.has(flag::decoder_last_pipeline_num_layers);
-}
-
 IntFlag sized_end(Reader& c) {
   return c.has(k_end_stages[1]) ? k_end_stages[1] : k_end_stages[0];
-}
-
-/// The embedding and the loss each take a layer's slot if they are accounted for.
-Int extra_slots(Reader& c) {
-  return (c.on(flag::account_for_embedding_in_pipeline_split) ? 1 : 0) +
-         (c.on(flag::account_for_loss_in_pipeline_split) ? 1 : 0);
 }
 
 Rest rest_of_pipeline(Reader& c) {
@@ -57,7 +47,7 @@ bool counts_layers_as_megatron(Reader& c) {
 }
 
 void check_ends_with_accounting(Context& c) {
-  if (!has_sized_ends(c) || extra_slots(c) == 0) {
+  if (!has_uneven_ends(c) || end_slots(c) == 0) {
     return;
   }
   const Flag accounted = c.on(flag::account_for_loss_in_pipeline_split) ? flag::account_for_loss_in_pipeline_split
@@ -68,7 +58,7 @@ void check_ends_with_accounting(Context& c) {
 }
 
 void check_rest_exists(Context& c) {
-  if (has_sized_ends(c) && rest_of_pipeline(c).stages == 0) {
+  if (has_uneven_ends(c) && rest_of_pipeline(c).stages == 0) {
     const IntFlag end = sized_end(c);
     c.report(end, "every pipeline stage has a given size, so the other layers are divided by zero stages")
       .also(flag::pipeline_model_parallel_size)
@@ -78,7 +68,7 @@ void check_rest_exists(Context& c) {
 }
 
 void check_rest_divides(Context& c) {
-  if (!has_sized_ends(c)) {
+  if (!has_uneven_ends(c)) {
     return;
   }
   const Rest rest = rest_of_pipeline(c);
@@ -91,7 +81,7 @@ void check_rest_divides(Context& c) {
 }
 
 void check_uneven_chunks(Context& c) {
-  if (!has_sized_ends(c) || !c.has(flag::virtual_pipeline_model_parallel_size)) {
+  if (!has_uneven_ends(c) || !c.has(flag::virtual_pipeline_model_parallel_size)) {
     return;
   }
   const Int chunks = chunks_per_stage(c);
@@ -115,7 +105,7 @@ void check_uneven_chunks(Context& c) {
 void check_even_split(Context& c) {
   const Int stages = c[flag::pipeline_model_parallel_size];
   const Int chunks = chunks_per_stage(c);
-  const Int extra = extra_slots(c);
+  const Int extra = end_slots(c);
   const Int layers = c[flag::num_layers];
   if ((layers + extra) % (stages * chunks) == 0) {
     return;
@@ -136,19 +126,19 @@ void check_even_split(Context& c) {
 
 template <void (*Check)(Context&)>
 void if_config_checks(Context& c) {
-  if (has_sized_ends(c) && architecture::runs_stock_config_checks(c)) {
+  if (has_uneven_ends(c) && architecture::runs_stock_config_checks(c)) {
     Check(c);
   }
 }
 
 /// With TransformerConfig's checks replaced, the same sums fail when the layers are counted.
 void check_unvalidated_ends(Context& c) {
-  if (!has_sized_ends(c) || architecture::runs_stock_config_checks(c) || !counts_layers_as_megatron(c) ||
+  if (!has_uneven_ends(c) || architecture::runs_stock_config_checks(c) || !counts_layers_as_megatron(c) ||
       !architecture::is_known_model(c)) {
     return;
   }
   const Rest rest = rest_of_pipeline(c);
-  if (extra_slots(c) != 0) {
+  if (end_slots(c) != 0) {
     check_ends_with_accounting(c);
   } else if (rest.stages == 0) {
     check_rest_exists(c);
@@ -160,7 +150,7 @@ void check_unvalidated_ends(Context& c) {
 }
 
 void check_layer_total(Context& c) {
-  if (!has_sized_ends(c) || !counts_layers_as_megatron(c)) {
+  if (!has_uneven_ends(c) || !counts_layers_as_megatron(c)) {
     return;
   }
   const Rest rest = rest_of_pipeline(c);
@@ -240,7 +230,7 @@ constexpr Step k_steps[] = {
             "--account-for-loss-in-pipeline-split --num-layers 7",
     .check =
       [](Context& c) {
-        if (extra_slots(c) != 0 && !has_sized_ends(c) && architecture::runs_stock_config_checks(c)) {
+        if (end_slots(c) != 0 && !has_uneven_ends(c) && architecture::runs_stock_config_checks(c)) {
           check_even_split(c);
         }
       },
@@ -255,7 +245,7 @@ constexpr Step k_steps[] = {
     .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
     .check =
       [](Context& c) {
-        if (c.has(flag::num_virtual_stages_per_pipeline_rank) && !has_sized_ends(c) && counts_layers_as_megatron(c) &&
+        if (c.has(flag::num_virtual_stages_per_pipeline_rank) && !has_uneven_ends(c) && counts_layers_as_megatron(c) &&
             architecture::builds_gpt(c)) {
           check_even_split(c);
         }

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "features/engine/context.hpp"
+#include "features/layout/placement.hpp"
 #include "features/megatron/upstream.hpp"
 
 namespace trainplan::features::pipeline_schedule {
@@ -22,20 +23,6 @@ bool has_chunk_size(Reader& c) {
 
 bool is_interleaved(Reader& c) {
   return has_chunk_size(c) || c.has(flag::num_virtual_stages_per_pipeline_rank);
-}
-
-bool has_uneven_ends(Reader& c) {
-  return c.has(flag::decoder_first_pipeline_num_layers) || c.has(flag::decoder_last_pipeline_num_layers);
-}
-
-bool has_layer_list(Reader& c) {
-  return c.is_stack(k_llm) && c.on(flag::num_layer_list);
-}
-
-/// The places that the embedding and the loss take when they count as layers.
-Int end_slots(Reader& c) {
-  return (c.on(flag::account_for_embedding_in_pipeline_split) ? 1 : 0) +
-         (c.on(flag::account_for_loss_in_pipeline_split) ? 1 : 0);
 }
 
 IntFlag depth_flag(Reader& c) {

@@ -1,17 +1,11 @@
 // How the devices divide into model replicas.
 
 #include "features/engine/context.hpp"
+#include "features/layout/rank_groups.hpp"
 #include "features/megatron/upstream.hpp"
 
 namespace trainplan::features::world_size {
 namespace {
-
-/// The devices that hold one copy of the model.
-Int replica_size(Reader& c) {
-  const Int decoder = c[flag::tensor_model_parallel_size] * c[flag::pipeline_model_parallel_size];
-  const Int encoder = c[flag::encoder_tensor_model_parallel_size] * c[flag::encoder_pipeline_model_parallel_size];
-  return (decoder + encoder) * c[flag::context_parallel_size];
-}
 
 void check_world_size(Context& c) {
   const Int replica = replica_size(c);

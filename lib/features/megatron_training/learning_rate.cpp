@@ -35,8 +35,7 @@ IntFlag decay_flag(Reader& c) {
 }
 
 void check_length(Context& c) {
-  const auto is_set = [&](IntFlag length) { return c.has(length) && (!c.is_known(length) || c.on(length)); };
-  if (is_set(flag::train_iters) || is_set(flag::train_samples)) {
+  if (c.is_set(flag::train_iters) || c.is_set(flag::train_samples)) {
     return;
   }
   training_run::expect_in_input(c, flag::train_iters);

@@ -2,6 +2,7 @@
 // variable-seq-lengths.
 
 #include "features/engine/context.hpp"
+#include "features/facts/hybrid_pattern.hpp"
 
 namespace trainplan::features::pipeline_communication {
 namespace {
@@ -31,7 +32,7 @@ constexpr Step k_p2p_steps[] = {
     .good = "pretrain_mamba.py --spec mindspeed_llm.tasks.models.spec.mamba_spec layer_spec",
     .check =
       [](Context& c) {
-        if (c.entry() == "pretrain_mamba.py" && c.is_installed("optimize-p2p-comm")) {
+        if (hybrid::builds_mamba(c) && c.is_installed("optimize-p2p-comm")) {
           c.report(flag::pipeline_model_parallel_size,
                    "pretrain_mamba.py cannot make its config on {} pipeline stages in this release",
                    c[flag::pipeline_model_parallel_size])

@@ -441,8 +441,7 @@ Result search(const Checked& checked, const CheckOptions& options, const Request
     Search(checked, options, request, subject, overlaps_of(c)).run(result);
   } catch (const Undecided& doubt) {
     if (!doubt.needs.empty() || !checked.has(Severity::error)) {
-      throw Error("this job cannot be fitted: that needs " +
-                  (doubt.needs.empty() ? "a fix for an ignored problem" : doubt.needs));
+      throw Error("this job cannot be fitted: " + doubt.clause());
     }
     result.has_lasting_error = true;
   }

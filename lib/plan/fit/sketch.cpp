@@ -67,9 +67,7 @@ Sketcher::Sketcher(const Subject& subject, const Machine& machine, const Overlap
       m_optimizers(optimizers),
       m_slicings(layouts.slicing_count()) {
   for (const model::Layer& layer : subject.whole.layers) {
-    const auto known = std::ranges::find_if(m_kinds, [&](const Kind& kind) {
-      return kind.layer.attention == layer.attention && kind.layer.feed_forward == layer.feed_forward;
-    });
+    const auto known = std::ranges::find_if(m_kinds, [&](const Kind& kind) { return kind.layer.is_same_kind(layer); });
     Kind& kind = known != m_kinds.end() ? *known : m_kinds.emplace_back(Kind{layer});
     kind.share += 1 / static_cast<double>(subject.whole.layers.size());
   }

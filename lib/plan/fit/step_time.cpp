@@ -10,8 +10,8 @@ constexpr double k_update_bytes = 30;
 
 bool costs_the_same(const model::Layer& a, const memory::LayerUse& a_use, const model::Layer& b,
                     const memory::LayerUse& b_use) {
-  return a.attention == b.attention && a.feed_forward == b.feed_forward && a_use.kept == b_use.kept &&
-         a_use.hosted == b_use.hosted && a_use.treatment.recomputes_layer == b_use.treatment.recomputes_layer;
+  return a.is_same_kind(b) && a_use.kept == b_use.kept && a_use.hosted == b_use.hosted &&
+         a_use.treatment.recomputes_layer == b_use.treatment.recomputes_layer;
 }
 
 /// Few layers differ, so each kind is timed once.

@@ -34,10 +34,6 @@ constexpr Flag k_size_flags[] = {
   flag::noop_layers,
 };
 
-bool is_same_kind(const model::Layer& a, const model::Layer& b) {
-  return a.attention == b.attention && a.feed_forward == b.feed_forward;
-}
-
 /// The stack's default is one microbatch on each replica, which the job's own layout decides.
 std::int64_t global_batch_of(const Checked& checked) {
   Reader c(checked.resolution);
@@ -74,10 +70,10 @@ bool Subject::is_same_model(const model::Model& model, bool is_dualpipev) const 
     for (std::size_t turn = 0; turn < stages; ++turn) {
       const model::Stage& stage = model.stages[is_dualpipev && chunk == 1 ? stages - 1 - turn : turn];
       for (const model::Layer& layer : stage.chunks[chunk].layers) {
-        if (is_same_kind(layer, {})) {
+        if (layer.is_noop()) {
           continue;
         }
-        if (expected == whole.layers.end() || !is_same_kind(layer, *expected)) {
+        if (expected == whole.layers.end() || !layer.is_same_kind(*expected)) {
           return false;
         }
         ++expected;
@@ -113,7 +109,7 @@ Subject subject_of(const Checked& checked) {
     subject.noop_layers.push_back(layer.value());
     layers.at(static_cast<std::size_t>(layer.value())) = {};
   }
-  std::erase_if(layers, [](const model::Layer& layer) { return is_same_kind(layer, {}); });
+  std::erase_if(layers, [](const model::Layer& layer) { return layer.is_noop(); });
   if (layers.empty() || subject.global_batch < 1) {
     throw Undecided{"at least one real layer and one sample in a batch"};
   }

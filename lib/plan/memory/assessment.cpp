@@ -6,16 +6,13 @@
 #include "base/text.hpp"
 #include "features/check/rules.hpp"
 #include "plan/memory/budget.hpp"
+#include "plan/memory/not_modelled.hpp"
 
 namespace trainplan::memory {
 namespace {
 
 std::string size_text(std::int64_t bytes) {
   return format_bytes(static_cast<double>(bytes));
-}
-
-std::string clause_for(const Undecided& doubt) {
-  return "that needs " + (doubt.needs.empty() ? "a fix for an ignored problem" : doubt.needs);
 }
 
 std::string describe_parts(const MemoryBreakdown& parts) {
@@ -72,7 +69,7 @@ Assessment assess(Reader& c) {
       found.estimate = estimate_memory(c, found.model, plan_stages(c, placement));
     }
   } catch (const Undecided& doubt) {
-    found.obstacle = clause_for(doubt);
+    found.obstacle = doubt.clause();
   }
   return found;
 }
@@ -87,7 +84,7 @@ void check_memory(Checked& checked, const Device& device) {
   try {
     budget = found.estimate ? std::optional(budget_for(c, device)) : std::nullopt;
   } catch (const Undecided& doubt) {
-    found.obstacle = clause_for(doubt);
+    found.obstacle = doubt.clause();
   }
   if (!found.estimate || !budget) {
     checked.add({launch_rules::k_memory_not_estimated, checked.job->launch->where,
@@ -95,8 +92,7 @@ void check_memory(Checked& checked, const Device& device) {
     return;
   }
   const std::vector<std::string> left_out = flags_not_modelled(c);
-  const std::string caveat = fmt::format("the memory estimate leaves out the effect of {}",
-                                         join_prose(left_out, "and"));
+  const std::string caveat = "the " + caveat_for(left_out);
   if (budget->fit_of(found.estimate->stages[found.estimate->fullest()].memory) != Fit::fits) {
     Diagnostic finding = overflow_finding(checked, *found.estimate, *budget);
     if (!left_out.empty()) {

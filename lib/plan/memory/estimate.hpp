@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "plan/memory/savings.hpp"
@@ -29,8 +28,5 @@ struct Estimate {
 
 /// The model must be understood, and the job must train. Throws Undecided if a value that it needs is unknown.
 Estimate estimate_memory(Reader& c, const model::Model& model, const std::vector<Stage>& stages);
-
-/// Flags in force whose effect on memory the estimate leaves out.
-std::vector<std::string> flags_not_modelled(Reader& c);
 
 }  // namespace trainplan::memory

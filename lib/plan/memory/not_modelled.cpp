@@ -1,7 +1,7 @@
-// The options that change a job's memory in a way that the estimate leaves out.
+#include "plan/memory/not_modelled.hpp"
 
+#include "base/text.hpp"
 #include "flags/handles.hpp"
-#include "plan/memory/estimate.hpp"
 #include "plan/model/mamba.hpp"
 
 namespace trainplan::memory {
@@ -73,6 +73,10 @@ std::vector<std::string> flags_not_modelled(Reader& c) {
   add_if(flag::full_attention_interval,
          [&] { return c.on(flag::full_attention_interval) && !c.on(flag::use_triton_gdn); });
   return names;
+}
+
+std::string caveat_for(std::span<const std::string> flags) {
+  return "memory estimate leaves out the effect of " + join_prose(flags, "and");
 }
 
 }  // namespace trainplan::memory

@@ -204,7 +204,7 @@ std::vector<LayerUse> Savings::uses_in(const Chunk& chunk, const model::Chunk& p
   LayerTensors tensors;
   const model::Layer* previous = nullptr;
   for (const model::Layer& layer : parts.layers) {
-    if (previous == nullptr || layer.attention != previous->attention || layer.feed_forward != previous->feed_forward) {
+    if (previous == nullptr || !layer.is_same_kind(*previous)) {
       tensors = tensors_of(m_work, layer);
     }
     previous = &layer;

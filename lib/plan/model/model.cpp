@@ -4,6 +4,7 @@
 
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "features/facts/hybrid_pattern.hpp"
 #include "flags/handles.hpp"
 #include "plan/model/layer.hpp"
 #include "plan/model/mamba.hpp"
@@ -20,7 +21,7 @@ std::string obstacle_in_layers(Reader& c) {
   if (c.has(flag::yaml_cfg) || c.has(flag::heterogeneous_layers_config_path)) {
     return "its layers are described in another file";
   }
-  if (!architecture::builds_gpt(c) && c.entry() != "pretrain_mamba.py") {
+  if (!architecture::builds_gpt(c) && !hybrid::builds_mamba(c)) {
     return fmt::format("the model that {} builds is not known", abridged(c.entry()));
   }
   return "its layers come from a --spec that is not known";

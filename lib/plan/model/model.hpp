@@ -45,6 +45,11 @@ struct Layer {
   /// LongCat's layer: two attentions and two dense MLPs, beside the one feed-forward part.
   bool is_double = false;
   Weights weights;
+
+  bool is_same_kind(const Layer& other) const {
+    return attention == other.attention && feed_forward == other.feed_forward;
+  }
+  bool is_noop() const { return is_same_kind({}); }
 };
 
 struct Chunk {

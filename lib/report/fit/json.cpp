@@ -2,6 +2,7 @@
 
 #include "base/json_writer.hpp"
 #include "plan/memory/budget.hpp"
+#include "plan/memory/not_modelled.hpp"
 #include "report/findings/formats.hpp"
 #include "report/fit/changes.hpp"
 #include "report/plan/memory_json.hpp"

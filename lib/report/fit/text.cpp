@@ -6,6 +6,7 @@
 #include "base/unicode.hpp"
 #include "flags/handles.hpp"
 #include "plan/memory/budget.hpp"
+#include "plan/memory/not_modelled.hpp"
 #include "report/columns.hpp"
 #include "report/fit/changes.hpp"
 #include "report/palette.hpp"
@@ -218,7 +219,7 @@ private:
     }
     Reader c(m_report.checked.resolution);
     if (const std::vector<std::string> left_out = memory::flags_not_modelled(c); !left_out.empty()) {
-      text += wrapped("", fmt::format("The memory estimate leaves out the effect of {}.", join_prose(left_out, "and")));
+      text += wrapped("", "The " + memory::caveat_for(left_out) + ".");
     }
     const auto moves_weights = [&](const fit::Proposal& proposal) {
       return changes_in(proposal, m_report).moves_weights;
