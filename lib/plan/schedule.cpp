@@ -191,7 +191,6 @@ Timeline time_passes(const Schedule& schedule, const ChunkTimes& times) {
     throw Undecided{"a number of microbatches that the pipeline schedule can run"};
   }
   timeline.length = std::ranges::max(ready_at);
-  timeline.bubble = bubble_of(schedule, times, timeline.length);
   return timeline;
 }
 

@@ -60,8 +60,6 @@ struct Timeline {
   /// By pipeline rank.
   std::vector<std::vector<TimedPass>> stages;
   double length = 0;
-  /// The share of the step for which the average stage waits.
-  double bubble = 0;
 };
 
 /// Starts each pass as soon as its stage is free and its input exists. Without `times`, all chunks take PassTimes().
@@ -71,6 +69,7 @@ Timeline time_passes(const Schedule& schedule, const ChunkTimes& times = {});
 
 struct StepLength {
   double length = 0;
+  /// The share of the step for which the average stage waits.
   double bubble = 0;
 };
 

@@ -111,9 +111,9 @@ TEST_CASE("a shortened schedule meets every mix of passes that the whole one doe
 TEST_CASE("with equal chunks the bubble is the published one") {
   // A step takes m + p - 1 turns of a stage, and interleaving divides the p - 1 by the number of chunks.
   CHECK(time_passes(plain(4, 8)).length == 3 * (8 + 3));
-  CHECK(time_passes(plain(4, 8)).bubble == doctest::Approx(3.0 / 11));
-  CHECK(time_passes(interleaved(4, 2, 8)).bubble == doctest::Approx(3.0 / 19));
-  CHECK(time_passes(plain(1, 8)).bubble == 0);
+  CHECK(step_length(plain(4, 8)).bubble == doctest::Approx(3.0 / 11));
+  CHECK(step_length(interleaved(4, 2, 8)).bubble == doctest::Approx(3.0 / 19));
+  CHECK(step_length(plain(1, 8)).bubble == 0);
   CHECK(step_length(plain(4, 1'000'000'000)).length == 3 * (1e9 + 3));
   CHECK(step_length(dualpipev(4, 40)).length == time_passes(dualpipev(4, 40)).length);
 }

@@ -70,8 +70,6 @@ void note_rewrites(const Resolution& state, const Finding& finding, Diagnostic& 
   }
 }
 
-}  // namespace
-
 Diagnostic diagnose(const Resolution& state, const Finding& finding) {
   const Job& job = *state.job;
   Diagnostic diagnostic(finding.step->info, {}, finding.message);
@@ -104,6 +102,8 @@ Diagnostic diagnose(const Resolution& state, const Finding& finding) {
   note_rewrites(state, finding, diagnostic);
   return diagnostic;
 }
+
+}  // namespace
 
 std::vector<Diagnostic> diagnose_all(const Resolution& state) {
   std::vector<Diagnostic> diagnostics = state.job->arguments.diagnostics;

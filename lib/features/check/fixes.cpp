@@ -96,6 +96,34 @@ bool shares_variable(const Job& job, const Occurrence& occurrence) {
   return std::ranges::count(job.launch->argv, occurrence.value_word().defined, &Word::defined) > 1;
 }
 
+/// "set TP=4", "add --use-flash-attn": in the form in which the user wrote the config.
+std::string describe_edit(const Job& job, const Edit& edit) {
+  if (edit.flag == flag::world_size) {
+    return fmt::format("run on {}", counted(edit.value.integer(), "device"));
+  }
+  const FlagSpec& spec = *job.setup->flags().spec_of(edit.flag);
+  const Occurrence* given = job.arguments.find(edit.flag);
+  const bool uses_keys = job.launch->spelling == Launch::Spelling::keys;
+  if (removes_flag(spec, edit)) {
+    return fmt::format("remove {}", spec.spelling);
+  }
+  const std::string_view verb = given != nullptr && !spec.is_switch() ? "set" : "add";
+  const std::string text = edit.value.to_string();
+  if (uses_keys) {
+    const std::string listed = spec.is_list() ? fmt::format("[{}]", replace_all(text, " ", ", ")) : text;
+    return fmt::format("{} `{}: {}`", verb, spec.spelling, spec.is_switch() ? "true" : listed);
+  }
+  if (spec.is_switch()) {
+    return fmt::format("add {}", spec.spelling);
+  }
+  // Changing a variable that other flags use too would be more than the edit that was tried.
+  if (given != nullptr && !given->value_word().variable.empty() && !spec.is_list() && !shares_variable(job, *given) &&
+      given->value_word().text == job.arguments.values[edit.flag.index].to_string() && given->words.size() == 2) {
+    return fmt::format("set {}={}", given->value_word().variable, shell_quote(text));
+  }
+  return fmt::format("{} {} {}", verb, spec.spelling, spec.is_list() ? text : shell_quote(text));
+}
+
 }  // namespace
 
 VerifiedEdits verified_edits(const Checked& checked, const Finding& finding, int& trials_left) {
@@ -149,33 +177,6 @@ Launch edited_launch(const Job& job, std::span<const Edit> edits) {
     }
   }
   return launch;
-}
-
-std::string describe_edit(const Job& job, const Edit& edit) {
-  if (edit.flag == flag::world_size) {
-    return fmt::format("run on {}", counted(edit.value.integer(), "device"));
-  }
-  const FlagSpec& spec = *job.setup->flags().spec_of(edit.flag);
-  const Occurrence* given = job.arguments.find(edit.flag);
-  const bool uses_keys = job.launch->spelling == Launch::Spelling::keys;
-  if (removes_flag(spec, edit)) {
-    return fmt::format("remove {}", spec.spelling);
-  }
-  const std::string_view verb = given != nullptr && !spec.is_switch() ? "set" : "add";
-  const std::string text = edit.value.to_string();
-  if (uses_keys) {
-    const std::string listed = spec.is_list() ? fmt::format("[{}]", replace_all(text, " ", ", ")) : text;
-    return fmt::format("{} `{}: {}`", verb, spec.spelling, spec.is_switch() ? "true" : listed);
-  }
-  if (spec.is_switch()) {
-    return fmt::format("add {}", spec.spelling);
-  }
-  // Changing a variable that other flags use too would be more than the edit that was tried.
-  if (given != nullptr && !given->value_word().variable.empty() && !spec.is_list() && !shares_variable(job, *given) &&
-      given->value_word().text == job.arguments.values[edit.flag.index].to_string() && given->words.size() == 2) {
-    return fmt::format("set {}={}", given->value_word().variable, shell_quote(text));
-  }
-  return fmt::format("{} {} {}", verb, spec.spelling, spec.is_list() ? text : shell_quote(text));
 }
 
 std::string verified_fix(const Checked& checked, const Finding& finding, int& trials_left) {

@@ -22,7 +22,4 @@ VerifiedEdits verified_edits(const Checked& checked, const Finding& finding, int
 /// The job's launch with the edits written into its words, as a user would make them.
 Launch edited_launch(const Job& job, std::span<const Edit> edits);
 
-/// "set TP=4", "add --use-flash-attn": in the form in which the user wrote the config.
-std::string describe_edit(const Job& job, const Edit& edit);
-
 }  // namespace trainplan

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "base/error.hpp"
 #include "base/number.hpp"
@@ -15,7 +16,7 @@ namespace {
 constexpr std::int64_t k_chip_mib = std::int64_t{1} << 20;
 constexpr std::int64_t k_chip_gib = 1024 * k_chip_mib;
 
-// The rates are nominal, and none was measured here. They only rank layouts: no memory estimate uses them.
+// The rates are nominal. They only rank layouts: no memory estimate uses them.
 
 /// A cube core multiplies two 16 x 16 matrices in each cycle.
 constexpr double cube_flops(int cores, int megahertz) {
@@ -61,8 +62,6 @@ std::string chip_key(std::string_view name) {
   return lower.starts_with("ascend") ? lower.substr(6) : lower;
 }
 
-}  // namespace
-
 std::vector<std::string> chip_names() {
   std::vector<std::string> names;
   for (const Chip& chip : k_chips) {
@@ -70,6 +69,8 @@ std::vector<std::string> chip_names() {
   }
   return names;
 }
+
+}  // namespace
 
 Device device_named(std::string_view name) {
   for (const Chip& chip : k_chips) {

@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "plan/memory/stage_memory.hpp"
 
@@ -38,7 +37,6 @@ struct Device {
   bool is_gpu() const { return !chip.empty() && !chip.starts_with("Ascend"); }
 };
 
-std::vector<std::string> chip_names();
 /// Takes "Ascend910B3", "910b3" or "H100". Throws Error for a chip that is not known.
 Device device_named(std::string_view name);
 /// Takes "64GiB", "64G" or "65536MiB", all the same, and "64GB", which is less. Throws Error for anything else.

@@ -7,7 +7,7 @@
 namespace trainplan::memory {
 namespace {
 
-/// The workspace of the fused AdamW kernel, as every recent run shows it.
+/// The workspace of the fused AdamW kernel.
 constexpr double k_step_workspace_bytes = 16 * k_mib;
 /// Three mantissa bytes for each moment, and room for a half and for two fifths of their exponent bytes.
 constexpr double k_compressed_moment_bytes = 3.5 + 3.4;

@@ -33,8 +33,6 @@ public:
   StateSizes(Reader& c, const Workload& work);
 
   TrainingState of(const model::Stage& stage, std::size_t pp_rank) const;
-  double gradient_bytes() const { return m_gradient; }
-  bool shards_optimizer() const { return m_shards_optimizer; }
 
 private:
   void read_optimizer(Reader& c);
