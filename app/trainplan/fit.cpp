@@ -6,7 +6,7 @@
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
-#include "features/check/rules.hpp"
+#include "features/check/rule_list.hpp"
 #include "job_options.hpp"
 #include "plan/memory/budget.hpp"
 #include "report/findings/formats.hpp"

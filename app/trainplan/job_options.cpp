@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
-#include "features/check/rules.hpp"
+#include "features/check/rule_list.hpp"
 #include "features/engine/reader.hpp"
 #include "input/command_words.hpp"
 #include "plan/memory/assessment.hpp"

@@ -4,7 +4,8 @@
 #include <set>
 
 #include "base/text.hpp"
-#include "features/check/rules.hpp"
+#include "features/check/launch_rules.hpp"
+#include "features/check/rule_list.hpp"
 #include "features/stacks.hpp"
 #include "plan/memory/assessment.hpp"
 #include "support/example.hpp"

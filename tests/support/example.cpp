@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 #include "features/check/examples.hpp"
-#include "features/check/rules.hpp"
+#include "features/check/rule_list.hpp"
 
 namespace trainplan::testing {
 

@@ -5,8 +5,9 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "features/check/launch_rules.hpp"
 #include "features/check/other_releases.hpp"
-#include "features/check/rules.hpp"
+#include "features/check/unknown_flags.hpp"
 #include "flags/parse_rules.hpp"
 
 namespace trainplan::other_code {
@@ -15,14 +16,9 @@ namespace {
 /// One or two strange flags can be slips, or a small patch to the stock code.
 constexpr std::size_t k_flags_that_show_other_code = 3;
 
-std::string title_of(const OtherRelease& release) {
-  const auto stack = std::ranges::find_if(all_stacks(), [&](const Stack& other) { return other.is(release.project); });
-  return fmt::format("{} {}", stack->title, release.version);
-}
-
 bool is_strange_flag(const Diagnostic& finding) {
   return (finding.rule == &parse_rules::k_unknown_flag || finding.rule == &launch_rules::k_flags_fit_no_stack) &&
-         !looks_misspelt(finding);
+         !unknown_flags::has_likely_remedy(finding);
 }
 
 /// Mistakes in the text and the words are mistakes whatever code reads them.
@@ -49,7 +45,7 @@ std::vector<std::string> notes_by_release(std::span<const std::string> spellings
   std::vector<std::pair<std::string, std::vector<std::string>>> groups;
   for (const std::string& spelling : spellings) {
     const OtherRelease* release = other_release_with(spelling, stack);
-    const std::string title = release != nullptr ? title_of(*release) : "";
+    const std::string title = release != nullptr ? release->title() : "";
     auto group = std::ranges::find_if(groups, [&](const auto& other) { return other.first == title; });
     if (group == groups.end()) {
       group = groups.insert(title.empty() ? groups.end() : groups.begin(), {title, {}});
@@ -93,34 +89,6 @@ std::size_t hold_back_findings(Checked& checked) {
 }
 
 }  // namespace
-
-bool looks_misspelt(const Diagnostic& unknown_flag) {
-  const std::string& meant = unknown_flag.meant;
-  if (meant.empty()) {
-    return !unknown_flag.help.empty();
-  }
-  const std::string typed = replace_all(to_lower(unknown_flag.flags.front()), "_", "-");
-  const auto [typed_rest, meant_rest] = std::ranges::mismatch(typed, meant);
-  const auto [typed_end, meant_end] = std::mismatch(typed.rbegin(), std::reverse_iterator(typed_rest), meant.rbegin(),
-                                                    std::reverse_iterator(meant_rest));
-  // Those who mistype a name still get its first letter right: --patch-size is no --batch-size.
-  const bool has_other_initial = typed_rest - typed.begin() == 2 && typed.size() == meant.size();
-  // Nor do they drop a whole word: --moe-loss-coeff is no --moe-z-loss-coeff.
-  const bool lacks_word = meant.size() == typed.size() + 2 &&
-                          std::ranges::count(meant, '-') > std::ranges::count(typed, '-');
-  return !has_other_initial && !lacks_word &&
-         std::max(typed_end.base() - typed_rest, meant_end.base() - meant_rest) <= 2;
-}
-
-void name_release(Diagnostic& unknown_flag, const Stack& stack) {
-  if (const OtherRelease* release = other_release_with(unknown_flag.flags.front(), stack)) {
-    unknown_flag.notes.push_back(fmt::format("it is a flag of {}, {} release", title_of(*release),
-                                             release->age == OtherRelease::Age::later ? "a later" : "an earlier"));
-    if (!looks_misspelt(unknown_flag)) {
-      unknown_flag.help.clear();
-    }
-  }
-}
 
 bool is_own_trainer(const Job& job) {
   return job.entry.may_add_flags &&

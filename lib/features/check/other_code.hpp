@@ -5,13 +5,6 @@
 /// Launches that are written for other code than the stack's: a fork, another release, or a trainer built on it.
 namespace trainplan::other_code {
 
-/// Whether an unknown flag is within two characters of the one that the help suggests. A fork's own flags often come
-/// near a stock one, as --dataloader-save does, but seldom that near.
-bool looks_misspelt(const Diagnostic& unknown_flag);
-
-/// Says which release has the flag, if one is known to, in place of a guess at its spelling.
-void name_release(Diagnostic& unknown_flag, const Stack& stack);
-
 /// Whether the entry script is a trainer with a parser of its own, which may set or allow what the stack does not.
 bool is_own_trainer(const Job& job);
 

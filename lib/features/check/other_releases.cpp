@@ -1,5 +1,9 @@
 #include "features/check/other_releases.hpp"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+
 namespace trainplan {
 namespace {
 
@@ -11,6 +15,11 @@ constexpr OtherRelease k_other_releases[] = {
 };
 
 }  // namespace
+
+std::string OtherRelease::title() const {
+  const auto stack = std::ranges::find_if(all_stacks(), [&](const Stack& other) { return other.is(project); });
+  return fmt::format("{} {}", stack->title, version);
+}
 
 const OtherRelease* other_release_with(std::string_view spelling, const Stack& stack) {
   const StackSet projects = stack.is(k_llm)         ? k_all_stacks

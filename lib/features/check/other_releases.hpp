@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "flags/stack.hpp"
@@ -16,6 +17,9 @@ struct OtherRelease {
   std::string_view version;
   /// Beside the project's default release.
   Age age;
+
+  /// "Megatron-LM 0.13.0".
+  std::string title() const;
 };
 
 /// Looks among the releases of the stack and of the projects that it builds on. Null if none is known to have the flag.

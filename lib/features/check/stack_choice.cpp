@@ -4,12 +4,12 @@
 #include <bit>
 
 #include "base/text.hpp"
+#include "features/check/launch_rules.hpp"
 #include "features/check/other_code.hpp"
 #include "features/check/other_releases.hpp"
-#include "features/check/rules.hpp"
+#include "features/check/unknown_flags.hpp"
 #include "flags/convert.hpp"
 #include "flags/handles.hpp"
-#include "flags/parse_rules.hpp"
 
 namespace trainplan {
 namespace {
@@ -107,54 +107,6 @@ StackSet best_fitting(StackSet candidates, const Launch& launch, const CheckOpti
   return best;
 }
 
-/// Rewords the parser's unknown-flag errors with what is known of the entry script and the other stacks.
-void explain_unknown_flags(Job& job, bool is_stack_stated) {
-  for (Diagnostic& finding : job.arguments.diagnostics) {
-    if (finding.rule != &parse_rules::k_unknown_flag) {
-      continue;
-    }
-    const auto elsewhere = specs_spelled(finding.flags.front());
-    other_code::name_release(finding, job.setup->flags().stack());
-    if (job.entry.may_add_flags) {
-      finding.rule = &launch_rules::k_flag_unknown_to_stock;
-      finding.severity = Severity::warning;
-      finding.notes.push_back(fmt::format("the job stops here unless {} adds it", job.entry.name));
-    } else if (!elsewhere.empty()) {
-      if (!is_stack_stated) {
-        finding.rule = &launch_rules::k_flags_fit_no_stack;
-        finding.message = fmt::format("these flags fit no stack: {}", finding.message);
-      }
-      const std::string_view feature = feature_owning(*elsewhere.front());
-      if (!feature.empty() && !job.setup->has_feature(feature)) {
-        finding.help = fmt::format("if your fork adds this feature, pass --with-feature {}", feature);
-      }
-    }
-  }
-}
-
-/// A fork can have dozens of flags of its own, and one note is enough for those that look like no misspelling.
-void merge_fork_flags(std::vector<Diagnostic>& findings) {
-  const auto is_fork_flag = [](const Diagnostic& finding) {
-    return finding.rule == &launch_rules::k_flag_unknown_to_stock && !other_code::looks_misspelt(finding);
-  };
-  const auto first = std::ranges::find_if(findings, is_fork_flag);
-  if (first == findings.end()) {
-    return;
-  }
-  std::vector<std::string> others;
-  for (auto other = first + 1; other != findings.end(); ++other) {
-    if (is_fork_flag(*other)) {
-      others.push_back(other->flags.front());
-    }
-  }
-  if (!others.empty()) {
-    first->notes.push_back("it also lacks " + abridged(join_prose(others, "and"), 400));
-  }
-  findings.erase(std::remove_if(first + 1, findings.end(), is_fork_flag), findings.end());
-  first->severity = Severity::note;
-  first->help = "declare your fork's flags in .trainplan.yaml";
-}
-
 std::unique_ptr<Job> job_on(const Stack& stack, const Launch& launch, const CheckOptions& options,
                             bool is_stack_stated) {
   const Setup& setup = setup_for(stack, launch, options);
@@ -168,8 +120,7 @@ std::unique_ptr<Job> job_on(const Stack& stack, const Launch& launch, const Chec
   if (options.tokenizer_size) {
     values[flag::tokenizer_size.index] = *options.tokenizer_size;
   }
-  explain_unknown_flags(*job, is_stack_stated);
-  merge_fork_flags(job->arguments.diagnostics);
+  unknown_flags::explain(*job, is_stack_stated);
   return job;
 }
 

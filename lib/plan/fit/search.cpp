@@ -1,50 +1,22 @@
 // A best-first search. Sketches put the candidates in order, and only those that could still win are checked.
 
 #include <algorithm>
-#include <limits>
+#include <map>
 #include <queue>
 
 #include "base/error.hpp"
 #include "flags/handles.hpp"
 #include "plan/fit/judge.hpp"
+#include "plan/fit/shortlist.hpp"
 #include "plan/fit/sketch.hpp"
 #include "plan/memory/budget.hpp"
 
 namespace trainplan::fit {
 namespace {
 
-constexpr double k_never = std::numeric_limits<double>::infinity();
-/// A flag is worth changing only if that gains this share of the step.
-constexpr double k_price_of_edit = 0.005;
-/// Nothing that takes this many times as long as the best is worth showing.
-constexpr double k_slowest_shown = 2;
 constexpr std::int64_t k_most_checks = 4000;
 /// The order by memory is nearly right, so this many valid candidates hold the closest one.
 constexpr int k_most_near_misses = 60;
-
-double score_of(double seconds, std::size_t edits) {
-  return seconds * (1 + k_price_of_edit * static_cast<double>(edits));
-}
-
-/// TP, whether it is a grid, PP and EP, which decide where the weights lie. Proposals that agree in these differ too
-/// little to show both.
-using Family = std::tuple<double, bool, double, double>;
-
-Family family_of(const memory::Degrees& split, std::int64_t stages) {
-  return {split.tp, split.is_grid(), static_cast<double>(stages), split.ep};
-}
-
-Family family_of(const Layout& layout) {
-  return family_of(layout.slicing->split, layout.pipeline->stages());
-}
-
-/// As the flags state it, whether or not that is valid.
-Family own_family(const Subject& subject, const Editor& editor) {
-  const auto size = [&](Flag flag) { return static_cast<double>(editor.integer(flag)); };
-  const double tp = size(flag::tensor_model_parallel_size);
-  return {tp, editor.is_on(flag::tp_2d), size(flag::pipeline_model_parallel_size),
-          size(flag::expert_model_parallel_size) * (subject.spreads_experts_over_tp ? tp : 1)};
-}
 
 /// A layout, or one choice of economies for it, with a bound that it cannot beat.
 struct Lead {
@@ -83,11 +55,6 @@ unsigned groups_in_use(const Layout& layout) {
   return kinds;
 }
 
-struct Scored {
-  double score = k_never;
-  Proposal proposal;
-};
-
 double limit_of(const DeviceBudget& budget) {
   return static_cast<double>(budget.usable_bytes()) / (1 + budget.margin);
 }
@@ -104,6 +71,7 @@ public:
         m_activations(usable(activation_economies(subject, m_editor), m_plain_edits)),
         m_optimizers(usable(optimizer_economies(m_editor), m_plain_edits)),
         m_sketcher(subject, request.machine, overlaps, m_layouts, m_activations, m_optimizers),
+        m_shortlist(request, subject, m_editor, m_judge),
         m_experience(m_layouts.all().size()) {
     const Resolution alone = resolve(*checked.job, subject.on_one_device);
     Reader c(alone);
@@ -112,15 +80,15 @@ public:
 
   void run(Result& result) {
     if (result.current) {
-      consider({{}, *result.current});
+      m_shortlist.consider({{}, *result.current});
     }
     find_fastest();
     result.is_cut_short = is_exhausted();
-    if (m_best.empty()) {
+    if (m_shortlist.is_empty()) {
       find_smallest();
     }
-    result.proposals = take_proposals();
-    result.closest = result.proposals.empty() ? std::move(m_closest) : std::nullopt;
+    result.proposals = m_shortlist.take_proposals();
+    result.closest = result.proposals.empty() ? m_shortlist.take_closest() : std::nullopt;
     result.obstacles = m_judge.obstacles();
     result.layouts_tried = std::ssize(m_layouts.all());
     result.candidates_checked = m_judge.candidates_checked();
@@ -164,13 +132,6 @@ private:
     return edits;
   }
 
-  /// The score that a layout must beat in order to be shown.
-  double score_to_beat(const Layout& layout) const {
-    const Family family = family_of(layout);
-    const auto best = m_best.find(family);
-    return std::min(best == m_best.end() ? k_never : best->second.score, family == m_own_family ? k_never : m_cutoff);
-  }
-
   /// The most that a sketch may show, as far as checks have told.
   Footprint limits_for(std::size_t layout, std::size_t optimizer) const {
     if (!m_request.prunes) {
@@ -200,7 +161,7 @@ private:
 
   void push_choices(std::size_t index, Leads& leads) {
     m_sketcher.turn_to(m_layouts.all()[index]);
-    const double to_beat = m_request.prunes ? score_to_beat(m_layouts.all()[index]) : k_never;
+    const double to_beat = m_request.prunes ? m_shortlist.score_to_beat(m_layouts.all()[index]) : k_never;
     for (std::size_t optimizer = 0; optimizer < m_optimizers.size(); ++optimizer) {
       const bool has_room = m_sketcher.least_bytes(optimizer) <= limits_for(index, optimizer).peak_bytes;
       for (std::size_t activations = 0; has_room && activations < m_activations.size(); ++activations) {
@@ -236,47 +197,12 @@ private:
     return candidate;
   }
 
-  /// Keeps it if it is the best of its family, or the nearest miss. Says whether it fits.
-  bool consider(const Candidate& candidate) {
-    const Figures& figures = candidate.figures;
-    if (static_cast<double>(figures.pinned_host_bytes) > m_request.machine.host_memory) {
-      return false;
-    }
-    if (figures.excess_bytes() > 0) {
-      if (m_best.empty() && (!m_closest || figures.excess_bytes() < m_closest->figures.excess_bytes())) {
-        if (std::optional<Proposal> proposal = m_judge.confirm(candidate)) {
-          m_closest = std::move(proposal);
-        }
-      }
-      return false;
-    }
-    const Family family = family_of(figures.split, figures.schedule.stages);
-    const double score = score_of(figures.step.total(), candidate.edits.size());
-    if (const auto best = m_best.find(family); best == m_best.end() || score < best->second.score) {
-      if (std::optional<Proposal> proposal = m_judge.confirm(candidate)) {
-        m_best[family] = {score, std::move(*proposal)};
-        lower_cutoff();
-      }
-    }
-    return true;
-  }
-
-  void lower_cutoff() {
-    std::vector<double> scores;
-    scores.reserve(m_best.size());
-    for (const auto& entry : m_best) {
-      scores.push_back(entry.second.score);
-    }
-    std::ranges::sort(scores);
-    m_cutoff = std::min(k_slowest_shown * scores.front(),
-                        scores.size() < m_request.count ? k_never : scores[m_request.count - 1]);
-  }
-
   /// A sketch can be a little too large as well, so a rung that fits may not be the lowest that does.
   void descend(std::size_t layout, Choice choice) {
     for (const std::int64_t first = ladder_of(m_layouts.all()[layout], choice.activations).first;
          --choice.rung >= first;) {
-      if (const std::optional<Candidate> candidate = check(layout, choice); !candidate || !consider(*candidate)) {
+      if (const std::optional<Candidate> candidate = check(layout, choice);
+          !candidate || !m_shortlist.consider(*candidate)) {
         return;
       }
     }
@@ -291,7 +217,7 @@ private:
       if (!candidate) {
         return;
       }
-      if (consider(*candidate)) {
+      if (m_shortlist.consider(*candidate)) {
         descend(lead.layout, choice);
         return;
       }
@@ -313,7 +239,7 @@ private:
       const Lead lead = leads.top();
       leads.pop();
       if (m_experience[lead.layout].verdict == Experience::Verdict::invalid ||
-          (m_request.prunes && lead.bound >= score_to_beat(m_layouts.all()[lead.layout]))) {
+          (m_request.prunes && lead.bound >= m_shortlist.score_to_beat(m_layouts.all()[lead.layout]))) {
         continue;
       }
       if (lead.choice) {
@@ -364,34 +290,10 @@ private:
           leads.push(*smallest);
         }
       } else if (const std::optional<Candidate> candidate = check(lead.layout, *lead.choice)) {
-        consider(*candidate);
+        m_shortlist.consider(*candidate);
         ++misses;
       }
     }
-  }
-
-  std::vector<Proposal> take_proposals() {
-    std::vector<Scored*> ranked;
-    for (auto& [family, scored] : m_best) {
-      if (scored.score <= m_cutoff) {
-        ranked.push_back(&scored);
-      }
-    }
-    std::ranges::stable_sort(ranked, {}, &Scored::score);
-    ranked.resize(std::min(ranked.size(), m_request.count));
-    // A job that keeps its sizes keeps its checkpoints, which can be worth more than speed.
-    const auto own = m_best.find(m_own_family);
-    if (own != m_best.end() && m_request.count > 1 && std::ranges::count(ranked, &own->second) == 0) {
-      ranked.resize(std::min(ranked.size(), m_request.count - 1));
-      ranked.push_back(&own->second);
-    }
-    std::ranges::stable_sort(ranked, {}, [](const Scored* scored) { return scored->proposal.figures.step.total(); });
-    std::vector<Proposal> proposals;
-    proposals.reserve(ranked.size());
-    for (Scored* scored : ranked) {
-      proposals.push_back(std::move(scored->proposal));
-    }
-    return proposals;
   }
 
   const Request& m_request;
@@ -404,15 +306,12 @@ private:
   std::vector<Probe> m_activations;
   std::vector<Probe> m_optimizers;
   Sketcher m_sketcher;
+  Shortlist m_shortlist;
 
   std::vector<Experience> m_experience;
   /// For a peak: on a lone device, and by the groups in use and the optimizer's economy.
   double m_highest_limit = 0;
   std::map<std::pair<unsigned, std::size_t>, double> m_limits;
-  Family m_own_family = own_family(m_subject, m_editor);
-  std::map<Family, Scored> m_best;
-  double m_cutoff = k_never;
-  std::optional<Proposal> m_closest;
 };
 
 bool has_lasting_error(const Checked& checked) {

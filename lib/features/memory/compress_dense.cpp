@@ -1,17 +1,17 @@
-// --smart-swap and --compress-dense, which both take activations off the device.
+// --compress-dense: the activations of dense MLPs are compressed until backward needs them.
 
 #include "features/engine/context.hpp"
 #include "features/facts/architecture.hpp"
 #include "features/memory/hans.hpp"
 
-namespace trainplan::features::dense_memory {
+namespace trainplan::features::compress_dense {
 namespace {
 
 bool compresses(Reader& c) {
   return !c.is(flag::compress_dense, "disable");
 }
 
-constexpr Step k_compress_steps[] = {
+constexpr Step k_steps[] = {
   Patches{
     .apply =
       [](Context& c) { c.patch("megatron.core.transformer.mlp.MLP.forward", "mindspeed_compress_dense_forward"); }},
@@ -61,17 +61,11 @@ constexpr Step k_compress_steps[] = {
   },
 };
 
-const Registration k_compress({
+const Registration k_registration({
   .name = "compress-dense",
   .is_installed = [](Reader& c) { return compresses(c) && c[flag::optimization_level] >= 2; },
-  .steps = k_compress_steps,
-});
-
-// Its validator only bans adaptive recomputation, whose flags this release no longer has.
-const Registration k_smart_swap({
-  .name = "smart-swap",
-  .is_installed = [](Reader& c) { return is_enabled_by(c, flag::smart_swap); },
+  .steps = k_steps,
 });
 
 }  // namespace
-}  // namespace trainplan::features::dense_memory
+}  // namespace trainplan::features::compress_dense

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -7,15 +8,6 @@
 #include "flags/stack.hpp"
 
 namespace trainplan {
-
-/// Rules about the launch as a whole, which belong to no feature.
-namespace launch_rules {
-extern const RuleInfo k_flags_fit_no_stack;
-extern const RuleInfo k_flag_unknown_to_stock;
-extern const RuleInfo k_unknown_suppression;
-extern const RuleInfo k_stage_may_not_fit;
-extern const RuleInfo k_memory_not_estimated;
-}  // namespace launch_rules
 
 struct ListedRule {
   const RuleInfo* info;

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <limits>
+#include <map>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "plan/fit/judge.hpp"
+#include "plan/fit/layouts.hpp"
+
+namespace trainplan::fit {
+
+inline constexpr double k_never = std::numeric_limits<double>::infinity();
+
+/// The step's time, with a price on each changed flag. Lower is better.
+double score_of(double seconds, std::size_t edits);
+
+/// TP, whether it is a grid, PP and EP, which decide where the weights lie. Proposals that agree in these differ too
+/// little to show both.
+using Family = std::tuple<double, bool, double, double>;
+
+/// Keeps the candidates that are worth showing: the best of each family, or else the nearest miss.
+class Shortlist {
+public:
+  Shortlist(const Request& request, const Subject& subject, const Editor& editor, Judge& judge);
+
+  /// Says whether it fits.
+  bool consider(const Candidate& candidate);
+  /// The score that a layout must beat in order to be shown.
+  double score_to_beat(const Layout& layout) const;
+  bool is_empty() const { return m_best.empty(); }
+
+  /// Fastest first.
+  std::vector<Proposal> take_proposals();
+  std::optional<Proposal> take_closest() { return std::move(m_closest); }
+
+private:
+  struct Scored {
+    double score = k_never;
+    Proposal proposal;
+  };
+
+  void lower_cutoff();
+
+  const Request& m_request;
+  Judge& m_judge;
+  Family m_own_family;
+  std::map<Family, Scored> m_best;
+  double m_cutoff = k_never;
+  std::optional<Proposal> m_closest;
+};
+
+}  // namespace trainplan::fit
