@@ -65,7 +65,7 @@ void refuse_unless_warning(const std::string& name) {
 fit::Request request_from(const CommandLine& line, const Device& device, const Checked& checked) {
   fit::Request request{
     .device = device,
-    .machine = fit::machine_for(completed(device, checked.stack()).rates, checked.job->launch->cluster),
+    .machine = fit::machine_for(with_usual_chip(device, checked.stack()).rates, checked.job->launch->cluster),
     .allowed = line.names("allow")};
   std::ranges::for_each(request.allowed, refuse_unless_warning);
   for (const std::string& assignment : line.names("assume")) {

@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 #include "features/layout/layer_roles.hpp"
-#include "features/pipeline/layer_numbers.hpp"
+#include "features/pipeline/layer_lists.hpp"
 #include "support/example.hpp"
 
 using namespace trainplan;

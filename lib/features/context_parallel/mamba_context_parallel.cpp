@@ -8,7 +8,7 @@
 namespace trainplan::features::mamba_context_parallel {
 namespace {
 
-bool is_mamba(Reader& c) {
+bool uses_mamba_cp(Reader& c) {
   return uses_cp_algo(c, "mamba_cp_algo");
 }
 
@@ -22,7 +22,7 @@ constexpr Step k_steps[] = {
     .good = "--context-parallel-size 4 --context-parallel-algo mamba_cp_algo --num-attention-heads 4",
     .check =
       [](Context& c) {
-        if (is_mamba(c)) {
+        if (uses_mamba_cp(c)) {
           require_heads_for_all_to_all(c, flag::context_parallel_size);
         }
       },
@@ -30,7 +30,7 @@ constexpr Step k_steps[] = {
   Rewrite{
     .sets = {flag::use_flash_attn},
     .because = "context parallelism is built on the flash attention kernel",
-    .apply = [](Context& c) { c.set(flag::use_flash_attn, c.on(flag::use_flash_attn) || is_mamba(c)); },
+    .apply = [](Context& c) { c.set(flag::use_flash_attn, c.on(flag::use_flash_attn) || uses_mamba_cp(c)); },
   },
   Rule{
     .name = "mamba-cp-with-attention-layers",
@@ -44,7 +44,7 @@ constexpr Step k_steps[] = {
     .good = "pretrain_gpt.py --context-parallel-size 2 --context-parallel-algo ulysses_cp_algo",
     .check =
       [](Context& c) {
-        if (is_mamba(c) &&
+        if (uses_mamba_cp(c) &&
             ((c.is_entry_given() && architecture::builds_gpt(c)) || c[flag::hybrid_attention_ratio] > 0)) {
           c.report(flag::context_parallel_algo,
                    "with mamba_cp_algo, attention on each of the {} ranks sees that rank's tokens only",
@@ -58,7 +58,7 @@ constexpr Step k_steps[] = {
 
 const Registration k_registration({
   .name = "mamba-context-parallel",
-  .is_installed = [](Reader& c) { return is_mamba(c) && c[flag::optimization_level] >= 2; },
+  .is_installed = [](Reader& c) { return uses_mamba_cp(c) && c[flag::optimization_level] >= 2; },
   .steps = k_steps,
 });
 

@@ -10,7 +10,7 @@
 #include "features/facts/training_run.hpp"
 #include "features/layout/layer_roles.hpp"
 #include "features/memory/hans.hpp"
-#include "features/pipeline/layer_numbers.hpp"
+#include "features/pipeline/layer_lists.hpp"
 
 namespace trainplan::features::compress_activation {
 namespace {

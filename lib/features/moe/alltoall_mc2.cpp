@@ -1,6 +1,6 @@
 // --moe-alltoall-mc2: the token exchange and the experts' matrix multiplication in one kernel.
 
-#include "features/engine/pairing.hpp"
+#include "features/engine/two_flag_checks.hpp"
 #include "features/moe/moe_layer.hpp"
 
 namespace trainplan::features::moe_alltoall_mc2 {

@@ -1,7 +1,7 @@
 // --moe-fb-overlap: one microbatch's forward pass hides the token exchange of another's backward pass.
 // These are the rules on its layers. Those on its pipeline schedule are in fb_overlap_schedule.cpp.
 
-#include "features/engine/pairing.hpp"
+#include "features/engine/two_flag_checks.hpp"
 
 namespace trainplan::features::moe_fb_overlap {
 namespace {

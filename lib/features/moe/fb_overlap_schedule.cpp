@@ -1,7 +1,7 @@
 // The pipelines that --moe-fb-overlap can schedule.
 
-#include "features/engine/pairing.hpp"
-#include "features/pipeline/layer_numbers.hpp"
+#include "features/engine/two_flag_checks.hpp"
+#include "features/pipeline/layer_lists.hpp"
 #include "features/pipeline/whole_rounds.hpp"
 
 namespace trainplan::features::moe_fb_overlap_schedule {

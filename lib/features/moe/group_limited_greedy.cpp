@@ -15,7 +15,8 @@ bool limits_groups(Reader& c) {
 }
 
 bool logs_group_losses(Reader& c) {
-  return limits_groups(c) && c.replacement_of(k_moe_forward_target) == "moe_layer_forward" && has_stock_moe_layer(c);
+  return limits_groups(c) && c.replacement_of(k_moe_forward_target) == "moe_layer_forward" &&
+         uses_megatron_moe_class(c);
 }
 
 void check_group_count(Context& c) {

@@ -1,6 +1,6 @@
 // --moe-grouped-gemm on Ascend: all of a rank's experts in one matrix multiplication.
 
-#include "features/engine/pairing.hpp"
+#include "features/engine/two_flag_checks.hpp"
 
 namespace trainplan::features::moe_grouped_gemm {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "features/engine/pairing.hpp"
+#include "features/engine/two_flag_checks.hpp"
 
 namespace trainplan::features::moe_load_balance {
 namespace {

@@ -1,6 +1,6 @@
 // --moe-allgather-overlap-comm and --moe-alltoall-overlap-comm: MoE layers that compute while tokens travel.
 
-#include "features/engine/pairing.hpp"
+#include "features/engine/two_flag_checks.hpp"
 #include "features/moe/moe_layer.hpp"
 
 namespace trainplan::features::moe_overlap_comm {

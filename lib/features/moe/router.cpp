@@ -32,7 +32,7 @@ void install(Context& c) {
 }
 
 bool has_zero_experts(Reader& c) {
-  return c.on(flag::num_zero_experts) && has_stock_moe_layer(c);
+  return c.on(flag::num_zero_experts) && uses_megatron_moe_class(c);
 }
 
 void check_gate_width(Context& c) {

@@ -1,6 +1,6 @@
 // --moe-tp-extend-ep: the tensor-parallel ranks hold different experts, instead of slices of the same ones.
 
-#include "features/engine/pairing.hpp"
+#include "features/engine/two_flag_checks.hpp"
 #include "features/moe/moe_layer.hpp"
 
 namespace trainplan::features::moe_tp_extend_ep {
@@ -44,7 +44,7 @@ bool has_other_dispatcher(Reader& c) {
 
 bool splits_routing_twice(Reader& c) {
   return c.is_stack(k_llm) && c[flag::tensor_model_parallel_size] > 1 && !c.on(flag::moe_permute_fusion) &&
-         has_stock_moe_layer(c);
+         uses_megatron_moe_class(c);
 }
 
 bool routes_experts(Reader& c) {

@@ -1,6 +1,6 @@
 // --schedules-method dualpipev: each rank holds two chunks, so that the model runs down the pipeline and back up.
 
-#include "features/engine/pairing.hpp"
+#include "features/engine/two_flag_checks.hpp"
 
 namespace trainplan::features::dualpipev {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "features/engine/pairing.hpp"
+#include "features/engine/two_flag_checks.hpp"
 #include "features/facts/rampup.hpp"
 #include "features/pipeline/whole_rounds.hpp"
 

@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 #include "features/engine/context.hpp"
-#include "features/pipeline/layer_numbers.hpp"
+#include "features/pipeline/layer_lists.hpp"
 
 namespace trainplan::features::noop_layers {
 namespace {

@@ -1,6 +1,6 @@
 // --recompute-in-bubble and --recompute-in-advance: an interleaved schedule that recomputes while a rank would wait.
 
-#include "features/engine/pairing.hpp"
+#include "features/engine/two_flag_checks.hpp"
 #include "features/pipeline/whole_rounds.hpp"
 
 namespace trainplan::features::ripipe {

@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 #include "features/engine/context.hpp"
-#include "features/pipeline/layer_numbers.hpp"
+#include "features/pipeline/layer_lists.hpp"
 
 namespace trainplan::features::unaligned_pipeline {
 namespace {

@@ -1,6 +1,6 @@
 // MindSpeed's additions to recomputation: of the activation function alone, of the norms alone, and its block method.
 
-#include "features/engine/pairing.hpp"
+#include "features/engine/two_flag_checks.hpp"
 #include "features/layout/layer_roles.hpp"
 
 namespace trainplan::features::recompute {

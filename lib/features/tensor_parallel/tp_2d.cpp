@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "features/engine/context.hpp"
-#include "features/engine/pairing.hpp"
 #include "features/engine/resolution.hpp"
+#include "features/engine/two_flag_checks.hpp"
 
 namespace trainplan::features::tp_2d {
 namespace {

@@ -73,7 +73,7 @@ std::string_view usual_chip(const Stack& stack) {
   return stack.is(k_megatron) ? "H100" : "Ascend910B3";
 }
 
-Device completed(const Device& device, const Stack& stack) {
+Device with_usual_chip(const Device& device, const Stack& stack) {
   Device whole = device;
   if (device.chip.empty()) {
     const Device usual = device_named(usual_chip(stack));
@@ -85,7 +85,7 @@ Device completed(const Device& device, const Stack& stack) {
 
 DeviceBudget budget_for(Reader& c, const Device& device) {
   const bool is_sparse = c.on(flag::num_experts) || architecture::has_latent_attention(c);
-  DeviceBudget budget{.device = completed(device, c.stack()),
+  DeviceBudget budget{.device = with_usual_chip(device, c.stack()),
                       .communication_bytes = communicators_in_use(c) * communicator_bytes(c),
                       .margin = device.margin.value_or(is_sparse ? k_sparse_margin : k_dense_margin)};
   budget.runtime_bytes = budget.device.runtime_bytes;

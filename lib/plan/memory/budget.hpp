@@ -6,7 +6,7 @@
 namespace trainplan {
 
 /// The device with the figures of the stack's usual chip, if only its memory is known.
-Device completed(const Device& device, const Stack& stack);
+Device with_usual_chip(const Device& device, const Stack& stack);
 /// The chip whose figures that takes.
 std::string_view usual_chip(const Stack& stack);
 

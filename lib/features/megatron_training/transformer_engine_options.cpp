@@ -4,16 +4,14 @@
 #include "features/facts/architecture.hpp"
 #include "features/facts/training_run.hpp"
 
-namespace trainplan::features::engine_parts {
+namespace trainplan::features::transformer_engine_options {
 namespace {
-
-constexpr StackSet k_ascend_stacks = k_mindspeed | k_llm;
 
 constexpr Step k_steps[] = {
   Rule{
     .name = "tp-comm-overlap-on-ascend",
     .moment = Moment::tokenizer,
-    .stacks = k_ascend_stacks,
+    .stacks = k_ascend,
     .when = "at start-up",
     .why = "The overlap runs on Transformer Engine's user buffers, which MindSpeed's stand-in for that package lacks.",
     .upstream = "Megatron-LM:megatron/training/initialize.py:_initialize_tp_communicators",
@@ -31,7 +29,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "precision-aware-optimizer-on-ascend",
     .moment = Moment::train,
-    .stacks = k_ascend_stacks,
+    .stacks = k_ascend,
     .when = "when the optimizer is built",
     .why = "The narrow states live in Transformer Engine's FusedAdam, which MindSpeed's stand-in for that package "
            "lacks. Only the optimizer that is offloaded to the host does without it.",
@@ -52,7 +50,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "engine-cross-entropy-on-ascend",
     .moment = Moment::train,
-    .stacks = k_ascend_stacks,
+    .stacks = k_ascend,
     .when = "in the first step",
     .why = "The `te` kernel is Transformer Engine's, and MindSpeed's stand-in for that package lacks it.",
     .upstream = "Megatron-LM:megatron/core/models/common/language_module/language_module.py:"
@@ -75,4 +73,4 @@ constexpr Step k_steps[] = {
 const Registration k_registration({.name = "optimizer", .part = 1, .steps = k_steps});
 
 }  // namespace
-}  // namespace trainplan::features::engine_parts
+}  // namespace trainplan::features::transformer_engine_options

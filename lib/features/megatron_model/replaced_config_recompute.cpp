@@ -3,7 +3,7 @@
 #include "features/engine/context.hpp"
 #include "features/facts/architecture.hpp"
 
-namespace trainplan::features::older_config_recompute {
+namespace trainplan::features::replaced_config_recompute {
 namespace {
 
 using architecture::runs_stock_config_checks;
@@ -40,4 +40,4 @@ constexpr Step k_steps[] = {
 const Registration k_registration({.name = "transformer-config", .part = 3, .steps = k_steps});
 
 }  // namespace
-}  // namespace trainplan::features::older_config_recompute
+}  // namespace trainplan::features::replaced_config_recompute

@@ -1,4 +1,4 @@
-#include "features/pipeline/layer_numbers.hpp"
+#include "features/pipeline/layer_lists.hpp"
 
 #include <algorithm>
 #include <limits>

@@ -2,7 +2,7 @@
 
 #include "features/engine/context.hpp"
 
-namespace trainplan::features::older_config {
+namespace trainplan::features::replaced_transformer_config {
 namespace {
 
 void check_capacity_dispatcher(Context& c) {
@@ -92,4 +92,4 @@ constexpr Step k_steps[] = {
 const Registration k_registration({.name = "tp-2d", .part = 5, .steps = k_steps});
 
 }  // namespace
-}  // namespace trainplan::features::older_config
+}  // namespace trainplan::features::replaced_transformer_config
