@@ -56,7 +56,7 @@ struct Result {
 };
 
 /// `checked` must come from check_launch with these options, and have a world size. Throws Error if the job's memory
-/// cannot be estimated under any layout.
+/// cannot be estimated under any layout, or if it has millions of layouts.
 Result search(const Checked& checked, const CheckOptions& options, const Request& request);
 
 }  // namespace trainplan::fit

@@ -4,10 +4,14 @@
 #include <cmath>
 #include <utility>
 
+#include "base/error.hpp"
 #include "flags/handles.hpp"
 
 namespace trainplan::fit {
 namespace {
+
+/// Each takes microseconds to rank. A model of 512 experts on 65,536 devices has a third as many.
+constexpr std::size_t k_most_layouts = 2'000'000;
 
 // The job's own size is tried even if it lies beyond these.
 constexpr std::int64_t k_most_tp = 64;
@@ -238,6 +242,11 @@ Layouts::Layouts(const Subject& subject, const Editor& editor)
           can_run(pipeline, subject.global_batch / samples)) {
         m_layouts.push_back({&pipeline, &slicing, devices / replica, subject.global_batch / samples});
       }
+    }
+    if (m_layouts.size() > k_most_layouts) {
+      throw Error(
+        fmt::format("this job has more than {} million layouts, which is the limit; --keep narrows the search",
+                    k_most_layouts / 1'000'000));
     }
   }
 }

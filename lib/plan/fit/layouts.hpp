@@ -28,6 +28,7 @@ struct Layout {
 /// Every layout whose sizes divide the model, the batch and the cluster. Whether it is valid is the checker's to say.
 class Layouts {
 public:
+  /// Throws Error if there are too many to rank.
   Layouts(const Subject& subject, const Editor& editor);
   Layouts(const Layouts&) = delete;
   Layouts& operator=(const Layouts&) = delete;
