@@ -36,7 +36,13 @@ constexpr Option k_help_option{"help,h", "", "show this help"};
 po::parsed_options parse_options(const std::vector<Option>& options, po::options_description& described,
                                  const Words& words) {
   for (const Option& option : options) {
-    described.add_options()(std::string(option.name).c_str(), new po::untyped_value(option.value_name.empty()));
+    // Describing an option is slow, and most lines name few.
+    const auto may_name_it = [&](std::string_view word) {
+      return word.starts_with("--") ? word.substr(2).starts_with(long_name(option)) : word.starts_with('-');
+    };
+    if (std::ranges::any_of(words, may_name_it)) {
+      described.add_options()(std::string(option.name).c_str(), new po::untyped_value(option.value_name.empty()));
+    }
   }
   try {
     // Abbreviations would turn every new option into a break.
@@ -144,9 +150,7 @@ CommandLine CommandLine::without_job_flags() const {
   return line;
 }
 
-void refuse_overwriting_input(const CommandLine& line) {
-  Words inputs = line.texts("tensor");
-  inputs.insert(inputs.end(), line.operands().begin(), line.operands().end());
+void refuse_overwriting(const CommandLine& line, const Words& inputs) {
   for (const std::string_view option : {"output", "write-baseline"}) {
     for (const std::string& path : line.has(option) ? inputs : Words()) {
       std::error_code missing;
@@ -155,6 +159,11 @@ void refuse_overwriting_input(const CommandLine& line) {
       }
     }
   }
+}
+
+void refuse_overwriting_input(const CommandLine& line) {
+  refuse_overwriting(line, line.operands());
+  refuse_overwriting(line, line.texts("tensor"));
 }
 
 }  // namespace trainplan::app

@@ -66,5 +66,7 @@ private:
 
 /// Throws Error if a slip such as `-o config.yaml config.yaml` would destroy an input.
 void refuse_overwriting_input(const CommandLine& line);
+/// The same for other files that have been read.
+void refuse_overwriting(const CommandLine& line, const Words& inputs);
 
 }  // namespace trainplan::app

@@ -7,7 +7,9 @@
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "folders.hpp"
-#include "job_options.hpp"
+#include "input/form.hpp"
+#include "loader.hpp"
+#include "parallel.hpp"
 #include "report/findings/baseline.hpp"
 #include "report/findings/formats.hpp"
 #include "terminal.hpp"
@@ -30,8 +32,9 @@ Report check_target(const Target& target, const Loader& loader, const CommandLin
   }
   // Unlike a file that cannot be read, a faulty project file stops the whole run.
   loader.project_for(target.path);
+  Loaded loaded;
   try {
-    const Loaded loaded = loader.load(target.path);
+    loaded = loader.load(target.path);
     for (const Launch& launch : loaded.input.launches) {
       report.configs.push_back(report_on(loaded.input.path, loader.check(launch, loaded.options)));
     }
@@ -43,6 +46,7 @@ Report check_target(const Target& target, const Loader& loader, const CommandLin
     const bool is_failure = is_regular_file(target.path) ? has_script_ending(target.path) : target.is_named;
     report.skipped.push_back({target.path, error.what(), must_hold_launch || is_failure});
   }
+  loader.protect(loaded.input);
   return report;
 }
 
@@ -100,6 +104,11 @@ Usage check_usage() {
 }
 
 Exit run_check(const CommandLine& line) {
+  if (line.has("write-baseline")) {
+    refuse_unless_baseline(line.text("write-baseline"));
+  } else {
+    refuse_overwriting(line, line.texts("baseline"));
+  }
   Report report = check_all(line);
   bool could_not_check = false;
   for (const SkippedFile& file : report.skipped) {

@@ -2,9 +2,10 @@
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
+#include "plan_or_config.hpp"
 #include "planned.hpp"
+#include "report/common/redactor.hpp"
 #include "report/diff/comparison.hpp"
-#include "report/findings/redactor.hpp"
 #include "report/plan/formats.hpp"
 #include "terminal.hpp"
 

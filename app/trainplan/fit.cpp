@@ -7,7 +7,8 @@
 #include "base/text.hpp"
 #include "commands.hpp"
 #include "features/check/rule_list.hpp"
-#include "job_options.hpp"
+#include "flags/keys.hpp"
+#include "loader.hpp"
 #include "plan/memory/budget.hpp"
 #include "report/findings/formats.hpp"
 #include "report/fit/formats.hpp"
@@ -33,20 +34,17 @@ constexpr std::pair<std::string_view, std::string_view> k_short_names[] = {
 };
 
 Flag flag_to_keep(std::string_view name, const FlagSet& flags) {
-  std::string spelling = (name.starts_with("--") ? "" : "--") + to_lower(replace_all(name, "_", "-"));
+  std::string spelling = spelling_for_key(name);
   for (const auto& [short_name, long_name] : k_short_names) {
     spelling = spelling == short_name ? long_name : spelling;
   }
-  if (const FlagSpec* spec = flags.find(spelling)) {
-    return spec->flag;
-  }
-  std::vector<std::string_view> spellings;
-  for (const FlagSpec& spec : all_flag_specs()) {
-    if (flags.find(spec.spelling) != nullptr) {
-      spellings.push_back(spec.spelling);
+  const auto keyed = flag_for_key(spelling, {});
+  for (const std::string_view form : {name, keyed ? keyed->spelling : std::string_view(spelling)}) {
+    if (const FlagSpec* spec = flags.find(form)) {
+      return spec->flag;
     }
   }
-  const std::string_view meant = nearest(spelling, spellings);
+  const std::string_view meant = flags.meant_by(spelling);
   throw Error(fmt::format("--keep: {} has no flag {}{}", flags.stack().name, abridged(spelling),
                           meant.empty() ? "" : fmt::format("; did you mean {}?", meant)));
 }
@@ -120,9 +118,7 @@ Exit run_fit(const CommandLine& line) {
   }
   Loaded loaded = loader.load_one(path);
   loaded.options.guesses_world_size = false;
-  Launch& launch = loaded.input.launches.front();
-  // Whoever fits a launch means it to run, so its errors count whatever test it stands under.
-  launch.condition = {};
+  const Launch& launch = loaded.input.launches.front();
   const Checked checked = check_for_device(launch, loaded.options, *loader.device());
   if (!checked.world_size() && !launch.is_unreadable) {
     throw Error("fit needs a world size: give --world-size N, or --nodes N and --devices-per-node N");

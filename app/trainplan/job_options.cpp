@@ -6,11 +6,6 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "base/text.hpp"
-#include "features/check/rule_list.hpp"
-#include "features/engine/reader.hpp"
-#include "input/command_words.hpp"
-#include "plan/memory/assessment.hpp"
 
 namespace trainplan::app {
 namespace {
@@ -39,24 +34,22 @@ constexpr Option k_job_options[] = {
   {"no-config", "", "read no project file"},
 };
 
-void refuse_unknown_rules(const Words& names, std::string_view place) {
-  for (const std::string& name : names) {
-    if (const std::string fault = why_not_ignorable(name); !fault.empty()) {
-      throw Error(fmt::format("{}: {}", place, fault));
+}  // namespace
+
+std::span<const Option> job_options() {
+  return k_job_options;
+}
+
+std::vector<std::pair<std::string, std::string>> env_from(const CommandLine& line) {
+  std::vector<std::pair<std::string, std::string>> env;
+  for (const std::string& text : line.texts("env")) {
+    const auto sign = text.find('=');
+    if (sign == 0 || sign == std::string::npos) {
+      throw Error("--env takes NAME=VALUE");
     }
+    env.emplace_back(text.substr(0, sign), text.substr(sign + 1));
   }
-}
-
-void append(Words& to, const Words& more) {
-  to.insert(to.end(), more.begin(), more.end());
-}
-
-std::pair<std::string, std::string> split_assignment(const std::string& text) {
-  const auto sign = text.find('=');
-  if (sign == 0 || sign == std::string::npos) {
-    throw Error("--env takes NAME=VALUE");
-  }
-  return {text.substr(0, sign), text.substr(sign + 1)};
+  return env;
 }
 
 Cluster cluster_from(const CommandLine& line) {
@@ -93,177 +86,12 @@ std::optional<Device> device_from(const CommandLine& line) {
   return device;
 }
 
-}  // namespace
-
-std::span<const Option> job_options() {
-  return k_job_options;
-}
-
-Loader::Loader(const CommandLine& line)
-    : m_line(line),
-      m_read_options{.positional = line.texts("arg")},
-      m_check_options{.stack = line.text("stack"),
-                      .added_features = line.names("with-feature"),
-                      .ignored = line.names("ignore"),
-                      .tokenizer_size = line.integer("tokenizer-size", 1, std::int64_t{1} << 31),
-                      .is_partial = line.has("partial"),
-                      .checks_paths = line.has("check-paths"),
-                      .may_hold_back = !line.has("baseline") && !line.has("write-baseline")},
-      m_cluster(cluster_from(line)),
-      m_device(device_from(line)) {
-  for (const std::string& assignment : line.texts("env")) {
-    m_read_options.env.push_back(split_assignment(assignment));
-  }
-  refuse_unknown_rules(m_check_options.ignored, "--ignore");
-  // A fault in these is the user's, and must not be laid on each file in turn.
-  if (line.has("stack") || line.has("with-feature")) {
-    Setup::of(stack_named(line.has("stack") ? line.text("stack") : "mindspeed"), m_check_options.added_features);
-  }
-  if (line.has("config")) {
-    project_for("");
-  }
-}
-
-const Project* Loader::project_for(const std::string& path) const {
-  if (m_line.has("no-config")) {
-    return nullptr;
-  }
-  const std::lock_guard lock(m_mutex);
-  std::optional<std::string> file = m_line.text("config");
-  if (!m_line.has("config")) {
-    const auto slash = path.rfind('/');
-    const std::string folder = slash == std::string::npos ? "." : path.substr(0, slash + 1);
-    const auto known = m_project_paths.find(folder);
-    file = known != m_project_paths.end() ? known->second : m_project_paths[folder] = find_project_file(folder);
-  }
-  if (file && !m_projects.contains(*file)) {
-    Project project = read_project(*file);
-    refuse_unknown_rules(project.ignored, *file);
-    for (const Project::PathIgnore& entry : project.ignored_by_path) {
-      refuse_unknown_rules(entry.names, *file);
-    }
-    m_projects.emplace(*file, std::move(project));
-  }
-  return file ? &m_projects.at(*file) : nullptr;
-}
-
-void Loader::apply_cluster(Cluster& cluster) const {
-  if (m_cluster.world_size) {
-    cluster.world_size = m_cluster.world_size;
-    cluster.devices_per_node = m_cluster.nodes              ? m_cluster.devices_per_node
-                               : m_cluster.devices_per_node ? m_cluster.devices_per_node
-                                                            : cluster.devices_per_node;
-    cluster.nodes = m_cluster.nodes;
-    cluster.where = {};
-    cluster.is_doubtful = false;
-  } else if (m_cluster.nodes || m_cluster.devices_per_node) {
-    cluster.nodes = m_cluster.nodes ? m_cluster.nodes : cluster.nodes;
-    cluster.devices_per_node = m_cluster.devices_per_node ? m_cluster.devices_per_node : cluster.devices_per_node;
-    if (cluster.nodes && cluster.devices_per_node) {
-      cluster.world_size = decided([&] { return (Int(*cluster.nodes) * *cluster.devices_per_node).value(); });
-      cluster.where = {};
-      cluster.is_doubtful = false;
-    } else if (!cluster.world_size) {
-      throw Error("--nodes and --devices-per-node go together, unless the file gives the other or the world size");
-    } else if (*cluster.world_size % (m_cluster.nodes ? *m_cluster.nodes : *m_cluster.devices_per_node) != 0) {
-      throw Error(fmt::format("the file's world size, {}, does not agree with --nodes or --devices-per-node",
-                              *cluster.world_size));
-    }
-  }
-  cluster.master_addr = m_cluster.master_addr ? m_cluster.master_addr : cluster.master_addr;
-  cluster.master_port = m_cluster.master_port ? m_cluster.master_port : cluster.master_port;
-  cluster.node_rank = m_cluster.node_rank ? m_cluster.node_rank : cluster.node_rank;
-}
-
-void Loader::apply_to(Launch& launch, Sources& sources) const {
-  for (Word& word : words_from_command_line(m_line.job_flags().value_or(Words()), sources)) {
-    launch.argv.push_back(std::move(word));
-  }
-  apply_cluster(launch.cluster);
-  if (m_line.has("entry")) {
-    launch.entry = Word{.text = m_line.text("entry")};
-  }
-  // A script starts in the given environment and may change it. In a document, the option has the last word.
-  const bool overrides = launch.spelling == Launch::Spelling::keys || !launch.where;
-  for (const auto& [name, value] : m_read_options.env) {
-    const auto known = std::ranges::find(launch.env, name, &Variable::name);
-    if (known == launch.env.end()) {
-      launch.env.push_back({name, {.text = value}});
-    } else if (overrides) {
-      known->value = {.text = value};
-    }
-  }
-}
-
-Loaded Loader::load(const std::string& path, std::optional<std::string> bytes) const {
-  Loaded loaded{.options = m_check_options};
-  ReadOptions read_options = m_read_options;
-  if (const Project* project = project_for(path)) {
-    read_options.extra_flags = loaded.options.extra_flags = project->extra_flags;
-    loaded.options.default_stack = project->stack;
-    append(loaded.options.added_features, project->added_features);
-    append(loaded.options.ignored, path.empty() || path == "-" ? project->ignored : project->ignored_for(path));
-  }
-  if (path.empty()) {
-    loaded.input = {.path = std::string(k_command_line_name), .launches = {Launch()}};
-  } else {
-    loaded.input = bytes ? read_input_bytes(path, std::move(*bytes), read_options) : read_input(path, read_options);
-  }
-  std::vector<Launch>& launches = loaded.input.launches;
-  if (const auto chosen = m_line.integer("launch", 1, limits::k_list_items); chosen && !launches.empty()) {
-    if (*chosen > std::ssize(launches)) {
-      throw Error(
-        fmt::format("--launch {}: {} holds {}", *chosen, loaded.input.path, counted(std::ssize(launches), "launch")));
-    }
-    launches = {Launch(launches[static_cast<std::size_t>(*chosen - 1)])};
-  }
-  for (Launch& launch : launches) {
-    apply_to(launch, loaded.input.sources);
-  }
-  return loaded;
-}
-
-Loaded Loader::load_one(const std::string& path, std::optional<std::string> bytes) const {
-  Loaded loaded = load(path, std::move(bytes));
-  const Input& input = loaded.input;
-  if (input.launches.empty()) {
-    throw Error(no_launch_message(input));
-  }
-  if (input.launches.size() > 1) {
-    throw Error(fmt::format("{} holds {} launches; choose one with --launch N", input.path, input.launches.size()));
-  }
-  loaded.options.guesses_world_size = true;
-  return loaded;
-}
-
-Checked Loader::check(const Launch& launch, const CheckOptions& options) const {
-  Checked checked = check_launch(launch, options);
-  if (m_device) {
-    memory::check_memory(checked, *m_device);
-  }
-  return checked;
-}
-
-std::string Loader::only_path() const {
-  if (m_line.operands().size() > 1) {
-    throw Error(fmt::format("this command takes one path, and {} are given", m_line.operands().size()));
-  }
-  if (m_line.operands().empty() && !m_line.job_flags()) {
-    throw Error("give a path, `-` for standard input, or the job's flags after `--`");
-  }
-  return m_line.operands().empty() ? "" : m_line.operands().front();
-}
-
 void refuse_job_options(const CommandLine& line, std::string_view plan_path) {
   const auto* given = std::ranges::find_if(k_job_options, [&](const Option& option) { return line.has(option.name); });
   if (given != std::end(k_job_options) || line.job_flags()) {
     throw Error(fmt::format("{} is a finished plan, which {} cannot change; give its config instead", plan_path,
                             line.job_flags() ? "flags after `--`" : fmt::format("--{}", given->name)));
   }
-}
-
-std::string no_launch_message(const Input& input) {
-  return fmt::format("{} holds no training launch{}{}", input.path, input.declined.empty() ? "" : ": ", input.declined);
 }
 
 }  // namespace trainplan::app

@@ -1,12 +1,7 @@
 #pragma once
 
-#include <memory>
-#include <mutex>
-
 #include "command_line.hpp"
-#include "features/check/check.hpp"
-#include "input/project.hpp"
-#include "input/read.hpp"
+#include "input/launch.hpp"
 #include "plan/memory/device.hpp"
 
 namespace trainplan::app {
@@ -14,50 +9,12 @@ namespace trainplan::app {
 /// The options that describe a job, which every command that reads one shares.
 std::span<const Option> job_options();
 
-/// The launches of one path, with the command line applied.
-struct Loaded {
-  Input input;
-  CheckOptions options;
-};
-
-/// Reads inputs as the job options say. It can be used from several threads.
-class Loader {
-public:
-  /// Throws Error for a faulty option.
-  explicit Loader(const CommandLine& line);
-
-  /// An empty path stands for the bare flags after `--`. Throws Error if the path cannot be read.
-  /// `bytes` are its content, where the caller has had to read that already.
-  Loaded load(const std::string& path, std::optional<std::string> bytes = {}) const;
-  /// For commands that work on one launch: it is the only one left, chosen by `--launch` if the file has several.
-  Loaded load_one(const std::string& path, std::optional<std::string> bytes = {}) const;
-  /// check_launch, and then the check of memory if a device was named.
-  Checked check(const Launch& launch, const CheckOptions& options) const;
-  const std::optional<Device>& device() const { return m_device; }
-  /// The one path among the operands, or an empty one for bare flags.
-  std::string only_path() const;
-
-  /// Null if there is none. Throws Error if it is faulty.
-  const Project* project_for(const std::string& path) const;
-
-private:
-  void apply_to(Launch& launch, Sources& sources) const;
-  void apply_cluster(Cluster& cluster) const;
-
-  const CommandLine& m_line;
-  ReadOptions m_read_options;
-  CheckOptions m_check_options;
-  Cluster m_cluster;
-  std::optional<Device> m_device;
-  mutable std::mutex m_mutex;
-  /// By folder, and by the project file's path.
-  mutable std::map<std::string, std::optional<std::string>> m_project_paths;
-  mutable std::map<std::string, Project> m_projects;
-};
+// These throw Error for a faulty option.
+std::vector<std::pair<std::string, std::string>> env_from(const CommandLine& line);
+Cluster cluster_from(const CommandLine& line);
+std::optional<Device> device_from(const CommandLine& line);
 
 /// Throws Error if the command line tries to change a job that has been planned already.
 void refuse_job_options(const CommandLine& line, std::string_view plan_path);
-
-std::string no_launch_message(const Input& input);
 
 }  // namespace trainplan::app

@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "base/version.hpp"
 #include "commands.hpp"
-#include "job_options.hpp"
+#include "loader.hpp"
 
 namespace trainplan::app {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "job_options.hpp"
+#include "loader.hpp"
 #include "plan/plan.hpp"
 #include "report/findings/report.hpp"
 
@@ -26,15 +26,5 @@ private:
   std::optional<Plan> m_plan;
   ConfigReport m_report;
 };
-
-/// What a command that takes a plan or a config has been given.
-struct PlanOrConfig {
-  /// Absent for bare flags.
-  std::optional<std::string> bytes;
-  bool is_plan = false;
-};
-
-/// A damaged plan counts as a plan, so that its reader can say what is wrong. Throws Error.
-PlanOrConfig read_plan_or_config(const std::string& path);
 
 }  // namespace trainplan::app

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "commands.hpp"
+#include "plan_or_config.hpp"
 #include "planned.hpp"
 #include "report/plan/formats.hpp"
 #include "terminal.hpp"

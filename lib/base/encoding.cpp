@@ -83,9 +83,31 @@ DecodedText unless_binary(std::string text, Encoding encoding) {
   return {std::move(text), marks > 0 && encoding == Encoding::plain ? Encoding::utf8_with_mark : encoding};
 }
 
+/// PowerShell's `>>` appends lines of UTF-16 to a plain file, and other shells append plain ones to what it wrote.
+std::optional<std::string> from_appended_lines(std::string_view bytes) {
+  const WideForm& form = k_wide_forms[2];
+  const std::size_t first_zero = bytes.find('\0');
+  if (first_zero == std::string_view::npos) {
+    return std::nullopt;
+  }
+  const std::size_t start = first_zero < 2 || bytes.starts_with(form.mark) ? 0 : bytes.rfind('\n', first_zero - 2) + 1;
+  const std::size_t end = bytes.rfind('\0') + 1;
+  std::string_view wide = bytes.substr(start, end - start);
+  if (wide.size() == bytes.size() || !wide.ends_with("\n\0"sv) || !is_mostly_ascii(wide, form)) {
+    return std::nullopt;
+  }
+  wide.remove_prefix(wide.starts_with(form.mark) ? form.mark.size() : 0);
+  const auto middle = to_utf8(wide, form);
+  return middle ? std::optional(std::string(bytes.substr(0, start)).append(*middle).append(bytes.substr(end)))
+                : std::nullopt;
+}
+
 }  // namespace
 
 DecodedText decode_text(std::string bytes) {
+  if (auto text = from_appended_lines(bytes)) {
+    return unless_binary(std::move(*text), Encoding::utf16);
+  }
   const auto* form = std::ranges::find_if(k_wide_forms, [&](const WideForm& f) { return bytes.starts_with(f.mark); });
   if (form == std::end(k_wide_forms) && bytes.find('\0') != std::string::npos) {
     form = std::ranges::find_if(k_wide_forms, [&](const WideForm& f) { return is_mostly_ascii(bytes, f); });

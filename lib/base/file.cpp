@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
@@ -37,20 +38,26 @@ private:
   throw Error(fmt::format("cannot {} {}: {}", verb, path, reason));
 }
 
-std::string read_descriptor(int descriptor, std::string_view path, std::size_t most_bytes) {
+/// `expected_bytes` saves growing the text, which would hold a large file twice.
+std::string read_descriptor(int descriptor, std::string_view path, std::size_t most_bytes, std::size_t expected_bytes) {
+  constexpr std::size_t k_chunk_bytes = 65536;
   std::string bytes;
-  std::array<char, 16384> buffer;
-  while (const ssize_t count = ::read(descriptor, buffer.data(), buffer.size())) {
-    if (count > 0) {
-      bytes.append(buffer.data(), static_cast<std::size_t>(count));
-    } else if (errno != EINTR) {
+  std::size_t size = 0;
+  while (std::max(size, expected_bytes) <= most_bytes) {
+    if (size == bytes.size()) {
+      bytes.resize(size < expected_bytes ? expected_bytes + 1 : size + k_chunk_bytes);
+    }
+    const ssize_t count = ::read(descriptor, bytes.data() + size, bytes.size() - size);
+    if (count == 0) {
+      bytes.resize(size);
+      return bytes;
+    }
+    if (count < 0 && errno != EINTR) {
       refuse("read", path, std::strerror(errno));
     }
-    if (bytes.size() > most_bytes) {
-      refuse("read", path, "it is larger than the limit of " + format_bytes(static_cast<double>(most_bytes)));
-    }
+    size += static_cast<std::size_t>(std::max<ssize_t>(count, 0));
   }
-  return bytes;
+  refuse("read", path, "it is larger than the limit of " + format_bytes(static_cast<double>(most_bytes)));
 }
 
 bool write_descriptor(int descriptor, std::string_view content) {
@@ -97,7 +104,7 @@ void replace_file(const std::string& path, std::string_view content, mode_t mode
 
 std::string read_file(const std::string& path, std::size_t most_bytes, Pipes pipes) {
   if (path == "-" && pipes == Pipes::allowed) {
-    return read_descriptor(STDIN_FILENO, "standard input", most_bytes);
+    return read_descriptor(STDIN_FILENO, "standard input", most_bytes, 0);
   }
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) {
@@ -112,7 +119,7 @@ std::string read_file(const std::string& path, std::size_t most_bytes, Pipes pip
   if (file.get() < 0 || (is_pipe && ::fcntl(file.get(), F_SETFL, 0) != 0)) {
     refuse("read", path, std::strerror(errno));
   }
-  std::string bytes = read_descriptor(file.get(), path, most_bytes);
+  std::string bytes = read_descriptor(file.get(), path, most_bytes, static_cast<std::size_t>(status.st_size));
   if (is_pipe && bytes.empty()) {
     refuse("read", path, "it is a pipe that nothing writes to");
   }
@@ -141,6 +148,11 @@ void write_output(const std::string& path, std::string_view content) {
       refuse("write", path, errno == ENXIO ? "nothing reads from it" : std::strerror(errno));
     }
   }
+}
+
+bool has_entry(const std::string& path) {
+  struct stat status{};
+  return ::lstat(path.c_str(), &status) == 0;
 }
 
 bool is_regular_file(const std::string& path) {

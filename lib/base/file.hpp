@@ -18,6 +18,8 @@ std::string read_file(const std::string& path, std::size_t most_bytes = limits::
 /// Writes to standard output if the path is empty or "-". A file is replaced whole or not at all. Throws Error.
 void write_output(const std::string& path, std::string_view content);
 
+/// Whether anything has that name, even a link that leads nowhere.
+bool has_entry(const std::string& path);
 bool is_regular_file(const std::string& path);
 bool is_directory(const std::string& path);
 

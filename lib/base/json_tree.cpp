@@ -13,8 +13,6 @@
 namespace trainplan {
 namespace {
 
-constexpr std::size_t k_most_json_values = 1'000'000;
-
 /// Receives the parser's events.
 class TreeBuilder {
 public:
@@ -53,8 +51,8 @@ private:
     if (m_is_dropping) {
       return true;
     }
-    if (++m_values > k_most_json_values) {
-      throw Error(fmt::format("it has more than {} values outside its groups", k_most_json_values));
+    if (++m_values > limits::k_json_values) {
+      throw Error(fmt::format("it has more than the limit of {} values", limits::k_json_values));
     }
     m_open.back()->items.push_back({kind, number, std::string(text), std::exchange(m_key, {}), {}});
     return true;

@@ -43,4 +43,13 @@ const SourceFile& Sources::add(std::string path, std::string text, bool is_comma
   return file;
 }
 
+std::vector<std::string> Sources::paths() const {
+  std::vector<std::string> paths;
+  paths.reserve(m_files.size());
+  for (const auto& file : m_files) {
+    paths.push_back(file->path);
+  }
+  return paths;
+}
+
 }  // namespace trainplan

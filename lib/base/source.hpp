@@ -43,6 +43,7 @@ struct SourceFile {
 class Sources {
 public:
   const SourceFile& add(std::string path, std::string text, bool is_command_line = false);
+  std::vector<std::string> paths() const;
 
 private:
   std::vector<std::unique_ptr<SourceFile>> m_files;

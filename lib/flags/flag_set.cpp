@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "flags/convert.hpp"
+#include "flags/keys.hpp"
 
 namespace trainplan {
 namespace {
@@ -47,7 +48,7 @@ FlagSet::FlagSet(const Stack& stack, const std::vector<std::string_view>& added_
       continue;
     }
     const std::string& spelling = m_extra_names.emplace_back(extra.spelling);
-    const std::string& attribute = m_extra_names.emplace_back(replace_all(spelling.substr(2), "-", "_"));
+    const std::string& attribute = m_extra_names.emplace_back(key_for_spelling(spelling));
     const char* default_text = extra.kind == Kind::On ? "false" : extra.kind == Kind::Off ? "true" : nullptr;
     const Flag flag{static_cast<std::uint16_t>(m_specs.size())};
     m_extra_specs.push_back({extra.kind, flag, attribute, spelling, stack.bit, "project", default_text, {}});
@@ -83,8 +84,7 @@ std::string_view FlagSet::meant_by(std::string_view spelling) const {
 }
 
 std::string_view FlagSet::nearest_to(std::string_view spelling) const {
-  spelling.remove_prefix(std::min(spelling.find_first_not_of('-'), spelling.size()));
-  const std::string tidy = "--" + replace_all(to_lower(spelling), "_", "-");
+  const std::string tidy = spelling_for_key(spelling);
   std::vector<std::string_view> known;
   known.reserve(m_specs.size());
   std::vector<std::string_view> completions;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/ascii.hpp"
 #include "base/number.hpp"
 #include "base/pasted_text.hpp"
 #include "base/text.hpp"
@@ -125,7 +126,8 @@ Diagnostic bad_value(const FlagSpec& spec, const Word& word, std::string_view te
   if (blame_pasted_text(finding, text)) {
     return finding;
   }
-  const auto recased = std::ranges::find(choices, to_lower(text), to_lower);
+  const auto recased = std::ranges::find_if(
+    choices, [&](std::string_view choice) { return equals_ignoring_case(choice, text); });
   const std::string_view meant = recased != choices.end() ? *recased : nearest(text, choices);
   const auto number = parse_python_float(text);
   if (has_choices && !meant.empty() && spec.kind != Kind::Int) {

@@ -22,9 +22,9 @@ constexpr FlagSpec k_specs[] = {
 };
 
 constexpr Attribute k_attributes[] = {
-#define FLAG(kind, attribute, ...) {#attribute, false, false},
+#define FLAG(kind, attribute, ...) {#attribute, false},
 #define VARIANT(...)
-#define DERIVED(kind, attribute, shown) {#attribute, true, shown},
+#define DERIVED(kind, attribute, shown) {#attribute, shown},
 #include "flags/table/rows.inc"
 #undef FLAG
 #undef VARIANT

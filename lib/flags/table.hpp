@@ -46,8 +46,6 @@ struct FlagSpec {
 
 struct Attribute {
   std::string_view name;
-  /// No flag sets it.
-  bool is_derived;
   /// It belongs in the plan's `args` on every stack.
   bool is_always_shown;
 };

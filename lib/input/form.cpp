@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "base/ascii.hpp"
 #include "base/pasted_text.hpp"
 #include "base/text.hpp"
 
@@ -15,10 +16,18 @@ constexpr std::string_view k_flag_file_endings[] = {".args", ".flags"};
 constexpr std::string_view k_other_endings[] = {".py",    ".md",    ".rst", ".html", ".toml",
                                                 ".ipynb", ".jsonl", ".log", ".csv"};
 
+bool ends_in(std::string_view path, std::span<const std::string_view> endings) {
+  return std::ranges::any_of(endings, [&](std::string_view ending) {
+    return equals_ignoring_case(path.substr(path.size() - std::min(path.size(), ending.size())), ending);
+  });
+}
+
+/// A Markdown fence or a `//` comment says nothing of the form, and that form's reader will name it.
 std::string_view first_statement(std::string_view text) {
   while (!text.empty()) {
     const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
-    if (const std::string_view line = trim(text.substr(0, end)); !line.empty() && line.front() != '#' && line != "\\") {
+    if (const std::string_view line = trim(text.substr(0, end));
+        !line.empty() && line.front() != '#' && line != "\\" && !line.starts_with("```") && !line.starts_with("//")) {
       return line;
     }
     text.remove_prefix(std::min(end + 1, text.size()));
@@ -36,20 +45,24 @@ bool starts_document(std::string_view line) {
 
 }  // namespace
 
+bool has_script_ending(std::string_view path) {
+  return ends_in(path, k_script_endings);
+}
+
+bool has_input_ending(std::string_view path) {
+  return has_script_ending(path) || ends_in(path, k_document_endings) || ends_in(path, k_flag_file_endings);
+}
+
 Form form_of(std::string_view path, std::string_view text) {
-  const std::string name = to_lower(file_name_of(path));
-  const auto ends_in = [&](std::span<const std::string_view> endings) {
-    return std::ranges::any_of(endings, [&](std::string_view ending) { return name.ends_with(ending); });
-  };
   constexpr std::size_t k_telling_bytes = 200;
   std::string line(first_statement(text).substr(0, k_telling_bytes));
   if (line.empty()) {
     return Form::empty;
   }
-  if (ends_in(k_script_endings)) {
+  if (ends_in(path, k_script_endings)) {
     return Form::script;
   }
-  if (ends_in(k_other_endings)) {
+  if (ends_in(path, k_other_endings)) {
     return Form::other;
   }
   if (const auto pasted = find_pasted_character(line)) {
@@ -58,7 +71,7 @@ Form form_of(std::string_view path, std::string_view text) {
   if (line.starts_with("--") && !starts_document(line)) {
     return Form::flag_file;
   }
-  if (ends_in(k_document_endings)) {
+  if (ends_in(path, k_document_endings)) {
     return Form::document;
   }
   if (text.starts_with("#!")) {
@@ -67,7 +80,7 @@ Form form_of(std::string_view path, std::string_view text) {
   if (starts_document(line)) {
     return Form::document;
   }
-  return ends_in(k_flag_file_endings) ? Form::flag_file : Form::script;
+  return ends_in(path, k_flag_file_endings) ? Form::flag_file : Form::script;
 }
 
 }  // namespace trainplan

@@ -11,8 +11,8 @@
 #include "base/file.hpp"
 #include "base/path.hpp"
 #include "base/text.hpp"
+#include "flags/keys.hpp"
 #include "input/document/findings.hpp"
-#include "input/document/flag_key.hpp"
 #include "input/document/job_settings.hpp"
 #include "input/document/reading.hpp"
 
@@ -34,19 +34,12 @@ constexpr std::size_t k_most_extra_flags = 2000;
                           help.empty() ? "" : "; ", help));
 }
 
-/// A list of names, or one text with commas between them.
 std::vector<std::string> names_in(const Node::Entry& entry) {
-  std::vector<std::string> names;
-  for (const Node* item : entry.value->as_list()) {
-    if (!item->is_scalar()) {
-      reject_project(entry.key->where, fmt::format("`{}` takes a list of names", abridged(entry.key->text)));
-    }
-    const std::string spaced = replace_all(item->text, ",", " ");
-    for (const std::string_view name : split_words(spaced)) {
-      names.emplace_back(name);
-    }
+  auto names = document::read_names(*entry.value);
+  if (!names) {
+    reject_project(entry.key->where, fmt::format("`{}` takes a list of names", abridged(entry.key->text)));
   }
-  return names;
+  return std::move(*names);
 }
 
 const std::vector<Node::Entry>& entries_in(const Node::Entry& entry, std::string_view example) {
@@ -89,7 +82,7 @@ Kind kind_declared_by(const Node::Entry& entry) {
 ExtraFlag read_extra_flag(const Node::Entry& entry) {
   const std::string& name = entry.key->text;
   // With its dashes a flag is taken as typed, because some forks' flags have underscores.
-  std::string spelling = name.starts_with("--") ? name : document::spelling_for_key(name);
+  std::string spelling = name.starts_with("--") ? name : spelling_for_key(name);
   constexpr std::string_view k_allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
   if (spelling.size() == 2 || name.find_first_not_of(k_allowed) != std::string::npos) {
     reject_project(entry.key->where, fmt::format("`{}` is not a flag's name", abridged(name)));
@@ -101,18 +94,16 @@ void read_project_key(const Node::Entry& entry, Project& project) {
   const auto& [key, value] = entry;
   const std::string name = document::setting_name(*key);
   if (name == "stack") {
-    project.stack = to_lower(value->text);
-    try {
-      stack_named(project.stack);
-    } catch (const Error& error) {
-      reject_project(key->where, error.what());
-    }
+    project.stack = document::read_stack_name(entry);
   } else if (name == "with_features") {
     project.added_features = names_in(entry);
   } else if (name == "ignore") {
     project.ignored = names_in(entry);
   } else if (name == "ignore_by_path") {
     for (const Node::Entry& rule : entries_in(entry, "legacy/**: [unknown-flag]")) {
+      if (const auto pasted = document::pasted_in_value(*key, *rule.key)) {
+        reject_project(rule.key->where, pasted->message, pasted->help);
+      }
       project.ignored_by_path.push_back({rule.key->text, names_in(rule)});
     }
   } else if (name == "extra_flags") {
@@ -168,7 +159,7 @@ std::vector<std::string> Project::ignored_for(const std::string& input_path) con
 
 std::optional<std::string> find_project_file(const std::string& folder) {
   for (std::string at = absolute_path(folder);; at = folder_of(at)) {
-    if (std::string candidate = (at == "/" ? "" : at) + "/.trainplan.yaml"; is_regular_file(candidate)) {
+    if (std::string candidate = (at == "/" ? "" : at) + "/.trainplan.yaml"; has_entry(candidate)) {
       return candidate;
     }
     if (at == "/") {

@@ -6,8 +6,8 @@
 #include "base/file.hpp"
 #include "base/pasted_text.hpp"
 #include "base/text.hpp"
+#include "flags/keys.hpp"
 #include "input/document/dialects.hpp"
-#include "input/document/flag_key.hpp"
 #include "input/flag_file.hpp"
 #include "input/form.hpp"
 #include "input/script_encoding.hpp"
@@ -39,11 +39,18 @@ void read_as_document(Input& input, std::string text, const ReadOptions& options
 /// Other programs keep their options in such files too, pip for one.
 bool names_training_flag(std::string_view text, const ReadOptions& options) {
   constexpr std::size_t k_telling_bytes = 16384;
-  const auto pasted = find_pasted_character(text.substr(0, k_telling_bytes));
-  return std::ranges::any_of(
-    split_words(pasted ? pasted->retyped : text.substr(0, k_telling_bytes)), [&](std::string_view word) {
-      return word.starts_with('-') && document::flag_for_key(word.substr(0, word.find('=')), options.extra_flags);
-    });
+  std::string start;
+  for (std::string_view rest = text; !rest.empty() && start.size() < k_telling_bytes;) {
+    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
+    if (const std::string_view words = trim(line); !words.empty() && !words.starts_with('#')) {
+      start.append(words.substr(0, k_telling_bytes)).append(" ");
+    }
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+  }
+  const auto pasted = find_pasted_character(start);
+  return std::ranges::any_of(split_words(pasted ? pasted->retyped : start), [&](std::string_view word) {
+    return word.starts_with('-') && flag_for_key(word.substr(0, word.find('=')), options.extra_flags);
+  });
 }
 
 void read_as_flag_file(Input& input, std::string text, const ReadOptions& options) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/pasted_text.hpp"
 #include "base/text.hpp"
 
 namespace trainplan {
@@ -20,12 +21,14 @@ bool Suppression::covers(const Diagnostic& finding) const {
 
 std::optional<Suppression> read_suppression(Location comment, Location statement) {
   constexpr std::string_view k_marker = "trainplan:";
-  const auto marker = comment.text().find(k_marker);
+  const auto pasted = find_pasted_character(comment.text());
+  const std::string_view text = pasted ? pasted->retyped : comment.text();
+  const auto marker = text.find(k_marker);
   if (marker == std::string_view::npos) {
     return std::nullopt;
   }
   // A reason may follow, after `--` or another `#`.
-  std::string_view directive = comment.text().substr(marker + k_marker.size());
+  std::string_view directive = text.substr(marker + k_marker.size());
   directive = directive.substr(0, std::min(directive.find(" --"), directive.find('#')));
   const std::string spaced = replace_all(directive, ",", " ");
   const auto words = split_words(spaced);

@@ -115,8 +115,8 @@ constexpr RuleInfo k_pasted_character{
     "Word processors and input methods make commas, colons, dashes, quotes and spaces that only look like the "
     "ASCII ones. In free text, such as a path, this is a warning.",
   .upstream = "YAML",
-  .bad = "micro_batch_size: 1\nsplit: 98\uFF0C2\uFF0C0\n",
-  .good = "micro_batch_size: 1\nsplit: 98,2,0\n",
+  .bad = "micro_batch_size: 1\nswap_modules: mlp\uFF0Cself_attention\n",
+  .good = "micro_batch_size: 1\nswap_modules: mlp,self_attention\n",
   .example_file = k_example_config,
 };
 

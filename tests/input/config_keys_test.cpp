@@ -2,7 +2,7 @@
 
 #include "base/text.hpp"
 #include "flags/argparse.hpp"
-#include "input/document/flag_key.hpp"
+#include "flags/keys.hpp"
 #include "input/reading.hpp"
 
 using namespace trainplan;
@@ -105,7 +105,7 @@ TEST_CASE("words point at their key and their value") {
 TEST_CASE("every flag can be written as a key") {
   std::string unreachable;
   for (const FlagSpec& spec : all_flag_specs()) {
-    const auto flag = document::flag_for_key(document::key_for_spelling(spec.spelling), {});
+    const auto flag = flag_for_key(key_for_spelling(spec.spelling), {});
     if (!flag || flag->spelling != spec.spelling || flag->kind != spec.kind) {
       unreachable.append(spec.spelling).append(" ");
     }

@@ -30,6 +30,10 @@ TEST_CASE("a config reads the same however it was saved") {
     "{\n\t\"tp_x\":2,\n\t\"bf16\":\ttrue\n}\n",
     "{\"args\": {\"tp-x\": \"2\", \"bf16\": true}, \"$schema\": \"x\"}",
     "\xFF\xFEt\0p\0_\0x\0:\0 \0\x32\0\n\0b\0f\0\x31\0\x36\0:\0 \0y\0"s,
+    "tp_x: 2\n\xFF\xFE"
+    "b\0f\0\x31\0\x36\0:\0 \0y\0\r\0\n\0"s,
+    "tp_x: 2\nb\0f\0\x31\0\x36\0:\0 \0y\0\n\0"s,
+    "\xFF\xFEt\0p\0_\0x\0:\0 \0\x32\0\n\0bf16: y\n"s,
   };
   for (const std::string& text : texts) {
     CAPTURE(text);
@@ -86,6 +90,7 @@ TEST_CASE("malformed YAML is refused with its cause") {
     {"seed：1\nlr: 1\n", "2:1 pasted-character: this line holds a full-width colon"},
     {"seed:\u00A01\n", "2:1 pasted-character: this line holds a no-break space"},
     {"g:\n  seed：1\n", "3:3 pasted-character: this line holds a full-width colon"},
+    {"g:\n\u3000seed: 1\n\u3000lr: 1\n", "3:1 pasted-character: this line is indented with a full-width space"},
     {"g:\n  seed:1\n  lr:2\n", "3:3 config-syntax: the colon after a key needs a space"},
     {"seed\xA3\xBA"
      "1\n",
@@ -131,6 +136,35 @@ TEST_CASE("malformed JSON is refused with its cause") {
   }
 }
 
+TEST_CASE("JSON may write a character as two escapes, as Python does") {
+  const Input input = read_input_bytes("c.json", R"({"wandb_exp_name": "a \"\ud83d\ude80", "tp_x": 2})", {});
+  CHECK(outcome_of(input) == "--wandb-exp-name 'a \"\U0001F680' --tp-x 2");
+  CHECK(input.launches.at(0).argv.back().where.text() == "2");
+}
+
+TEST_CASE("what was copied along with a config is named on standard input too") {
+  CHECK(contains(outcome_of("-", "```yaml\ntp_x: 2\n```\n"), "Markdown fence"));
+  CHECK(contains(outcome_of("-", "// mine\n{\"tp_x\": 2}\n"), "config-syntax"));
+}
+
+TEST_CASE("a pasted character is named in every kind of value") {
+  const std::pair<const char*, const char*> cases[] = {
+    {"entry: “inference.py”", R"(retype it as `"inference.py"`)"},
+    {"cluster: {master_addr: 10。0。0。1}", "retype it as `10.0.0.1`"},
+    {"env: {DEVICES: 0，1}", "retype it as `0,1`"},
+    {"env: {HF_TOKEN: hunter\u00A02}", "(U+00A0); retype it"},
+    {"save: out\u3000# 日志", "retype it as `out`"},
+    {"split: 90，5，5", "retype it as `90,5,5`"},
+  };
+  for (const auto& [line, help] : cases) {
+    const Input input = read_input_bytes("c.yaml", "stack: mindspeed\ntp_x: 1\n" + std::string(line), {});
+    CAPTURE(outcome_of(input));
+    CHECK(trim(outcome_of(input)).ends_with(help));
+    CHECK(input.launches.at(0).diagnostics.at(0).severity == Severity::warning);
+  }
+  CHECK(outcome_of("c.yaml", "tp_x: 1\nenv: {NOTE: 你好，世界}") == "--tp-x 1");
+}
+
 TEST_CASE("a config past a limit is refused") {
   std::string laughs = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n";
   std::string chain = "a0: &a0 [x]\n";
@@ -162,7 +196,7 @@ TEST_CASE("a config past a limit is refused") {
 TEST_CASE("a suppression comment covers its key, or the next") {
   const Input input = read_input_bytes("c.yaml",
                                        "# trainplan: ignore-file parse\n"
-                                       "tp_x: 1  # trainplan: ignore a, b\n"
+                                       "tp_x: 1  # trainplan：ignore a，b\n"
                                        "save: 'x # trainplan: ignore c'\n"
                                        "# trainplan: ignore d -- reason\n"
                                        "group:\n"

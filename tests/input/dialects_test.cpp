@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "input/reading.hpp"
+#include "support/text.hpp"
 
 using namespace trainplan;
 using namespace trainplan::testing;
@@ -60,6 +61,26 @@ TEST_CASE("a short config is recognised in spite of a mistake") {
   CHECK(outcome_of("model/c.yaml", "run:\n  micro-batch-size: 1\n") == "--micro-batch-size 1");
 }
 
+TEST_CASE("a config is recognised however much stands before its flags") {
+  CHECK(outcome_of("c.flags", repeated("# a long remark\n", 5000) + "--tp-x 2") == "--tp-x 2");
+  std::string config = "env:\n";
+  for (int i = 0; i < 6000; ++i) {
+    config += "  name_" + std::to_string(i) + ": 1\n";
+  }
+  CHECK(outcome_of("c.yaml", config + "tp_x: 2") == "--tp-x 2");
+}
+
+TEST_CASE("a config that changes only the job's settings is recognised") {
+  const ScratchFolder folder;
+  folder.write("base.yaml", "tp_x: 2");
+  for (const auto& [name, text] :
+       {std::pair{"a.yaml", "extends: base.yaml\nenv:\n  http_proxy: x"},
+        {"b.yaml", "env: {a: 1, b: 2}\nextends: base.yaml"},
+        {"c.json", R"({"$schema": "s", "extends": "base.yaml", "cluster": {"master_addr": "a"}})"}}) {
+    CHECK(outcome_of(read_input(folder.write(name, text), {})) == "--tp-x 2");
+  }
+}
+
 TEST_CASE("what is no training launch is declined by name") {
   const std::array<const char*, 3> cases[] = {
     {"ds.json", R"({"bf16": {"enabled": true}, "zero_optimization": {"stage": 1}})", "DeepSpeed"},
@@ -81,7 +102,10 @@ TEST_CASE("what is no training launch is declined by name") {
     {"d.yaml", "input: */x\noutput_prefix: y\nhandler_name: z\n", "data preprocessing"},
     {"lstm.yaml", "num_layers: 2\nhidden_size: 8\nlr: 1\nepochs: 3\ndropout: 0\n", "too few of its keys"},
     {"ci.yml", "build:\n  extends: .base\n  stage: [\n  script: make\n", "too few of its keys"},
-    {"tsconfig.json", R"({"extends": "./base.json", "include": ["src"]})", "none of its keys"},
+    {"tsconfig.json", R"({"extends": "./base.json", "include": ["src"]})", "too few of its keys"},
+    {"tsconfig.json", R"({"extends": "@tsconfig/node20/tsconfig.json"})", "too few of its keys"},
+    {".eslintrc.yml", "env:\n  browser: true\nextends: airbnb\n", "too few of its keys"},
+    {"package.json", R"({"name": "x"})", "none of its keys"},
     {"requirements.txt", "--index-url x\nnumpy\n", "none of its words"},
     {"e.yaml", "# nothing yet\n", "empty"},
     {"train.py", "import os\n", "not a shell script"},

@@ -13,7 +13,7 @@ TEST_CASE("a project file sets the stack, the ignored rules and a fork's flags")
   const ScratchFolder folder;
   const std::string path = folder.write(
     ".trainplan.yaml",
-    "schema_version: 1\nstack: mindspeed-llm\nwith_features: tp-2d\nignore: [a, b]\n"
+    "schema_version: 1\nstack: MindSpeed_LLM\nwith_features: tp-2d\nignore: [a, b]\n"
     "ignore_by_path:\n  legacy: [c]\n  '**/poc/*.sh': d\n  '*.yaml': [e]\n"
     "extra_flags:\n  my_switch: switch\n  --my_sizes: {type: int, nargs: +}\n"
     "  tags: {type: str, nargs: '*'}\n");
@@ -45,6 +45,7 @@ TEST_CASE("a mistake in the project file is an error with its line") {
     {"ignore: [a", ":1:10: a `,` or the `]`"},
     {"ignore: {a: b}", "takes a list of names"},
     {"ignore: [a]\nignore: [b]", ":2:1: `ignore` is given twice"},
+    {"ignore_by_path: {“*.sh”: a}", "holds a typographic quote"},
     {"extra_flags: [--a]", "such as `--my-size: int`"},
     {"extra_flags: {a: flot}", "did you mean `float`?"},
     {"extra_flags: {a: {type: int, narg: 1}}", "did you mean `nargs`?"},

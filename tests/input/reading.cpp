@@ -2,11 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
-
-#include "base/error.hpp"
 #include "base/text.hpp"
 
 namespace trainplan::testing {
@@ -42,24 +37,6 @@ std::string outcome_of(const Input& input) {
 
 std::string outcome_of(const std::string& path, std::string bytes, const ReadOptions& options) {
   return outcome_of(read_input_bytes(path, std::move(bytes), options));
-}
-
-ScratchFolder::ScratchFolder() : m_path((std::filesystem::temp_directory_path() / "trainplan-XXXXXX").string()) {
-  if (::mkdtemp(m_path.data()) == nullptr) {
-    throw Error("cannot make " + m_path);
-  }
-}
-
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(m_path, ignored);
-}
-
-std::string ScratchFolder::write(const std::string& name, std::string_view content) const {
-  const std::filesystem::path file = m_path + "/" + name;
-  std::filesystem::create_directories(file.parent_path());
-  std::ofstream(file, std::ios::binary) << content;
-  return file.string();
 }
 
 }  // namespace trainplan::testing

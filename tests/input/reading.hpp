@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "input/read.hpp"
+#include "support/scratch_folder.hpp"
 
 namespace trainplan::testing {
 
@@ -14,21 +15,5 @@ std::string findings_of(const Launch& launch);
 /// The findings of each launch if it has any, or else its words; or why the input was declined.
 std::string outcome_of(const Input& input);
 std::string outcome_of(const std::string& path, std::string bytes, const ReadOptions& options = {});
-
-/// A folder that is removed with all in it.
-class ScratchFolder {
-public:
-  ScratchFolder();
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder();
-
-  const std::string& path() const { return m_path; }
-  /// Returns the file's whole path.
-  std::string write(const std::string& name, std::string_view content) const;
-
-private:
-  std::string m_path;
-};
 
 }  // namespace trainplan::testing

@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "base/text.hpp"
-#include "report/columns.hpp"
-#include "report/plan/figures.hpp"
+#include "report/common/columns.hpp"
+#include "report/common/numbers.hpp"
 
 namespace trainplan::formatting_test {
 

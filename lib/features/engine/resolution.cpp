@@ -7,6 +7,8 @@
 namespace trainplan {
 namespace {
 
+constexpr std::size_t k_usual_patches = 128;
+
 const Edit* edit_of(const Resolution& resolution, Flag flag) {
   const auto found = std::find_if(resolution.edits.rbegin(), resolution.edits.rend(),
                                   [&](const Edit& edit) { return edit.flag == flag; });
@@ -103,6 +105,7 @@ Resolution resolve(const Job& job, std::span<const Edit> edits, const StepObserv
   for (const Edit& edit : edits) {
     state.values[edit.flag.index] = state.parsed(edit.flag);
   }
+  state.patches.reserve(k_usual_patches);
   Context context(state);
   Moment reached = Moment::parse;
   for (const Setup::PlacedStep& step : job.setup->steps()) {

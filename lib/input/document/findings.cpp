@@ -1,10 +1,16 @@
 #include "input/document/findings.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
+#include "base/ascii.hpp"
 #include "base/encoding.hpp"
 #include "base/limits.hpp"
+#include "base/pasted_text.hpp"
+#include "base/secrets.hpp"
 #include "base/text.hpp"
+#include "flags/keys.hpp"
 #include "input/text_rules.hpp"
 
 namespace trainplan::document {
@@ -36,6 +42,30 @@ void check_encoding(std::string_view text, Location where, Launch& launch) {
            finding_at(text_rules::k_value_not_utf8, where, "this text is not UTF-8; it may have been saved as GBK",
                       "save the file as UTF-8, and retype any character that is still garbled"));
   }
+}
+
+std::string retyping_help(std::string_view text) {
+  const auto pasted = find_pasted_character(text);
+  return pasted ? fmt::format("it holds {}; retype it", pasted->description) : "";
+}
+
+std::optional<Diagnostic> pasted_in_value(const Node& key, const Node& value) {
+  const auto pasted = find_pasted_character(value.text);
+  if (!pasted || value.text.starts_with('<')) {
+    return std::nullopt;
+  }
+  // After a pasted space, YAML takes a comment for more of the value.
+  const std::string_view meant = trim(
+    std::string_view(pasted->retyped).substr(0, value.is_quoted ? std::string_view::npos : pasted->retyped.find(" #")));
+  if (!is_ascii(meant)) {
+    return std::nullopt;
+  }
+  const bool is_secret = is_secret_name(key.text) && !flag_for_key(key.text, {});
+  Diagnostic finding = finding_at(text_rules::k_pasted_character, value.where,
+                                  fmt::format("the value of `{}` holds {}", abridged(key.text), pasted->description),
+                                  is_secret ? "retype it" : fmt::format("retype it as `{}`", abridged(meant)));
+  finding.severity = Severity::warning;
+  return finding;
 }
 
 }  // namespace trainplan::document

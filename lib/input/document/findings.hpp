@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "input/document/yaml.hpp"
 #include "input/launch.hpp"
 
 namespace trainplan::document {
@@ -18,5 +19,9 @@ void report(std::vector<Diagnostic>& findings, Diagnostic finding);
 void check_word_count(std::size_t count, Location where);
 /// Warns if the text is not UTF-8.
 void check_encoding(std::string_view text, Location where, Launch& launch);
+/// Empty unless the text holds a pasted character.
+std::string retyping_help(std::string_view text);
+/// A warning, unless wide punctuation is meant: among other wide characters, or in a token such as <|user|>.
+std::optional<Diagnostic> pasted_in_value(const Node& key, const Node& value);
 
 }  // namespace trainplan::document

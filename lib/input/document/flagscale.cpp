@@ -4,8 +4,8 @@
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "input/document/dialects.hpp"
-#include "input/document/flag_keys.hpp"
 #include "input/document/job_settings.hpp"
+#include "input/document/merged_keys.hpp"
 
 namespace trainplan::document {
 namespace {
@@ -25,7 +25,7 @@ void read_runner(const Node& runner, Variables& variables, Cluster& cluster) {
   }
 }
 
-void add_task_groups(const Node& task, FlagKeys& flags) {
+void add_task_groups(const Node& task, MergedKeys& flags) {
   for (const std::string_view group : {"system", "model", "data"}) {
     flags.add_all(task.at(group));
   }
@@ -34,7 +34,7 @@ void add_task_groups(const Node& task, FlagKeys& flags) {
 }  // namespace
 
 Outcome read_flagscale_task(const Node& root, Reading& reading) {
-  FlagKeys flags(reading, FlagKeys::Null::word_none);
+  MergedKeys flags(reading, MergedKeys::Null::word_none);
   add_task_groups(root, flags);
   Launch& launch = reading.launch();
   launch.spelling = Launch::Spelling::keys;
@@ -68,7 +68,7 @@ Outcome read_flagscale(const Node& root, Reading& reading) {
   if (!has_self) {
     layers.push_back(&root.at("train"));
   }
-  FlagKeys flags(reading, FlagKeys::Null::word_none);
+  MergedKeys flags(reading, MergedKeys::Null::word_none);
   for (const Node* layer : layers) {
     add_task_groups(*layer, flags);
   }

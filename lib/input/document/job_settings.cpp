@@ -6,11 +6,13 @@
 #include <unordered_map>
 
 #include "base/ascii.hpp"
+#include "base/error.hpp"
 #include "base/limits.hpp"
 #include "base/number.hpp"
 #include "base/pasted_text.hpp"
 #include "base/text.hpp"
-#include "input/document/flag_key.hpp"
+#include "flags/keys.hpp"
+#include "input/document/findings.hpp"
 #include "input/text_rules.hpp"
 
 namespace trainplan::document {
@@ -62,8 +64,8 @@ std::string setting_name(const Node& key) {
 }
 
 std::string help_among(std::string_view name, std::span<const std::string_view> names) {
-  if (const auto pasted = find_pasted_character(name)) {
-    return fmt::format("it holds {}; retype it", pasted->description);
+  if (std::string help = retyping_help(name); !help.empty()) {
+    return help;
   }
   if (const std::string_view meant = nearest(name, names); !meant.empty()) {
     return fmt::format("did you mean `{}`?", meant);
@@ -80,6 +82,40 @@ bool expect_map(const Node::Entry& entry, Reading& reading) {
   return entry.value->is_map();
 }
 
+Word read_text(const Node::Entry& entry, Variables& variables, Reading& reading) {
+  check_encoding(entry.value->text, entry.value->where, reading.launch());
+  if (auto finding = pasted_in_value(*entry.key, *entry.value)) {
+    report(reading.launch().diagnostics, std::move(*finding));
+  }
+  return variables.expand(entry.value->text, entry.value->where);
+}
+
+std::string read_stack_name(const Node::Entry& entry) {
+  std::string name = replace_all(to_lower(trim(entry.value->text)), "_", "-");
+  try {
+    stack_named(name);
+  } catch (const Error& error) {
+    throw Refusal{finding_at(text_rules::k_invalid_setting, name.empty() ? entry.key->where : entry.value->where,
+                             error.what(), retyping_help(name))};
+  }
+  return name;
+}
+
+std::optional<std::vector<std::string>> read_names(const Node& value) {
+  std::vector<std::string> names;
+  for (const Node* item : value.as_list()) {
+    if (!item->is_scalar()) {
+      return std::nullopt;
+    }
+    const auto pasted = find_pasted_character(item->text);
+    const std::string spaced = replace_all(pasted ? pasted->retyped : item->text, ",", " ");
+    for (const std::string_view name : split_words(spaced)) {
+      names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
 std::optional<std::int64_t> read_count(const Node::Entry& entry, std::int64_t least, std::int64_t most,
                                        Variables& variables, Reading& reading) {
   const Word word = variables.expand(entry.value->text, entry.value->where);
@@ -90,10 +126,9 @@ std::optional<std::int64_t> read_count(const Node::Entry& entry, std::int64_t le
   if (number && *number >= least && *number <= most) {
     return number;
   }
-  const auto pasted = find_pasted_character(word.text);
   reading.report(text_rules::k_invalid_setting, entry.value->is_null() ? entry.key->where : entry.value->where,
                  fmt::format("`{}` takes an integer from {} to {}", entry.key->text, least, most),
-                 pasted ? fmt::format("it holds {}; retype it", pasted->description) : "");
+                 retyping_help(word.text));
   return std::nullopt;
 }
 
@@ -111,12 +146,10 @@ void read_env(std::span<const Node* const> maps, Variables& variables, Reading& 
         continue;
       }
       if (!is_variable_name(key->text)) {
-        const auto pasted = find_pasted_character(key->text);
         reading.report(text_rules::k_invalid_setting, key->where,
-                       "a variable's name holds only letters, digits and `_`",
-                       pasted ? fmt::format("it holds {}; retype it", pasted->description) : "");
+                       "a variable's name holds only letters, digits and `_`", retyping_help(key->text));
       } else if (value->is_scalar()) {
-        reading.launch().env.push_back({key->text, variables.expand(value->text, value->where)});
+        reading.launch().env.push_back({key->text, read_text(entry, variables, reading)});
       } else if (!value->is_null()) {
         reading.report(text_rules::k_invalid_setting, key->where,
                        fmt::format("the variable {} takes text, not a list or a group", abridged(key->text)),
@@ -154,7 +187,7 @@ void read_cluster(std::span<const Node::Entry> entries, Variables& variables, Re
                      fmt::format("`cluster` has no key `{}`", abridged(entry.key->text)),
                      help_among(name, k_cluster_keys));
     } else if (entry.value->is_scalar() || entry.value->is_null()) {
-      const Word address = variables.expand(entry.value->text, entry.value->where);
+      const Word address = read_text(entry, variables, reading);
       cluster.master_addr = entry.value->is_scalar() && address.is_known() ? std::optional(address.text) : std::nullopt;
     } else {
       reading.report(text_rules::k_invalid_setting, entry.key->where, "`master_addr` takes one host name or address");

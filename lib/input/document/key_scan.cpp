@@ -1,19 +1,12 @@
 #include "input/document/key_scan.hpp"
 
 #include <algorithm>
-#include <optional>
 
 #include "base/ascii.hpp"
-#include "base/secrets.hpp"
 #include "base/text.hpp"
-#include "input/document/flag_key.hpp"
 
 namespace trainplan::document {
 namespace {
-
-bool is_key_character(char c) {
-  return is_name_character(c) || c == '-' || c == '.';
-}
 
 bool is_line_end(char c) {
   return c == '\n' || c == '\r';
@@ -31,7 +24,29 @@ std::string_view at_key(std::string_view text) {
   return text;
 }
 
-/// Takes a name off the front of the text, and if it is a key's, the colon too. `=` and pasted colons count.
+bool is_variable_of(const ScannedKey& group, const ScannedKey& key) {
+  if (!equals_ignoring_case(group.name, "env")) {
+    return false;
+  }
+  const auto offset = static_cast<std::size_t>(key.name.data() - group.rest.data());
+  return offset < group.rest.size() ? offset < group.rest.find('}') : key.column > group.column;
+}
+
+void scan_line(std::string_view line, std::vector<ScannedKey>& keys) {
+  const char* const start = line.data();
+  for (line = at_key(line); !line.empty() && line.front() != '#'; line = at_key(line)) {
+    if (auto key = take_key(line)) {
+      key->column = static_cast<std::size_t>(key->name.data() - start);
+      if (keys.empty() || !is_variable_of(keys.back(), *key)) {
+        keys.push_back(*key);
+      }
+    }
+    line.remove_prefix(std::min(line.find_first_of("{,"), line.size()));
+  }
+}
+
+}  // namespace
+
 std::optional<ScannedKey> take_key(std::string_view& text) {
   const std::string_view name(text.begin(), std::ranges::find_if_not(text, is_key_character));
   text = without_leading(text.substr(name.size()), "\"' \t\u00A0\u2019\u201D");
@@ -44,44 +59,6 @@ std::optional<ScannedKey> take_key(std::string_view& text) {
   return std::nullopt;
 }
 
-void scan_line(std::string_view line, std::vector<ScannedKey>& keys) {
-  for (line = at_key(line); !line.empty() && line.front() != '#'; line = at_key(line)) {
-    if (const auto key = take_key(line)) {
-      keys.push_back(*key);
-    }
-    line.remove_prefix(std::min(line.find_first_of("{,"), line.size()));
-  }
-}
-
-/// Where the value that starts at `start` ends: on its own line, or on the last one that is indented below its key.
-std::size_t secret_end(std::string_view text, std::size_t key, std::size_t start, std::string_view rest) {
-  if (rest.starts_with('"') || rest.starts_with('\'')) {
-    for (std::size_t at = 1; at < rest.size(); ++at) {
-      if (rest[0] == '"' ? rest[at] == '\\' : rest.substr(at).starts_with("''")) {
-        ++at;
-      } else if (rest[at] == rest[0] && (at + 1 == rest.size() || contains(" \r,}", rest.substr(at + 1, 1)))) {
-        return start + at + 1;
-      }
-    }
-  }
-  if (const std::size_t comment = rest.find(" #");
-      comment != std::string_view::npos && !contains("|>&!", rest.substr(0, 1))) {
-    return start + comment;
-  }
-  const std::size_t line_start = text.rfind('\n', key) + 1;
-  std::size_t end = start + rest.size();
-  for (std::size_t line_end = start + rest.size(); line_end < text.size();) {
-    const std::size_t first = text.find_first_not_of(" \t\r\n", line_end);
-    if (first == std::string_view::npos || first - text.rfind('\n', first) - 1 <= key - line_start) {
-      break;
-    }
-    end = line_end = std::min(text.find('\n', first), text.size());
-  }
-  return end;
-}
-
-}  // namespace
-
 std::vector<ScannedKey> scan_keys(std::string_view text) {
   std::vector<ScannedKey> keys;
   while (!text.empty()) {
@@ -91,26 +68,6 @@ std::vector<ScannedKey> scan_keys(std::string_view text) {
     text.remove_prefix(std::min(line.size() + 1, text.size()));
   }
   return keys;
-}
-
-std::string with_secrets_masked(std::string_view text) {
-  std::string masked(text);
-  const auto offset_of = [&](std::string_view part) { return static_cast<std::size_t>(part.data() - text.data()); };
-  std::size_t done = 0;
-  for (std::string_view line : split(text, '\n')) {
-    // A secret can stand anywhere in a line, as in `script: export HF_TOKEN=x`.
-    while (!line.empty()) {
-      if (!is_key_character(line.front()) || offset_of(line) < done) {
-        line.remove_prefix(1);
-      } else if (const auto key = take_key(line); key && is_secret_name(key->name) && !flag_for_key(key->name, {})) {
-        done = secret_end(text, offset_of(key->name), offset_of(line), line);
-        for (std::size_t at = offset_of(line); at < done; ++at) {
-          masked[at] = contains(" \t\r\n\"'", text.substr(at, 1)) ? text[at] : '*';
-        }
-      }
-    }
-  }
-  return masked;
 }
 
 }  // namespace trainplan::document

@@ -1,8 +1,10 @@
 #pragma once
 
-#include <string>
+#include <optional>
 #include <string_view>
 #include <vector>
+
+#include "base/ascii.hpp"
 
 namespace trainplan::document {
 
@@ -10,12 +12,19 @@ struct ScannedKey {
   std::string_view name;
   /// The rest of the line after the colon, without blanks in front.
   std::string_view rest;
+  /// In bytes, from 0.
+  std::size_t column = 0;
 };
 
-/// Whatever looks like a key in YAML or JSON text. This needs no parser, so it works on broken text too.
-std::vector<ScannedKey> scan_keys(std::string_view text);
+constexpr bool is_key_character(char c) {
+  return is_name_character(c) || c == '-' || c == '.';
+}
 
-/// The text with `*` for each byte of the values of keys such as HF_TOKEN, so that no excerpt can show them.
-std::string with_secrets_masked(std::string_view text);
+/// Takes a name off the front of the text, and if it is a key's, the colon too. `=` and pasted colons count.
+std::optional<ScannedKey> take_key(std::string_view& text);
+
+/// Whatever looks like a key in YAML or JSON text, apart from the variables under `env`. This needs no parser, so it
+/// works on broken text too.
+std::vector<ScannedKey> scan_keys(std::string_view text);
 
 }  // namespace trainplan::document

@@ -3,21 +3,17 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "flags/keys.hpp"
 #include "input/document/dialects.hpp"
 #include "input/document/findings.hpp"
-#include "input/document/flag_key.hpp"
-#include "input/document/flag_keys.hpp"
 #include "input/document/job_settings.hpp"
+#include "input/document/merged_keys.hpp"
 #include "input/text_rules.hpp"
 
 namespace trainplan::document {
 namespace {
-
-constexpr std::string_view k_top_keys[] = {"stack", "cluster", "env",           "extends",
-                                           "args",  "entry",   "with_features", "schema_version"};
 
 /// Tells one file from another, whatever path leads to it.
 using FileIdentity = std::pair<dev_t, ino_t>;
@@ -46,7 +42,7 @@ public:
     }
     read_cluster(m_cluster, m_variables, m_reading);
     if (m_entry != nullptr) {
-      m_launch.entry = m_variables.expand(m_entry->text, m_entry->where);
+      m_launch.entry = read_text(*m_entry, m_variables, m_reading);
     }
     m_flags.write_words(m_variables);
     const bool has_flag = std::ranges::any_of(m_launch.argv, [&](const Word& word) {
@@ -128,9 +124,9 @@ private:
       expect_map(entry, m_reading);
       m_env.push_back(value);
     } else if (name == "stack") {
-      read_stack(entry);
+      m_launch.stack = value->is_null() && value->where.length > 0 ? "" : read_stack_name(entry);
     } else if (name == "entry") {
-      m_entry = value->is_scalar() && !value->text.empty() ? value : nullptr;
+      m_entry = value->is_scalar() && !value->text.empty() ? &entry : nullptr;
       if (m_entry == nullptr) {
         invalid(*key, "`entry` takes the path of one script, such as pretrain_gpt.py");
       }
@@ -164,30 +160,15 @@ private:
            std::ranges::any_of(node.entries, [](const Node::Entry& entry) { return entry.value->has_anchor; });
   }
 
-  void read_stack(const Node::Entry& entry) {
-    if (entry.value->is_null() && entry.value->where.length > 0) {
-      m_launch.stack.clear();
+  void read_features(const Node::Entry& entry) {
+    const auto names = read_names(*entry.value);
+    if (!names || names->size() + m_launch.added_features.size() > k_most_features) {
+      invalid(*entry.key, "`with_features` takes a short list of features' names");
       return;
     }
-    const std::string name = replace_all(to_lower(trim(entry.value->text)), "_", "-");
-    try {
-      stack_named(name);
-      m_launch.stack = name;
-    } catch (const Error& error) {
-      // Checked against some other stack, the flags would raise false errors.
-      throw Refusal{
-        finding_at(text_rules::k_invalid_setting, name.empty() ? entry.key->where : entry.value->where, error.what())};
-    }
-  }
-
-  void read_features(const Node::Entry& entry) {
-    for (const Node* item : entry.value->as_list()) {
-      if (!item->is_scalar() || m_launch.added_features.size() > k_most_features) {
-        invalid(*entry.key, "`with_features` takes a short list of features' names");
-        return;
-      }
-      if (std::ranges::count(m_launch.added_features, item->text) == 0) {
-        m_launch.added_features.push_back(item->text);
+    for (const std::string& name : *names) {
+      if (std::ranges::count(m_launch.added_features, name) == 0) {
+        m_launch.added_features.push_back(name);
       }
     }
   }
@@ -197,13 +178,13 @@ private:
 
   Reading& m_reading;
   Launch& m_launch;
-  FlagKeys m_flags;
+  MergedKeys m_flags;
   Variables m_variables;
   /// The files that are being read, each extending the next.
   std::vector<Link> m_chain;
   std::vector<const Node*> m_env;
   std::vector<Node::Entry> m_cluster;
-  const Node* m_entry = nullptr;
+  const Node::Entry* m_entry = nullptr;
 };
 
 }  // namespace

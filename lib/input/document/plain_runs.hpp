@@ -10,7 +10,7 @@ namespace trainplan::document {
 
 /// YAML text in which each run of plain `key: value` lines of one indentation is cut down to its last line.
 ///
-/// yaml-cpp took over half of a check's time, and a config is mostly such runs. It still decides the structure: if it
+/// yaml-cpp is slow for each line, and a config is mostly such runs. It still decides the structure: if it
 /// finds a key of a block map on the last line, then the lines before it are entries of that map too. If it does not,
 /// as inside a scalar of several lines, all_restored() says that the whole text must be parsed instead.
 class PlainRuns {

@@ -7,10 +7,11 @@
 #include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "base/json_syntax.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "input/document/findings.hpp"
-#include "input/document/key_scan.hpp"
+#include "input/document/secret_mask.hpp"
 #include "input/document/yaml_faults.hpp"
 #include "input/text_rules.hpp"
 
@@ -44,7 +45,7 @@ Location statement_for(Location comment, std::span<const Location> statements) {
 
 void collect_suppressions(const SourceFile& file, const Yaml& yaml, std::vector<Suppression>& suppressions) {
   const std::string_view text = file.text;
-  if (!contains(text, "trainplan:")) {
+  if (!contains(text, "trainplan")) {
     return;
   }
   auto node = yaml.nodes.begin();
@@ -85,7 +86,7 @@ const Node& Reading::parse(const std::string& path, std::string text) {
   }
   Yaml& yaml = m_files.emplace_back();
   try {
-    parse_yaml(file, text, yaml);
+    parse_yaml(file, with_surrogates_joined(std::move(text)), yaml);
   } catch (const Refusal&) {
     collect_suppressions(file, {}, m_launch.suppressions);
     throw;

@@ -8,7 +8,8 @@
 #include "base/ascii.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
-#include "input/document/flag_key.hpp"
+#include "flags/keys.hpp"
+#include "input/document/job_settings.hpp"
 #include "input/document/key_scan.hpp"
 
 namespace trainplan::document {
@@ -50,10 +51,6 @@ constexpr Foreign k_foreign[] = {
   {{"jobs", "runs-on"}, "a CI workflow"},
   {{"type", "properties"}, "a JSON Schema"},
 };
-
-constexpr std::string_view k_own_keys[] = {"args",    "cluster",       "devices_per_node", "entry", "env",
-                                           "extends", "node_rank",     "master_port",      "nodes", "schema_version",
-                                           "stack",   "with_features", "world_size"};
 
 /// Flags whose names any program might use.
 constexpr std::string_view k_everyday_flags[] = {
@@ -98,6 +95,12 @@ struct Census {
   int telling_flags() const { return flags - everyday_flags - common_flags; }
 };
 
+/// The scan drops the `$` of `$schema`.
+bool is_own_key(std::string_view key) {
+  const auto is_meant = [&](std::string_view own) { return equals_ignoring_case(key, own); };
+  return std::ranges::any_of(k_top_keys, is_meant) || std::ranges::any_of(k_cluster_keys, is_meant) || key == "schema";
+}
+
 bool starts_group(std::string_view rest) {
   return rest.empty() || contains("{&#*", rest.substr(0, 1));
 }
@@ -110,7 +113,7 @@ Census take_census(std::span<const ScannedKey> keys, std::span<const ExtraFlag> 
       census.has_batch_size = census.has_batch_size || flag->spelling.ends_with("-batch-size");
       census.everyday_flags += static_cast<int>(std::ranges::count(k_everyday_flags, flag->spelling));
       census.common_flags += static_cast<int>(std::ranges::count(k_common_flags, flag->spelling));
-    } else if (!starts_group(key.rest) && std::ranges::count(k_own_keys, to_lower(key.name)) == 0) {
+    } else if (!starts_group(key.rest) && !is_own_key(key.name)) {
       const bool is_variable = key.name.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") ==
                                  std::string_view::npos &&
                                key.name.front() > '9';
@@ -186,21 +189,29 @@ Recognition recognise(std::string_view path, std::string_view text, std::span<co
     return {Dialect::flagscale};
   }
 
+  // Nobody pipes a file in by chance.
+  const bool is_declared = is_signed || path == "-" || (has("args") && (has("extends") || has("devices_per_node")));
+  const auto is_flag = [&](const ScannedKey& key) { return flag_for_key(key.name, extra_flags).has_value(); };
+  if (is_declared && std::ranges::any_of(keys, is_flag)) {
+    return {Dialect::own};
+  }
+
   const Census census = take_census(keys, extra_flags);
   const std::string_view folder = path.substr(0, path.size() - file_name_of(path).size());
   if (folder.ends_with("conf/train/") && has("system") && has("model") && !is_signed && is_training(census, false)) {
     return {Dialect::flagscale_task};
   }
   if (census.flags > 0 && (folder == "model/" || folder.ends_with("/model/")) && !census.has_batch_size &&
-      !flag_for_key(keys.front().name, extra_flags) && std::ranges::count(k_own_keys, keys.front().name) == 0) {
+      !is_flag(keys.front()) && !is_own_key(keys.front().name)) {
     return declined_as("a model's part of a Hydra config");
   }
-  // Nobody pipes a file in by chance.
-  const bool is_declared = is_signed || path == "-" || (has("args") && (has("extends") || has("devices_per_node")));
-  if ((is_declared && census.flags > 0) || is_training(census, has("args") || has("extends"))) {
+  // Linters and compilers have configs of nothing but `extends` and `env` too.
+  const bool extends_job = has("extends") &&
+                           (census.flags > 0 || has("cluster") || contains(text, ".yaml") || contains(text, ".yml"));
+  if (is_training(census, has("args") || extends_job)) {
     return {Dialect::own};
   }
-  if (census.flags == 0) {
+  if (census.flags == 0 && !has("extends")) {
     return {Dialect::none, "none of its keys is a training flag"};
   }
   return {Dialect::none, "too few of its keys are training flags; if it is a config, add `stack:` to it"};

@@ -11,6 +11,7 @@
 
 #include "base/limits.hpp"
 #include "base/number.hpp"
+#include "base/pasted_text.hpp"
 #include "base/text.hpp"
 #include "input/document/findings.hpp"
 #include "input/document/plain_runs.hpp"
@@ -340,6 +341,11 @@ private:
     }
     if (!is_flow) {
       check_indent(place.offset);
+      // Every key below it would land in the wrong group.
+      if (const auto pasted = find_pasted_character(place.text()); pasted && pasted->retyped.starts_with(' ')) {
+        throw Refusal{finding_at(text_rules::k_pasted_character, place,
+                                 "this line is indented with " + pasted->description, "indent with plain spaces")};
+      }
     }
     if (!m_text.substr(next_token(end_of(place))).starts_with(':') || contains(place.text(), "\n")) {
       if (is_flow && !key.is_quoted && contains(key.text, ":") && !contains(place.text(), "\n")) {

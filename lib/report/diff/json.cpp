@@ -1,7 +1,7 @@
 #include <array>
 
+#include "report/common/value_json.hpp"
 #include "report/diff/comparison.hpp"
-#include "report/plan/value_json.hpp"
 
 namespace trainplan::diff {
 namespace {

@@ -9,8 +9,8 @@
 #include "base/error.hpp"
 #include "base/json_tree.hpp"
 #include "base/number.hpp"
+#include "base/plan_schema.hpp"
 #include "base/text.hpp"
-#include "report/plan/formats.hpp"
 #include "report/plan/stage_view.hpp"
 
 namespace trainplan::diff {
@@ -243,10 +243,7 @@ private:
 
 void refuse_other_documents(const JsonNode& plan) {
   const Value version = amount_of(plan, "schema_version");
-  if (!version.is_none() && version.integer() > k_plan_schema_version) {
-    throw Error(fmt::format("its schema_version is {}, and this release reads {}: upgrade trainplan or plan again",
-                            version.integer(), k_plan_schema_version));
-  }
+  refuse_newer_plan(version.is_none() ? 0 : version.integer());
   for (const std::string_view key : {"schema_version", "stack", "args", "parallel"}) {
     if (plan.find(key) == nullptr || plan.find(key)->is_null()) {
       throw Error(fmt::format("it has no `{}`, so it is not the output of `trainplan plan`", key));

@@ -7,10 +7,10 @@
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
-#include "report/columns.hpp"
+#include "report/common/columns.hpp"
+#include "report/common/numbers.hpp"
+#include "report/common/palette.hpp"
 #include "report/diff/comparison.hpp"
-#include "report/palette.hpp"
-#include "report/plan/figures.hpp"
 
 namespace trainplan::diff {
 namespace {

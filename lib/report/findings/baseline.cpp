@@ -4,11 +4,14 @@
 
 #include <filesystem>
 #include <map>
-#include <nlohmann/json.hpp>
 
+#include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "base/json_tree.hpp"
 #include "base/json_writer.hpp"
+#include "base/text.hpp"
+#include "base/unicode.hpp"
 
 namespace trainplan {
 namespace {
@@ -25,44 +28,67 @@ std::string name_in_baseline(const std::string& source, const std::string& basel
   if (source.starts_with('<')) {
     return source;
   }
-  return fs::absolute(source)
-    .lexically_normal()
-    .lexically_proximate(fs::absolute(baseline_path).lexically_normal().parent_path())
-    .string();
+  // JSON cannot hold a name in GBK as it is.
+  return printable(fs::absolute(source)
+                     .lexically_normal()
+                     .lexically_proximate(fs::absolute(baseline_path).lexically_normal().parent_path())
+                     .string());
+}
+
+const JsonNode& member_of(const JsonNode& object, std::string_view key, JsonNode::Kind kind) {
+  const JsonNode* member = object.find(key);
+  if (member == nullptr || member->kind != kind) {
+    throw Error(fmt::format("`{}` is missing or of the wrong kind", key));
+  }
+  return *member;
+}
+
+/// A JSON report of `check` serves as a baseline too.
+KnownFindings findings_in(const JsonNode& document, const std::string& path) {
+  using Kind = JsonNode::Kind;
+  KnownFindings known;
+  if (document.find("configs") == nullptr) {
+    for (const JsonNode& finding : member_of(document, "findings", Kind::array).items) {
+      ++known[{member_of(finding, "source", Kind::text).text, member_of(finding, "fingerprint", Kind::text).text}];
+    }
+    return known;
+  }
+  for (const JsonNode& config : member_of(document, "configs", Kind::array).items) {
+    const std::string source = name_in_baseline(member_of(config, "source", Kind::text).text, path);
+    for (const JsonNode& finding : member_of(config, "diagnostics", Kind::array).items) {
+      ++known[{source, member_of(finding, "fingerprint", Kind::text).text}];
+    }
+  }
+  return known;
+}
+
+std::string baseline_text(const std::string& path) {
+  return decode_text(read_file(path, k_most_baseline_bytes)).text;
 }
 
 KnownFindings read_baseline(const std::string& path) {
-  using Json = nlohmann::json;
-  KnownFindings known;
-  const auto refuse_deep_nesting = [&](int depth, Json::parse_event_t, Json&) {
-    if (depth > limits::k_nesting_depth) {
-      throw Error(fmt::format("{} is not a baseline: it is nested too deeply", path));
-    }
-    return true;
-  };
+  const std::string text = baseline_text(path);
   try {
-    const Json document = Json::parse(read_file(path, k_most_baseline_bytes), refuse_deep_nesting);
-    if (document.at("schema_version").get<int>() > k_baseline_schema_version) {
-      throw Error(fmt::format("{} was written by a newer trainplan", path));
+    const JsonNode document = parse_json(text);
+    if (member_of(document, "schema_version", JsonNode::Kind::number).number <= k_baseline_schema_version) {
+      return findings_in(document, path);
     }
-    if (!document.contains("configs")) {
-      for (const Json& finding : document.at("findings")) {
-        ++known[{finding.at("source"), finding.at("fingerprint")}];
-      }
-      return known;
-    }
-    for (const Json& config : document.at("configs")) {
-      for (const Json& finding : config.at("diagnostics")) {
-        ++known[{name_in_baseline(config.at("source"), path), finding.at("fingerprint")}];
-      }
-    }
-    return known;
-  } catch (const Json::exception&) {
-    throw Error(fmt::format("{} is not a baseline; make one with --write-baseline", path));
+  } catch (const Error& fault) {
+    throw Error(fmt::format("{} is not a baseline: {}; make one with --write-baseline", path, fault.what()));
   }
+  throw Error(fmt::format("{} was written by a newer trainplan", path));
 }
 
 }  // namespace
+
+void refuse_unless_baseline(const std::string& path) {
+  if (is_regular_file(path) && fs::file_size(path) > 0) {
+    if (const std::string old = baseline_text(path);
+        !contains(old, R"("findings")") && !contains(old, R"("fingerprint")")) {
+      throw Error(fmt::format("--write-baseline would overwrite {}, which is not a baseline", path));
+    }
+  }
+}
 
 std::string baseline_of(const Report& report, const std::string& path) {
   JsonWriter json;

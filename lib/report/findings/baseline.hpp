@@ -13,4 +13,8 @@ std::string baseline_of(const Report& report, const std::string& path);
 /// Error.
 void apply_baseline(Report& report, const std::string& path);
 
+/// Throws Error if the file holds anything but a baseline, whole or damaged: `--write-baseline *.sh` must cost no
+/// script.
+void refuse_unless_baseline(const std::string& path);
+
 }  // namespace trainplan

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "report/common/markup.hpp"
 #include "report/findings/formats.hpp"
-#include "report/findings/markup.hpp"
 
 namespace trainplan {
 

@@ -5,7 +5,8 @@
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 #include "features/check/check.hpp"
-#include "report/findings/redactor.hpp"
+#include "flags/keys.hpp"
+#include "report/common/redactor.hpp"
 
 namespace trainplan {
 namespace {
@@ -99,7 +100,7 @@ private:
   /// The key as the user wrote it, or else with underscores.
   std::string key_for(std::string_view spelling) const {
     const auto given = std::ranges::find(m_job.launch->argv, spelling, spelling_in);
-    std::string key = replace_all(spelling.substr(2), "-", "_");
+    std::string key = key_for_spelling(spelling);
     if (given != m_job.launch->argv.end() && given->where) {
       if (given->where.file->is_command_line) {
         return std::string(spelling);

@@ -6,8 +6,8 @@
 
 #include "base/text.hpp"
 #include "base/unicode.hpp"
+#include "report/common/palette.hpp"
 #include "report/findings/formats.hpp"
-#include "report/palette.hpp"
 
 namespace trainplan {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "flags/handles.hpp"
 #include "plan/fit/subject.hpp"
-#include "report/findings/redactor.hpp"
+#include "report/common/redactor.hpp"
 
 namespace trainplan {
 namespace {

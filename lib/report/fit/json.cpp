@@ -3,9 +3,9 @@
 #include "base/json_writer.hpp"
 #include "plan/memory/budget.hpp"
 #include "plan/memory/not_modelled.hpp"
+#include "report/common/memory_json.hpp"
 #include "report/findings/formats.hpp"
 #include "report/fit/changes.hpp"
-#include "report/plan/memory_json.hpp"
 
 namespace trainplan {
 namespace {

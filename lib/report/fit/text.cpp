@@ -5,11 +5,12 @@
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 #include "flags/handles.hpp"
+#include "flags/keys.hpp"
 #include "plan/memory/budget.hpp"
 #include "plan/memory/not_modelled.hpp"
-#include "report/columns.hpp"
+#include "report/common/columns.hpp"
+#include "report/common/palette.hpp"
 #include "report/fit/changes.hpp"
-#include "report/palette.hpp"
 
 namespace trainplan {
 namespace {
@@ -163,7 +164,7 @@ private:
     const FlagSpec& spec = *change.spec;
     std::string words(spec.spelling);
     if (m_report.checked.job->launch->spelling == Launch::Spelling::keys) {
-      words = replace_all(spec.spelling.substr(2), "-", "_");
+      words = key_for_spelling(spec.spelling);
       if (change.after) {
         // YAML would read a list of layers with commas as one number or as text, depending on its version.
         const std::string listed = fmt::format("[{}]", replace_all(replace_all(*change.after, ",", " "), " ", ", "));

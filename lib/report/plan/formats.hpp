@@ -7,8 +7,6 @@
 
 namespace trainplan {
 
-inline constexpr int k_plan_schema_version = 1;
-
 std::string plan_as_json(const Plan& plan, const ConfigReport& report);
 
 /// For people, in 100 columns.

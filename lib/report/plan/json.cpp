@@ -1,10 +1,11 @@
+#include "base/plan_schema.hpp"
 #include "flags/handles.hpp"
+#include "report/common/memory_json.hpp"
+#include "report/common/redactor.hpp"
+#include "report/common/value_json.hpp"
 #include "report/findings/formats.hpp"
-#include "report/findings/redactor.hpp"
 #include "report/plan/arguments.hpp"
 #include "report/plan/formats.hpp"
-#include "report/plan/memory_json.hpp"
-#include "report/plan/value_json.hpp"
 
 namespace trainplan {
 namespace {

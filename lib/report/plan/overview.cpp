@@ -6,9 +6,9 @@
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 #include "flags/handles.hpp"
-#include "report/findings/redactor.hpp"
+#include "report/common/numbers.hpp"
+#include "report/common/redactor.hpp"
 #include "report/plan/arguments.hpp"
-#include "report/plan/figures.hpp"
 #include "report/plan/stage_view.hpp"
 
 namespace trainplan {

@@ -3,7 +3,7 @@
 #include "base/ascii.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "report/findings/redactor.hpp"
+#include "report/common/redactor.hpp"
 #include "report/plan/formats.hpp"
 
 namespace trainplan {

@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "base/text.hpp"
-#include "report/columns.hpp"
-#include "report/palette.hpp"
-#include "report/plan/figures.hpp"
+#include "report/common/columns.hpp"
+#include "report/common/numbers.hpp"
+#include "report/common/palette.hpp"
 #include "report/plan/formats.hpp"
 #include "report/plan/overview.hpp"
 #include "report/plan/stage_view.hpp"

@@ -6,6 +6,7 @@
 
 #include "base/json_writer.hpp"
 #include "base/text.hpp"
+#include "flags/keys.hpp"
 #include "flags/summary.hpp"
 #include "report/reference/facts.hpp"
 
@@ -42,7 +43,7 @@ void write_flag_schema(JsonWriter& json, std::span<const FlagSpec* const> specs)
     choices.insert(words.begin(), words.end());
   }
   const FlagSpec& first = *specs.front();
-  json.key(replace_all(first.spelling.substr(2), "-", "_")).begin_object(k_one_line);
+  json.key(key_for_spelling(first.spelling)).begin_object(k_one_line);
   json.field("description", fmt::format("{} ({}, on {})", summary_of(first.spelling), facts::type_of(first),
                                         facts::stack_names(stacks)));
   if (first.kind == Kind::Text && !choices.empty()) {

@@ -9,8 +9,9 @@
 #include "features/check/check.hpp"
 #include "features/check/examples.hpp"
 #include "features/check/stack_choice.hpp"
+#include "flags/keys.hpp"
 #include "flags/summary.hpp"
-#include "report/columns.hpp"
+#include "report/common/columns.hpp"
 #include "report/findings/report.hpp"
 #include "report/reference/facts.hpp"
 
@@ -111,10 +112,10 @@ std::string list_features() {
 
 /// By its spelling, a YAML key, or the name under which the stack prints it.
 std::span<const FlagSpec* const> flag_called(std::string_view name) {
-  const std::string bare = replace_all(to_lower(name.substr(name.starts_with("--") ? 2 : 0)), "_", "-");
+  const std::string bare = spelling_for_key(name);
   for (const bool by_attribute : {false, true}) {
     for (const FlagSpec& spec : all_flag_specs()) {
-      if (replace_all(to_lower(by_attribute ? spec.attribute : spec.spelling.substr(2)), "_", "-") == bare) {
+      if (spelling_for_key(by_attribute ? spec.attribute : spec.spelling) == bare) {
         return specs_spelled(spec.spelling);
       }
     }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include "base/text.hpp"
 
 namespace trainplan::verify {
 namespace {
@@ -23,6 +24,15 @@ constexpr std::array<Feature, 6> k_features = {{
   {"disable-gloo-group", add_sliced_state_exchange},
 }};
 
+/// A missing argument counts as off, because stacks differ, so a damaged plan could pass with nothing verified.
+void require_argument(const Plan& plan, const Feature& feature) {
+  const PlanValue argument = plan.arg(replace_all(feature.name, "-", "_"));
+  if (!argument.exists() && plan["features"].is_known() &&
+      std::ranges::count(plan["features"].items(), feature.name, &PlanValue::text) > 0) {
+    argument.refuse(fmt::format("there, since `features` lists {}", feature.name));
+  }
+}
+
 }  // namespace
 
 Suites suites_for_plan(const Context& context) {
@@ -31,6 +41,7 @@ Suites suites_for_plan(const Context& context) {
   for (const Feature& feature : k_features) {
     const std::size_t before = suites.size();
     try {
+      require_argument(context.plan, feature);
       feature.add(context, suites);
     } catch (const UnknownValue& unknown) {
       suites.resize(before);

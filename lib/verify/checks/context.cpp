@@ -60,7 +60,9 @@ std::size_t Context::ffn() const {
 }
 
 std::size_t Context::fc1_width() const {
-  return ffn() * (plan.arg("swiglu").is_on() || plan.arg("geglu").is_on() ? 2 : 1);
+  const bool has_gate = plan.arg("swiglu").is_on() || plan.arg("geglu").is_on() || plan.arg("gelu_tanh").is_on();
+  const PlanValue form = plan.arg("fc_type");
+  return ffn() * (has_gate && !(form.is_known() && form.text() == "up_down") ? 2 : 1);
 }
 
 std::size_t Context::residual_elements() const {

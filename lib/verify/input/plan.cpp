@@ -7,12 +7,12 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
+#include "base/plan_schema.hpp"
 #include "base/text.hpp"
 
 namespace trainplan::verify {
 namespace {
 
-constexpr std::size_t k_plan_schema_version = 1;
 constexpr std::array<std::string_view, 4> k_unread_plan_keys = {"groups", "patches", "launch", "diagnostics"};
 
 std::string describe(const JsonNode& node) {
@@ -121,10 +121,7 @@ Plan::Plan(std::string_view text) {
   if (!version.is_known()) {
     version.refuse("a whole number");
   }
-  if (const std::size_t number = version.whole(1, 1'000'000'000); number > k_plan_schema_version) {
-    throw Error(fmt::format("its schema_version is {}, and this release reads {}: upgrade trainplan or plan again",
-                            number, k_plan_schema_version));
-  }
+  refuse_newer_plan(static_cast<std::int64_t>(version.whole(1, 1'000'000'000)));
   const JsonNode* args = m_root.find("args");
   if (args == nullptr || args->kind != JsonNode::Kind::object) {
     (*this)["args"].refuse("an object");

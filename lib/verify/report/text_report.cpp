@@ -4,6 +4,7 @@
 
 #include "base/number.hpp"
 #include "base/text.hpp"
+#include "base/unicode.hpp"
 #include "verify/report/report.hpp"
 
 namespace trainplan::verify {
@@ -11,12 +12,6 @@ namespace {
 
 constexpr std::size_t k_ranks_listed = 16;
 constexpr std::size_t k_figures_per_line = 5;
-
-/// Names come from the plan and the command line, and must not steer the terminal.
-std::string without_controls(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
-  return text;
-}
 
 /// The end of a figure's name gives its unit.
 std::string figure_text(const Figure& figure) {
@@ -82,8 +77,8 @@ std::vector<std::string> detail_lines(const CheckResult& check) {
 
 std::string heading(const Report& report) {
   const Hardware& hardware = report.hardware;
-  std::string text = fmt::format("source:   {}\nbackend:  {} ({})", without_controls(report.source),
-                                 hardware.backend_name(), hardware.device_name);
+  std::string text = fmt::format("source:   {}\nbackend:  {} ({})", printable(report.source), hardware.backend_name(),
+                                 hardware.device_name);
   text += hardware.reason.empty() ? "\n" : fmt::format(", since {}\n", hardware.reason);
   if (report.processes > 1) {
     text += fmt::format("ranks:    {} MPI processes\n", report.processes);
@@ -92,7 +87,7 @@ std::string heading(const Report& report) {
     text += "shapes:   scaled down (--full-size runs the plan's own)\n";
   }
   for (const Requirement& requirement : report.requirements) {
-    text += fmt::format("requires: {}: {} ({})\n", without_controls(requirement.name), name_of(requirement.state),
+    text += fmt::format("requires: {}: {} ({})\n", printable(requirement.name), name_of(requirement.state),
                         requirement.detail);
   }
   return text;

@@ -52,6 +52,14 @@ TEST_CASE("TP-2D holds for each data type and shape of grid") {
   }
 }
 
+TEST_CASE("the first MLP linear is twice as wide only if it has a gate") {
+  for (const auto& [args, width] : {std::pair{R"("swiglu": false, "gelu_tanh": true)", "120 outputs"},
+                                    {R"("swiglu": true, "fc_type": "up_down")", "60 outputs"}}) {
+    const Json report = require_verified(run_plan(on_cpu(), plan_with(R"("tp_2d": true, )" + std::string(args))));
+    CHECK(contains(check_named(report, "tp-2d/fc1/forward").dump(), width));
+  }
+}
+
 TEST_CASE("the bytes that a scaled run gives for the plan are those of a run at full size" *
           doctest::skip(k_is_sanitized)) {
   const Json scaled = require_verified(run_plan(on_cpu(), plan_with_everything()));
@@ -148,7 +156,7 @@ TEST_CASE("the groups of a huge plan are not held in memory" * doctest::skip(k_i
                            plan_with(R"("swap_attention": true)").dump().substr(1);
   require_verified(run_shell(on_cpu() + " --format json " + scratch_file("huge.json", text)));
   require_refusal(run_shell(on_cpu() + " " + scratch_file("huge.json", replace_all(text, "\"groups\"", "\"other\""))),
-                  "more than 1000000 values");
+                  "more than the limit of 600000 values");
 }
 
 TEST_CASE("a damaged plan is refused with the reason") {
@@ -164,6 +172,7 @@ TEST_CASE("a damaged plan is refused with the reason") {
          {R"({"schema_version": null})", "schema_version is null"},
          {R"({"schema_version": 1, "configs": []})", "args is missing"},
          {changed(R"("schema_version":1)", R"("schema_version":2)"), "upgrade trainplan"},
+         {changed(R"("tp_2d":true)", R"("tp_2":true)"), "args.tp_2d is missing"},
          {changed(R"("stages")", R"("stage")"), "stages is missing"},
          {changed(R"("hidden_size":288)", R"("hidden_size":"288")"),
           R"(args.hidden_size is "288", but should be a whole)"},

@@ -117,6 +117,7 @@ Json plan_with_everything() {
   Json plan = plan_with(R"("compress_activation": [1], "compress_dense": "level1", "compress_optimizer": true,
     "swap_attention": true, "disable_gloo_group": true, "tp_2d": true, "enable_overlap_ag_with_matmul": true,
     "enable_overlap_matmul_with_rs": true)");
+  plan["features"] = {"swap-attention", "tp-2d"};
   plan["requires"] = {"torch_npu.npu_hans_encode", "torch_npu.empty_with_swapped_memory", "apex"};
   return plan;
 }

@@ -1,7 +1,7 @@
 #include "base/text.hpp"
 #include "base/version.hpp"
+#include "report/common/markup.hpp"
 #include "report/findings/formats.hpp"
-#include "report/findings/markup.hpp"
 #include "report/plan/formats.hpp"
 #include "report/plan/html/sections.hpp"
 #include "report/plan/overview.hpp"

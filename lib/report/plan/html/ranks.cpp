@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "report/plan/figures.hpp"
+#include "report/common/numbers.hpp"
 #include "report/plan/html/sections.hpp"
 
 namespace trainplan::html {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "report/plan/figures.hpp"
+#include "report/common/numbers.hpp"
 #include "report/plan/html/sections.hpp"
 #include "report/plan/overview.hpp"
 #include "report/plan/stage_view.hpp"

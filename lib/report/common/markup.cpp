@@ -1,4 +1,4 @@
-#include "report/findings/markup.hpp"
+#include "report/common/markup.hpp"
 
 #include "base/text.hpp"
 #include "base/unicode.hpp"

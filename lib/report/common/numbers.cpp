@@ -1,4 +1,4 @@
-#include "report/plan/figures.hpp"
+#include "report/common/numbers.hpp"
 
 #include <fmt/core.h>
 

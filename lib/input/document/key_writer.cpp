@@ -1,4 +1,4 @@
-#include "input/document/key_words.hpp"
+#include "input/document/key_writer.hpp"
 
 #include <fmt/core.h>
 
@@ -80,10 +80,6 @@ std::string json_text_of(const Node& node) {
   return node.is_list() ? fmt::format("[{}]", join(parts, ",")) : fmt::format("{{{}}}", join(parts, ","));
 }
 
-bool is_ascii(std::string_view text) {
-  return std::ranges::all_of(text, [](char c) { return static_cast<unsigned char>(c) < 0x80; });
-}
-
 /// Makes the words of one key.
 class KeyWriter {
 public:
@@ -150,10 +146,8 @@ private:
   }
 
   void reject_shape(const KeyedFlag& flag, std::string_view wanted) {
-    const auto pasted = find_pasted_character(m_value.text);
     report_about(flag.spelling, text_rules::k_wrong_value_shape, m_value.where,
-                 fmt::format("`{}` takes {}", name(), wanted),
-                 pasted ? fmt::format("it holds {}; retype it", pasted->description) : "");
+                 fmt::format("`{}` takes {}", name(), wanted), retyping_help(m_value.text));
     add_joined(flag.spelling, {.text = m_value.text, .where = m_value.where, .is_reported = true});
   }
 
@@ -218,18 +212,14 @@ private:
       return word;
     }
     check_encoding(scalar.text, scalar.where, m_reading.launch());
-    // Among other wide characters, or in a token such as <|user|>, wide punctuation is meant.
-    const auto pasted = find_pasted_character(scalar.text);
     const bool is_text = flag.kind == Kind::Text || flag.kind == Kind::Texts || flag.kind == Kind::TextsOrNone;
-    if (pasted && is_text && is_ascii(pasted->retyped) && !scalar.text.starts_with('<')) {
-      Diagnostic finding = finding_at(text_rules::k_pasted_character, scalar.where,
-                                      fmt::format("the value of `{}` holds {}", name(), pasted->description),
-                                      fmt::format("retype it as `{}`", abridged(trim(pasted->retyped))));
-      finding.flags.emplace_back(flag.spelling);
-      word.is_reported = list_in_one_word(flag.spelling) != nullptr ||
+    if (auto finding = is_text ? pasted_in_value(m_key, scalar) : std::nullopt) {
+      finding->flags.emplace_back(flag.spelling);
+      // Megatron picks the numbers out of --split, whatever stands between them.
+      word.is_reported = (list_in_one_word(flag.spelling) != nullptr && flag.spelling != "--split") ||
                          (flag.spec != nullptr && !flag.spec->choices.empty());
-      finding.severity = word.is_reported ? Severity::error : Severity::warning;
-      report(m_reading.launch().diagnostics, std::move(finding));
+      finding->severity = word.is_reported ? Severity::error : Severity::warning;
+      report(m_reading.launch().diagnostics, std::move(*finding));
     }
     return word;
   }

@@ -1,4 +1,4 @@
-#include "report/columns.hpp"
+#include "report/common/columns.hpp"
 
 #include <algorithm>
 

@@ -1,11 +1,11 @@
-#include "report/findings/redactor.hpp"
+#include "report/common/redactor.hpp"
 
 #include <algorithm>
 
 #include "base/number.hpp"
 #include "base/secrets.hpp"
 #include "base/text.hpp"
-#include "flags/table.hpp"
+#include "flags/keys.hpp"
 
 namespace trainplan {
 namespace {
@@ -61,8 +61,8 @@ std::string Redactor::text(std::string_view text) const {
 
 bool Redactor::is_secret_here(std::string_view name) const {
   // A flag such as --add-eos-token, or its YAML key, is no variable.
-  return std::ranges::count(m_names, name) > 0 || (is_secret_name(name) && !name.starts_with('-') &&
-                                                   specs_spelled("--" + replace_all(to_lower(name), "_", "-")).empty());
+  return std::ranges::count(m_names, name) > 0 ||
+         (is_secret_name(name) && !name.starts_with('-') && !flag_for_key(name, {}));
 }
 
 std::string Redactor::source_line(std::string_view line) const {

@@ -1,11 +1,11 @@
-#include "input/document/flag_key.hpp"
+#include "flags/keys.hpp"
 
 #include <algorithm>
 
 #include "base/ascii.hpp"
 #include "base/text.hpp"
 
-namespace trainplan::document {
+namespace trainplan {
 
 std::string spelling_for_key(std::string_view key) {
   key = trim(key);
@@ -39,4 +39,4 @@ std::optional<KeyedFlag> flag_for_key(std::string_view key, std::span<const Extr
   return std::nullopt;
 }
 
-}  // namespace trainplan::document
+}  // namespace trainplan

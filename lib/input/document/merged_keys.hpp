@@ -10,12 +10,12 @@
 namespace trainplan::document {
 
 /// Gathers the flag keys of a config's files, where a later key replaces an earlier one, and makes the job's words.
-class FlagKeys {
+class MergedKeys {
 public:
   /// What `key: null` gives.
   enum class Null { nothing, word_none };
 
-  explicit FlagKeys(Reading& reading, Null null = Null::nothing) : m_reading(reading), m_null(null) {}
+  explicit MergedKeys(Reading& reading, Null null = Null::nothing) : m_reading(reading), m_null(null) {}
 
   /// A flag, or a group of them to any depth.
   void add(const Node::Entry& entry);

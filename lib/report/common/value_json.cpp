@@ -1,6 +1,6 @@
-#include "report/plan/value_json.hpp"
+#include "report/common/value_json.hpp"
 
-#include "report/findings/redactor.hpp"
+#include "report/common/redactor.hpp"
 
 namespace trainplan {
 

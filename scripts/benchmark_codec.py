@@ -41,7 +41,7 @@ def run_hans(program: Path, tensor: Path) -> Result:
     options = ["--backend", "cpu", "--dtype", "bf16", "--fixed-ratio", "1.25", "--format", "json"]
     run = subprocess.run([program, "--tensor", tensor, *options], stdout=subprocess.PIPE)
     if run.returncode != 0:
-        sys.exit(f"benchmark-codec: {program} failed")
+        sys.exit(f"benchmark_codec.py: {program} failed")
     report = json.loads(run.stdout)
     return Result(*(report[name] for name in Result._fields))
 
@@ -49,7 +49,7 @@ def run_hans(program: Path, tensor: Path) -> Result:
 def load_zstd() -> ctypes.CDLL:
     name = ctypes.util.find_library("zstd")
     if name is None:
-        sys.exit("benchmark-codec: install libzstd1")
+        sys.exit("benchmark_codec.py: install libzstd1")
     zstd = ctypes.CDLL(name)
     buffers = [ctypes.c_char_p, ctypes.c_size_t] * 2
     zstd.ZSTD_createCCtx.restype = zstd.ZSTD_createDCtx.restype = ctypes.c_void_p
@@ -77,7 +77,7 @@ def run_zstd(zstd: ctypes.CDLL, tensor: bytes) -> Result:
     zstd.ZSTD_freeCCtx(encoder)
     zstd.ZSTD_freeDCtx(decoder)
     if restored.raw != tensor:
-        sys.exit("benchmark-codec: zstd did not restore the tensor")
+        sys.exit("benchmark_codec.py: zstd did not restore the tensor")
     return Result(size / len(tensor), len(tensor) / encode_seconds, len(tensor) / decode_seconds)
 
 
@@ -100,7 +100,7 @@ def main() -> int:
             # Taking turns exposes both to the same load.
             runs = [(run_hans(args.program, Path(file.name)), run_zstd(zstd, tensor)) for _ in range(args.runs)]
     except OSError as error:
-        sys.exit(f"benchmark-codec: {error}")
+        sys.exit(f"benchmark_codec.py: {error}")
     hans, other = (Result._make(max(column) for column in zip(*results)) for results in zip(*runs))
 
     print(f"{'codec':<16}{'ratio':>7}{'encode GB/s':>13}{'decode GB/s':>13}")

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "input/document/flag_key.hpp"
+#include "flags/keys.hpp"
 #include "input/document/reading.hpp"
 #include "input/document/variables.hpp"
 

@@ -7,7 +7,7 @@
 
 #include "flags/flag_set.hpp"
 
-namespace trainplan::document {
+namespace trainplan {
 
 /// The flag that a key stands for, on any stack.
 struct KeyedFlag {
@@ -23,4 +23,4 @@ std::string spelling_for_key(std::string_view key);
 std::string key_for_spelling(std::string_view spelling);
 std::optional<KeyedFlag> flag_for_key(std::string_view key, std::span<const ExtraFlag> extra_flags);
 
-}  // namespace trainplan::document
+}  // namespace trainplan

@@ -1,4 +1,4 @@
-#include "report/plan/memory_json.hpp"
+#include "report/common/memory_json.hpp"
 
 namespace trainplan {
 

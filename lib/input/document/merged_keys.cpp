@@ -1,4 +1,4 @@
-#include "input/document/flag_keys.hpp"
+#include "input/document/merged_keys.hpp"
 
 #include <fmt/core.h>
 
@@ -6,9 +6,9 @@
 
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "flags/keys.hpp"
 #include "input/document/findings.hpp"
-#include "input/document/flag_key.hpp"
-#include "input/document/key_words.hpp"
+#include "input/document/key_writer.hpp"
 #include "input/text_rules.hpp"
 
 namespace trainplan::document {
@@ -21,13 +21,13 @@ bool names_variable(const Node& value) {
 
 }  // namespace
 
-void FlagKeys::add_all(const Node& map) {
+void MergedKeys::add_all(const Node& map) {
   for (const Node::Entry& entry : map.entries) {
     add(entry);
   }
 }
 
-void FlagKeys::add(const Node::Entry& entry) {
+void MergedKeys::add(const Node::Entry& entry) {
   const auto& [key, value] = entry;
   if (value->is_map()) {
     // A group may have a flag's name, such as `optimizer`.
@@ -59,7 +59,7 @@ void FlagKeys::add(const Node::Entry& entry) {
   m_settings.push_back(setting);
 }
 
-void FlagKeys::define_as_variables(Variables& variables) const {
+void MergedKeys::define_as_variables(Variables& variables) const {
   for (const Setting& setting : m_settings) {
     const auto& [key, value] = setting.entry;
     if (!setting.is_replaced && value->is_scalar() && !contains(value->text, "${")) {
@@ -68,7 +68,7 @@ void FlagKeys::define_as_variables(Variables& variables) const {
   }
 }
 
-void FlagKeys::write_words(Variables& variables) {
+void MergedKeys::write_words(Variables& variables) {
   if (std::ranges::any_of(m_settings, [](const Setting& setting) { return names_variable(*setting.entry.value); })) {
     define_as_variables(variables);
   }

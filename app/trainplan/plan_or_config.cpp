@@ -1,0 +1,45 @@
+#include "plan_or_config.hpp"
+
+#include <fmt/core.h>
+
+#include "base/encoding.hpp"
+#include "base/error.hpp"
+#include "base/file.hpp"
+#include "base/number.hpp"
+#include "base/text.hpp"
+
+namespace trainplan::app {
+namespace {
+
+bool looks_like_plan(std::string_view text) {
+  const auto has_key = [&](std::string_view key) { return contains(text, fmt::format("\"{}\"", key)); };
+  if (!trim(text).starts_with('{')) {
+    // `2>&1` puts messages in front of it.
+    return contains(text, "\n{\n  \"schema_version\"") && has_key("starts_on_stock");
+  }
+  return !contains(text, R"("configs":)") &&
+         (has_key("stack_version") || has_key("starts_on_stock") || (has_key("schema_version") && has_key("stages")));
+}
+
+}  // namespace
+
+PlanOrConfig read_plan_or_config(const std::string& path) {
+  if (path.empty()) {
+    return {};
+  }
+  std::string bytes = read_file(path, limits::k_plan_bytes, Pipes::allowed);
+  if (looks_like_plan(bytes)) {
+    return {std::move(bytes), true};
+  }
+  // PowerShell's `>` and some editors save a plan with a byte order mark, or as UTF-16.
+  if (std::string text = decode_text(bytes).text; looks_like_plan(text)) {
+    return {std::move(text), true};
+  }
+  if (bytes.size() > limits::k_file_bytes) {
+    throw Error(fmt::format("cannot read {}: it is no plan, and larger than the limit of {} for a config", path,
+                            format_bytes(limits::k_file_bytes)));
+  }
+  return {std::move(bytes), false};
+}
+
+}  // namespace trainplan::app

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace trainplan::app {
+
+/// What a command that takes a plan or a config has been given.
+struct PlanOrConfig {
+  /// Absent for bare flags.
+  std::optional<std::string> bytes;
+  bool is_plan = false;
+};
+
+/// A damaged plan counts as a plan, so that its reader can say what is wrong. Throws Error.
+PlanOrConfig read_plan_or_config(const std::string& path);
+
+}  // namespace trainplan::app
