@@ -29,6 +29,7 @@ def screenshot(page: bytes) -> bytes:
         folder = Path(name)
         (folder / "plan.html").write_bytes(page)
         subprocess.run(["chromium", "--headless", "--no-sandbox", "--hide-scrollbars", f"--window-size={WINDOW}",
+                        "--disable-background-networking", "--disable-component-update", "--no-first-run",
                         f"--user-data-dir={folder}", f"--screenshot={folder / 'plan.png'}",
                         (folder / "plan.html").as_uri()], check=True, capture_output=True)
         return (folder / "plan.png").read_bytes()

@@ -23,6 +23,8 @@ foreach(module IN LISTS modules)
 endforeach()
 
 if(TRAINPLAN_VERIFY AND NOT TRAINPLAN_SANITIZE)
+  get_target_property(mpiexec trainplan_verify TRAINPLAN_MPIEXEC)
+  set_property(TEST cli_manual APPEND PROPERTY ENVIRONMENT TRAINPLAN_RUNS_DOUBLE=1 $<$<BOOL:${mpiexec}>:TRAINPLAN_RUNS_MPI=1>)
   add_test(NAME generated_files COMMAND scripts/generate --check WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(generated_files PROPERTIES ENVIRONMENT "TRAINPLAN=$<TARGET_FILE:trainplan>")
 endif()

@@ -79,6 +79,10 @@ TEST_CASE("a config that changes only the job's settings is recognised") {
         {"c.json", R"({"$schema": "s", "extends": "base.yaml", "cluster": {"master_addr": "a"}})"}}) {
     CHECK(outcome_of(read_input(folder.write(name, text), {})) == "--tp-x 2");
   }
+  folder.write("fork.yaml", "extends: base.yaml\nmy_size: 1");
+  CHECK(outcome_of(read_input(folder.write("d.yaml", "extends: ['fork.yaml']\nmine: 2"), {})) ==
+        "--tp-x 2 --my-size 1 --mine 2");
+  CHECK(outcome_of(read_input(folder.write("e.yaml", "extends: e.yaml\nmine: 2"), {})).starts_with("declined"));
 }
 
 TEST_CASE("what is no training launch is declined by name") {

@@ -1,13 +1,31 @@
 #include "input/document/dialects.hpp"
 
+#include "base/encoding.hpp"
+#include "base/error.hpp"
+#include "base/file.hpp"
 #include "input/document/findings.hpp"
 #include "input/document/recognise.hpp"
 
 namespace trainplan::document {
+namespace {
+
+bool builds_on_config(std::string path, Recognition recognition, const ReadOptions& options) {
+  for (int depth = 0; depth < limits::k_include_depth && !recognition.base.empty(); ++depth) {
+    path = path_beside(path, recognition.base);
+    try {
+      recognition = recognise(path, decode_text(read_file(path, limits::k_config_bytes)).text, options.extra_flags);
+    } catch (const Error&) {
+      return false;
+    }
+  }
+  return recognition.dialect == Dialect::own;
+}
+
+}  // namespace
 
 Outcome read_document(const std::string& path, std::string text, const ReadOptions& options, Sources& sources) {
   Recognition recognition = recognise(path, text, options.extra_flags);
-  if (recognition.dialect == Dialect::none) {
+  if (recognition.dialect == Dialect::none && !builds_on_config(path, recognition, options)) {
     return {.declined = std::move(recognition.declined)};
   }
   Reading reading(options, sources);

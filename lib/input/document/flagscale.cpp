@@ -59,7 +59,7 @@ Outcome read_flagscale(const Node& root, Reading& reading) {
   for (const Node* item : root.at("defaults").items) {
     if (const Node& name = item->at("train"); name.is_scalar()) {
       const std::string path = fmt::format("train/{}{}", name.text, name.text.ends_with(".yaml") ? "" : ".yaml");
-      layers.push_back(&reading.load(path_beside(name.where, path), name.where));
+      layers.push_back(&reading.load(path_beside(name.where.file->path, path), name.where));
     } else if (item->text == "_self_" && !has_self) {
       layers.push_back(&root.at("train"));
       has_self = true;

@@ -91,7 +91,7 @@ private:
       if (!name.is_known()) {
         refuse(text_rules::k_base_unreadable, "the path of this file is not known", "give " + name.needs);
       }
-      const std::string path = path_beside(base->where, name.text);
+      const std::string path = path_beside(base->where.file->path, name.text);
       if (const auto identity = identity_of(path);
           identity && std::ranges::count(m_chain, identity, &Link::first) > 0) {
         std::string circle;

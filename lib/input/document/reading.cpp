@@ -120,9 +120,8 @@ const Node& Reading::load(const std::string& path, Location reference) {
   return parse(path, std::move(decoded.text));
 }
 
-std::string path_beside(Location reference, std::string_view path) {
-  const std::string& own = reference.file->path;
-  return own.substr(0, path.starts_with('/') ? 0 : own.rfind('/') + 1).append(path);
+std::string path_beside(const std::string& file, std::string_view path) {
+  return file.substr(0, path.starts_with('/') ? 0 : file.rfind('/') + 1).append(path);
 }
 
 }  // namespace trainplan::document

@@ -33,7 +33,7 @@ private:
   Extent m_extent;
 };
 
-/// A path as seen from the folder of the file that holds `reference`.
-std::string path_beside(Location reference, std::string_view path);
+/// A path as seen from the file's folder.
+std::string path_beside(const std::string& file, std::string_view path);
 
 }  // namespace trainplan::document

@@ -147,6 +147,11 @@ bool is_training(const Census& census, bool has_frame) {
          (census.flags > census.everyday_flags && are_misspelt_flags(census.strangers));
 }
 
+std::string first_path_in(std::string_view value) {
+  value.remove_prefix(std::min(value.find_first_not_of("[\"' "), value.size()));
+  return std::string(value.substr(0, value.find_first_of("\"',] \t")));
+}
+
 Recognition declined_as(std::string_view title) {
   return {Dialect::none, fmt::format("it is {}", title)};
 }
@@ -211,10 +216,12 @@ Recognition recognise(std::string_view path, std::string_view text, std::span<co
   if (is_training(census, has("args") || extends_job)) {
     return {Dialect::own};
   }
-  if (census.flags == 0 && !has("extends")) {
+  const auto extends = std::ranges::find(keys, "extends", &ScannedKey::name);
+  if (census.flags == 0 && extends == keys.end()) {
     return {Dialect::none, "none of its keys is a training flag"};
   }
-  return {Dialect::none, "too few of its keys are training flags; if it is a config, add `stack:` to it"};
+  return {Dialect::none, "too few of its keys are training flags; if it is a config, add `stack:` to it",
+          extends == keys.end() ? "" : first_path_in(extends->rest)};
 }
 
 }  // namespace trainplan::document

@@ -14,6 +14,8 @@ struct Recognition {
   Dialect dialect = Dialect::none;
   /// For Dialect::none, as in Input::declined.
   std::string declined;
+  /// The file that a declined one extends, as written. If that is a config, so is this.
+  std::string base;
 };
 
 /// Tells from its keys whether YAML or JSON text is meant to start a training job. The text may be malformed.
