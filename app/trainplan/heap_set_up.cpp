@@ -15,7 +15,7 @@ namespace {
   ::mallopt(M_TOP_PAD, k_heap_step);
   ::mallopt(M_TRIM_THRESHOLD, 2 * k_heap_step);
 #ifdef MADV_POPULATE_WRITE
-  constexpr std::size_t k_single_check_bytes = std::size_t{320} << 10;
+  constexpr std::size_t k_single_check_bytes = std::size_t{400} << 10;
   if (void* block = ::valloc(k_single_check_bytes)) {
     ::madvise(block, k_single_check_bytes, MADV_POPULATE_WRITE);
     std::free(block);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <new>
 
 #include "base/error.hpp"
@@ -82,6 +83,23 @@ Exit dispatch(const Words& words) {
                           meant.empty() ? "see `trainplan --help`" : fmt::format("did you mean {}?", meant)));
 }
 
+Exit run_and_complain(int argc, char** argv) {
+  try {
+    return dispatch({argv + 1, argv + argc});
+  } catch (const Error& error) {
+    complain(error.what());
+    return Exit::could_not_check;
+  } catch (const std::bad_alloc&) {
+    complain("out of memory");
+    return Exit::could_not_check;
+  } catch (const std::exception& error) {
+    complain(std::string("this is a bug in trainplan; please report it with the input: ") + error.what());
+  } catch (...) {
+    complain("this is a bug in trainplan; please report it with the input");
+  }
+  return Exit::bug;
+}
+
 }  // namespace
 }  // namespace trainplan::app
 
@@ -90,18 +108,10 @@ int main(int argc, char** argv) {
   // A closed pipe or a file-size limit then shows as a failed write, which can be cleaned up after.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  try {
-    return static_cast<int>(dispatch({argv + 1, argv + argc}));
-  } catch (const trainplan::Error& error) {
-    complain(error.what());
-    return static_cast<int>(Exit::could_not_check);
-  } catch (const std::bad_alloc&) {
-    complain("out of memory");
-    return static_cast<int>(Exit::could_not_check);
-  } catch (const std::exception& error) {
-    complain(std::string("this is a bug in trainplan; please report it with the input: ") + error.what());
-  } catch (...) {
-    complain("this is a bug in trainplan; please report it with the input");
-  }
-  return static_cast<int>(Exit::bug);
+  const int status = static_cast<int>(run_and_complain(argc, argv));
+#ifndef TRAINPLAN_SANITIZE
+  // No output is buffered, and taking the static tables apart would only cost time.
+  std::_Exit(status);
+#endif
+  return status;
 }

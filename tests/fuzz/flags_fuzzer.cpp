@@ -4,8 +4,8 @@
 #include "base/text.hpp"
 #include "features/check/examples.hpp"
 #include "input/command_words.hpp"
-#include "report/findings/formats.hpp"
 #include "report/plan/formats.hpp"
+#include "soundness.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
@@ -21,7 +21,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const Checked checked = check_launch(launch,
                                        {.stack = std::string(all_stacks()[data[0] % all_stacks().size()].name)});
   const ConfigReport report = report_on("fuzz", checked);
-  findings_as_text({.configs = {report}}, false);
+  fuzzing::require_valid_reports(report);
   // Planning must cope with errors too, since any can be ignored.
   plan_as_json(make_plan(checked, {}), report);
   return 0;
