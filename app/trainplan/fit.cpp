@@ -78,23 +78,6 @@ fit::Request request_from(const CommandLine& line, const Device& device, const C
   return request;
 }
 
-/// Flags that fit several stacks are taken for MindSpeed's, whose features a job on GPUs must not be offered.
-Checked check_for_device(const Launch& launch, CheckOptions& options, const Device& device) {
-  Checked checked = check_launch(launch, options);
-  if (checked.is_stack_stated() || device.chip.empty() || device.chip.starts_with("Ascend")) {
-    return checked;
-  }
-  CheckOptions for_gpus = options;
-  for_gpus.stack = "megatron";
-  Checked on_megatron = check_launch(launch, for_gpus);
-  if (!on_megatron.job->arguments.unknown_flags.empty()) {
-    return checked;
-  }
-  options = for_gpus;
-  on_megatron.stack_reason = "the device";
-  return on_megatron;
-}
-
 }  // namespace
 
 Usage fit_usage() {
@@ -119,7 +102,7 @@ Exit run_fit(const CommandLine& line) {
   Loaded loaded = loader.load_one(path);
   loaded.options.guesses_world_size = false;
   const Launch& launch = loaded.input.launches.front();
-  const Checked checked = check_for_device(launch, loaded.options, *loader.device());
+  const Checked checked = check_launch(launch, loaded.options);
   if (!checked.world_size() && !launch.is_unreadable) {
     throw Error("fit needs a world size: give --world-size N, or --nodes N and --devices-per-node N");
   }

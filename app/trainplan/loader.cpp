@@ -42,6 +42,7 @@ Loader::Loader(const CommandLine& line)
       m_cluster(cluster_from(line)),
       m_device(device_from(line)) {
   m_read_options.env = env_from(line);
+  m_check_options.runs_on_gpus = m_device && m_device->is_gpu();
   refuse_unknown_rules(m_check_options.ignored, "--ignore");
   // A fault in these is the user's, and must not be laid on each file in turn.
   if (line.has("stack") || line.has("with-feature")) {

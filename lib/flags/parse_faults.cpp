@@ -34,16 +34,6 @@ bool blame_pasted_text(Diagnostic& finding, std::string_view text) {
   return pasted.has_value();
 }
 
-std::string titles_of(StackSet stacks) {
-  std::vector<std::string> titles;
-  for (const Stack& stack : all_stacks()) {
-    if ((stack.bit & stacks) != 0) {
-      titles.emplace_back(stack.title);
-    }
-  }
-  return join_prose(titles, "and");
-}
-
 }  // namespace
 
 Diagnostic unknown_flag(const Word& word, const FlagSet& flags, std::string_view meant) {
@@ -59,7 +49,7 @@ Diagnostic unknown_flag(const Word& word, const FlagSet& flags, std::string_view
     elsewhere |= spec->stacks;
   }
   if (elsewhere != 0) {
-    finding.notes.push_back(fmt::format("it is a flag of {}", titles_of(elsewhere)));
+    finding.notes.push_back(fmt::format("it is a flag of {}", names_of(elsewhere, &Stack::title)));
   } else if (!blame_pasted_text(finding, spelling) && !meant.empty()) {
     finding.help = fmt::format("did you mean {}?", meant);
     finding.meant = meant;
@@ -139,7 +129,7 @@ Diagnostic bad_value(const FlagSpec& spec, const Word& word, std::string_view te
   }
   for (const FlagSpec* other : specs_spelled(spec.spelling)) {
     if (has_choices && convert_word(*other, text).fault == Conversion::Fault::none) {
-      finding.notes.push_back(fmt::format("'{}' is a choice on {}", text, titles_of(other->stacks)));
+      finding.notes.push_back(fmt::format("'{}' is a choice on {}", text, names_of(other->stacks, &Stack::title)));
     }
   }
   return finding;

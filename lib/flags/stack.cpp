@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "base/text.hpp"
 
@@ -18,6 +20,18 @@ constexpr Stack k_stacks[] = {
 
 std::span<const Stack> all_stacks() {
   return k_stacks;
+}
+
+std::string names_of(StackSet stacks, std::string_view Stack::* label) {
+  std::vector<std::string> names;
+  for (const Stack& stack : all_stacks()) {
+    const bool is_whole = std::ranges::all_of(
+      all_stacks(), [&](const Stack& other) { return other.name != stack.name || other.is(stacks); });
+    if (stack.is(is_whole ? k_default_releases : stacks)) {
+      names.push_back(is_whole ? std::string(stack.*label) : fmt::format("{} {}", stack.*label, stack.version));
+    }
+  }
+  return join_prose(names, "and");
 }
 
 const Stack& stack_named(std::string_view name) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace trainplan {
@@ -33,6 +34,8 @@ struct Stack {
 };
 
 std::span<const Stack> all_stacks();
+/// Each stack's name or title, once, and with versions only where the set lacks some of its releases.
+std::string names_of(StackSet stacks, std::string_view Stack::* label = &Stack::name);
 /// Takes `NAME` or `NAME@VERSION`. Throws Error, with the names that exist.
 const Stack& stack_named(std::string_view name);
 

@@ -3,7 +3,7 @@
 import json
 import unittest
 
-from harness import ROOT, CommandTest, script, validate
+from harness import FLAGS, ROOT, CommandTest, script, validate
 
 LLAMA = str(ROOT / "configs/llama2-7b.yaml")
 MIXTRAL = str(ROOT / "configs/mixtral-8x7b.sh")
@@ -73,6 +73,10 @@ class FitTest(CommandTest):
         self.assertIsNone(report["current"])
         self.assertIn("world-size-not-divisible", [found["rule"] for found in report["diagnostics"]])
         self.assertEqual(self.assert_holds(report, NPU), 32)
+
+    def test_check_takes_a_job_on_gpus_for_megatrons_too(self):
+        [config] = self.report("--device", "H100", "--world-size", "8", "--", *FLAGS.split())["configs"]
+        self.assertEqual(config["stack"], "megatron")
 
     def test_a_job_on_gpus_gets_only_megatrons_flags_and_keeps_its_default_batch(self):
         device = ["--device", "A100-40GB"]

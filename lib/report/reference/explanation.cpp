@@ -52,7 +52,8 @@ std::set<std::string_view> rules_reading(Flag flag) {
     if (listed.info->example_file.empty() && stack != all_stacks().rend()) {
       const Input input = input_from_example(listed.info->bad);
       const StackChoice choice = choose_stack(
-        input.launches.front(), {.stack = std::has_single_bit(listed.stacks) ? std::string(stack->name) : ""});
+        input.launches.front(),
+        {.stack = std::has_single_bit(listed.stacks) ? fmt::format("{}@{}", stack->name, stack->version) : ""});
       resolve(*choice.jobs.front(), {}, observe);
     }
   }

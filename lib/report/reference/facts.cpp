@@ -9,13 +9,7 @@
 namespace trainplan::facts {
 
 std::string stack_names(StackSet stacks) {
-  std::vector<std::string> names;
-  for (const Stack& stack : all_stacks()) {
-    if ((stacks & stack.bit) != 0) {
-      names.emplace_back(stack.name);
-    }
-  }
-  return names.size() == all_stacks().size() ? "all stacks" : join_prose(names, "and");
+  return (stacks & k_all_stacks) == k_all_stacks ? "all stacks" : names_of(stacks);
 }
 
 std::string standing_of(const ListedRule& rule) {
