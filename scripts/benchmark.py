@@ -122,7 +122,8 @@ class Bench:
         costs = []
         for name, text in oversized_inputs().items():
             (self.folder / name).write_text(text)
-            costs.append(self.cost([self.program, "check", self.folder / name], 3, (1, 2)))
+            command = "verify" if name.startswith("plan-") else "check"
+            costs.append(self.cost([self.program, command, self.folder / name], 3, (1, 2)))
         worst = Cost(max(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
         yield Row(f"The worst of {len(costs)} inputs past a [limit](limits.md)", str(worst), "1 s, 200 MB",
                   worst.seconds < 1 and worst.megabytes < 200)
@@ -131,6 +132,7 @@ class Bench:
 def oversized_inputs() -> dict[str, str]:
     launch = "\ntorchrun --nproc_per_node 8 pretrain_gpt.py --num-layers 8 --hidden-size 64"
     config = f"extends: {HUNDRED_FLAGS}\n"
+    plan = '{"schema_version": 1, "stack_version": "26.0.0", '
     aliases = "".join(f"x-{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
     return {
         "size.sh": "#" * (100 << 20) + launch,
@@ -150,6 +152,8 @@ def oversized_inputs() -> dict[str, str]:
         "expression.yaml": config + "num_experts: 8\nmoe_layer_freq: '[1] * 999999999'",
         "layers.yaml": config + "num_layers: 1600000000",
         "devices.yaml": config + "cluster: {nodes: 1000000, devices_per_node: 1000}",
+        "plan-size.json": plan + " " * (100 << 20),
+        "plan-values.json": plan + '"stages": [' + "0," * (45 << 20),
     }
 
 

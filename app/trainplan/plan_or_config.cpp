@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/file.hpp"
@@ -32,10 +34,12 @@ PlanOrConfig read_plan_or_config(const std::string& path) {
     return {std::move(bytes), true};
   }
   // PowerShell's `>` and some editors save a plan with a byte order mark, or as UTF-16.
-  if (std::string text = decode_text(bytes).text; looks_like_plan(text)) {
+  const bool may_be_config = bytes.size() <= limits::k_file_bytes;
+  if (std::string text = decode_text(may_be_config ? std::string(bytes) : std::exchange(bytes, {})).text;
+      looks_like_plan(text)) {
     return {std::move(text), true};
   }
-  if (bytes.size() > limits::k_file_bytes) {
+  if (!may_be_config) {
     throw Error(fmt::format("cannot read {}: it is no plan, and larger than the limit of {} for a config", path,
                             format_bytes(limits::k_file_bytes)));
   }

@@ -13,7 +13,7 @@ inline constexpr std::size_t k_config_files = 200;
 inline constexpr std::size_t k_config_keys = 5'000;
 inline constexpr std::size_t k_plan_bytes = std::size_t{96} << 20;
 /// In a plan, apart from its groups, or in a baseline.
-inline constexpr std::size_t k_json_values = 600'000;
+inline constexpr std::size_t k_json_values = 500'000;
 inline constexpr int k_nesting_depth = 100;
 inline constexpr int k_include_depth = 32;
 inline constexpr std::size_t k_string_bytes = std::size_t{4} << 20;

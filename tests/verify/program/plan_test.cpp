@@ -156,7 +156,7 @@ TEST_CASE("the groups of a huge plan are not held in memory" * doctest::skip(k_i
                            plan_with(R"("swap_attention": true)").dump().substr(1);
   require_verified(run_shell(on_cpu() + " --format json " + scratch_file("huge.json", text)));
   require_refusal(run_shell(on_cpu() + " " + scratch_file("huge.json", replace_all(text, "\"groups\"", "\"other\""))),
-                  "more than the limit of 600000 values");
+                  "more than the limit of 500000 values");
 }
 
 TEST_CASE("a damaged plan is refused with the reason") {
