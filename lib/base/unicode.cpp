@@ -29,8 +29,14 @@ constexpr auto k_wide = std::to_array<CharacterRange>({{0x1100, 0x115F},
                                                        {0x1F900, 0x1FAFF},
                                                        {0x20000, 0x3FFFD}});
 constexpr auto k_combining = std::to_array<CharacterRange>({{0x300, 0x36F}, {0x20D0, 0x20FF}, {0xFE00, 0xFE0F}});
-constexpr auto k_invisible = std::to_array<CharacterRange>(
-  {{0, 0x1F}, {0x7F, 0x9F}, {0x200B, 0x200F}, {0x2028, 0x202E}, {0x2060, 0x2069}, {0xFEFF, 0xFEFF}, {0xFFFE, 0xFFFF}});
+constexpr auto k_invisible = std::to_array<CharacterRange>({{0, 0x1F},
+                                                            {0x7F, 0x9F},
+                                                            {0xAD, 0xAD},
+                                                            {0x200B, 0x200F},
+                                                            {0x2028, 0x202E},
+                                                            {0x2060, 0x2069},
+                                                            {0xFEFF, 0xFEFF},
+                                                            {0xFFFE, 0xFFFF}});
 
 bool is_in(const auto& ranges, char32_t character) {
   return std::ranges::any_of(ranges, [&](CharacterRange r) { return r.first <= character && character <= r.last; });

@@ -27,6 +27,8 @@ struct Word {
   std::string needs;
   /// A reader has reported this word already. It raises nothing more, and a value made from it is unknown.
   bool is_reported = false;
+  /// It is shell text with bytes beyond ASCII, so the parser looks in it for pasted characters.
+  bool has_wide_text = false;
 
   bool is_known() const { return state == State::known; }
   /// The place that a user would edit.

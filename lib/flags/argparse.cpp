@@ -60,10 +60,15 @@ private:
   }
 
   void report(const Word& word, Diagnostic finding) {
-    // More findings of one kind would tell nothing new, and each takes time to show.
+    // More findings of one kind would tell nothing new, and each takes time to show, with the whole of its line.
     constexpr std::ptrdiff_t k_most_of_a_kind = 200;
-    if (!word.is_reported &&
-        std::ranges::count(m_result.diagnostics, finding.rule, &Diagnostic::rule) < k_most_of_a_kind) {
+    constexpr std::size_t k_most_line_bytes = std::size_t{1} << 20;
+    const auto is_alike = [&](const Diagnostic& other) {
+      return other.rule == finding.rule && other.severity == finding.severity;
+    };
+    const std::ptrdiff_t most = m_line_bytes < k_most_line_bytes ? k_most_of_a_kind : 1;
+    if (!word.is_reported && std::ranges::count_if(m_result.diagnostics, is_alike) < most) {
+      m_line_bytes += word.where ? word.where.line_text().size() : 0;
       m_result.diagnostics.push_back(std::move(finding));
     }
   }
@@ -82,6 +87,13 @@ private:
     }
   }
 
+  void excuse_all_in(const Word& word) {
+    const auto pasted = find_pasted_character(word.text);
+    for (const std::string_view part : split_words(pasted ? pasted->retyped : word.text)) {
+      excuse(spelling_in(part));
+    }
+  }
+
   void read_stray_words() {
     const auto words = take_values(m_words.size());
     if (const auto unknown = std::ranges::find_if_not(words, &Word::is_known); unknown != words.end()) {
@@ -90,12 +102,19 @@ private:
       report(words.front(), parse_faults::stray_words(words, m_previous));
     }
     for (const Word& word : words) {
-      const auto pasted = find_pasted_character(word.text);
-      const std::string retyped = pasted ? pasted->retyped : word.text;
-      for (const std::string_view part : split_words(retyped)) {
-        excuse(spelling_in(part));
-      }
+      excuse_all_in(word);
     }
+  }
+
+  /// Reports a flag that a look-alike has made a part of the value before it.
+  bool swallows_flag(std::string_view owner, const Word& word) {
+    const auto hidden = word.has_wide_text && !word.is_reported ? find_hidden_flag(word.text) : std::nullopt;
+    if (hidden) {
+      report(word, parse_faults::swallowed_flag(owner, word, *hidden));
+      excuse_all_in(word);
+      m_follows_unknown = true;
+    }
+    return hidden.has_value();
   }
 
   void read_unknown_flag() {
@@ -107,8 +126,12 @@ private:
       const std::string_view meant = m_flags.meant_by(spelling_in(word));
       report(word, parse_faults::unknown_flag(word, m_flags, meant));
       excuse(meant);
+      excuse_all_in(word);
     }
     const auto values = take_values(m_words.size());
+    for (const Word& value : values) {
+      swallows_flag(spelling_in(word), value);
+    }
     if (values.size() > 1 && values.back().state == Word::State::unknown_block) {
       note_unseen(values.back());
     }
@@ -158,6 +181,9 @@ private:
   }
 
   Value read_item(const FlagSpec& spec, const Word& word, std::string_view text) {
+    if (swallows_flag(spec.spelling, word)) {
+      return Value::unknown();
+    }
     if (!word.is_known() || word.is_reported) {
       m_follows_unknown = word.is_reported || word.state == Word::State::unknown_block;
       return Value::unknown(word.needs);
@@ -168,6 +194,9 @@ private:
       m_follows_unknown = true;
     } else if (spec.kind == Kind::Truthy && (to_lower(text) == "false" || text == "0")) {
       report(word, parse_faults::false_read_as_true(spec, word, text));
+    } else if (auto mistyped = word.has_wide_text ? parse_faults::mistyped_value(spec, word, text) : std::nullopt) {
+      conversion.value = mistyped->severity == Severity::error ? Value::unknown() : conversion.value;
+      report(word, std::move(*mistyped));
     }
     return std::move(conversion.value);
   }
@@ -192,6 +221,8 @@ private:
   std::span<const Word> m_words;
   const FlagSet& m_flags;
   std::size_t m_next = 0;
+  /// Of the lines that the findings so far point at.
+  std::size_t m_line_bytes = 0;
   const FlagSpec* m_previous = nullptr;
   /// The last value was faulty or of unknown length, so words after it prove nothing.
   bool m_follows_unknown = false;

@@ -34,6 +34,15 @@ bool blame_pasted_text(Diagnostic& finding, std::string_view text) {
   return pasted.has_value();
 }
 
+/// Whether a feature's own validator splits the value, and meets a look-alike in the place of a separator.
+bool breaks_list(const FlagSpec& spec, std::string_view text) {
+  const auto is_punctuation = [](const Lookalike& lookalike) { return contains(",;:-[]", {&lookalike.meant, 1}); };
+  return is_one_of(spec.spelling,
+                   "--noop-layers --num-layer-list --compress-activation --hccl-group-buffer "
+                   "--pipeline-num-transformer-layers") &&
+         std::ranges::any_of(find_lookalikes(text), is_punctuation);
+}
+
 }  // namespace
 
 Diagnostic unknown_flag(const Word& word, const FlagSet& flags, std::string_view meant) {
@@ -132,6 +141,28 @@ Diagnostic bad_value(const FlagSpec& spec, const Word& word, std::string_view te
       finding.notes.push_back(fmt::format("'{}' is a choice on {}", text, names_of(other->stacks, &Stack::title)));
     }
   }
+  return finding;
+}
+
+Diagnostic swallowed_flag(std::string_view owner, const Word& word, const HiddenFlag& hidden) {
+  Diagnostic finding = about(
+    parse_rules::k_pasted_character, word, hidden.spelling,
+    fmt::format("{} makes {} part of the value of {}", hidden.cause, hidden.spelling, abridged(owner)));
+  finding.help = "retype it in ASCII";
+  return finding;
+}
+
+std::optional<Diagnostic> mistyped_value(const FlagSpec& spec, const Word& word, std::string_view text) {
+  const bool is_text = spec.kind == Kind::Text || spec.kind == Kind::Texts || spec.kind == Kind::TextsOrNone;
+  const auto pasted = is_text ? find_mistyped_character(text) : std::nullopt;
+  if (!pasted) {
+    return std::nullopt;
+  }
+  Diagnostic finding = about(parse_rules::k_pasted_character, word, spec.spelling,
+                             fmt::format("the value of {} holds {}", spec.spelling, pasted->description));
+  finding.severity = breaks_list(spec, text) ? Severity::error : Severity::warning;
+  // The retyped value is not shown, because the report would no longer know it for a secret.
+  finding.help = "retype it in ASCII";
   return finding;
 }
 

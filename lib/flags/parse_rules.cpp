@@ -97,6 +97,17 @@ constexpr RuleInfo k_help_requested{
   .good = "--seed 7",
 };
 
+constexpr RuleInfo k_pasted_character{
+  .name = "pasted-character",
+  .why =
+    "Word processors and input methods make commas, colons, dashes, quotes and spaces that only look like the "
+    "ASCII ones. In free text, such as a path, this is a warning.",
+  .upstream = "YAML",
+  .bad = "micro_batch_size: 1\nswap_modules: mlp\uFF0Cself_attention\n",
+  .good = "micro_batch_size: 1\nswap_modules: mlp,self_attention\n",
+  .example_file = "config.yaml",
+};
+
 std::span<const RuleInfo* const> all() {
   static constexpr const RuleInfo* k_rules[] = {&k_unknown_flag,       &k_missing_value,  &k_stray_word,
                                                 &k_invalid_value,      &k_invalid_choice, &k_value_too_large,

@@ -16,6 +16,8 @@ extern const RuleInfo k_value_too_large;
 extern const RuleInfo k_false_read_as_true;
 extern const RuleInfo k_flag_repeated;
 extern const RuleInfo k_help_requested;
+/// The readers of configs raise it too, and it is listed with their rules.
+extern const RuleInfo k_pasted_character;
 
 std::span<const RuleInfo* const> all();
 

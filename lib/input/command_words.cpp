@@ -1,5 +1,6 @@
 #include "input/command_words.hpp"
 
+#include "base/ascii.hpp"
 #include "base/text.hpp"
 
 namespace trainplan {
@@ -13,7 +14,8 @@ std::vector<Word> words_from_command_line(std::span<const std::string> texts, So
     const std::string quoted = shell_quote(text);
     words.push_back(
       {.text = text,
-       .where = {nullptr, static_cast<std::uint32_t>(listing.size()), static_cast<std::uint32_t>(quoted.size())}});
+       .where = {nullptr, static_cast<std::uint32_t>(listing.size()), static_cast<std::uint32_t>(quoted.size())},
+       .has_wide_text = !is_ascii(text)});
     listing += quoted;
   }
   const SourceFile& file = sources.add(std::string(k_command_line_name), std::move(listing), true);

@@ -7,6 +7,7 @@
 #include "input/document/findings.hpp"
 #include "input/document/variables.hpp"
 #include "input/text_rules.hpp"
+#include "input/wide_text.hpp"
 
 namespace trainplan {
 namespace {
@@ -78,7 +79,6 @@ private:
       }
     }
     word.where = m_file.span(start, offset() - start);
-    document::check_encoding(word.text, word.where, m_launch);
     if (!has_bare_variable || is_quoted) {
       add(std::move(word));
     } else if (word.is_known()) {
@@ -124,6 +124,7 @@ private:
 
   void add(Word word) {
     document::check_word_count(m_launch.argv.size() + 1, word.where);
+    note_wide_text(word, m_launch);
     m_launch.argv.push_back(std::move(word));
   }
 

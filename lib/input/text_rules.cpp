@@ -109,17 +109,6 @@ constexpr RuleInfo k_base_unreadable{
   .example_file = k_example_config,
 };
 
-constexpr RuleInfo k_pasted_character{
-  .name = "pasted-character",
-  .why =
-    "Word processors and input methods make commas, colons, dashes, quotes and spaces that only look like the "
-    "ASCII ones. In free text, such as a path, this is a warning.",
-  .upstream = "YAML",
-  .bad = "micro_batch_size: 1\nswap_modules: mlp\uFF0Cself_attention\n",
-  .good = "micro_batch_size: 1\nswap_modules: mlp,self_attention\n",
-  .example_file = k_example_config,
-};
-
 constexpr RuleInfo k_value_not_utf8{
   .name = "value-not-utf8",
   .severity = Severity::warning,

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "base/diagnostic.hpp"
+#include "flags/parse_rules.hpp"
 
 /// What can be wrong with the text of a config or a flag file, and with the way that a script was saved.
 namespace trainplan::text_rules {
@@ -17,7 +18,7 @@ extern const RuleInfo k_key_is_attribute;
 extern const RuleInfo k_false_has_no_effect;
 extern const RuleInfo k_invalid_setting;
 extern const RuleInfo k_base_unreadable;
-extern const RuleInfo k_pasted_character;
+using parse_rules::k_pasted_character;
 extern const RuleInfo k_value_not_utf8;
 extern const RuleInfo k_script_encoding;
 

@@ -34,6 +34,11 @@ TEST_CASE("pasted punctuation is named and retyped") {
   CHECK(find_pasted_character("1，2")->description == "a full-width comma (U+FF0C)");
   CHECK(find_pasted_character("—bf16")->retyped == "--bf16");
   CHECK_FALSE(find_pasted_character("/数据/a,b"));
+  CHECK(find_pasted_character("\xD6\xD0\xA3\xAC"
+                              "a，")
+          ->retyped == "\xD6\xD0,a,");
+  // The second byte of one GBK character and the first of the next make no comma.
+  CHECK_FALSE(find_pasted_character("\xB0\xA3\xAC\x41"));
 }
 
 TEST_CASE("a shell word is quoted only when it must be") {

@@ -94,7 +94,8 @@ TEST_CASE("malformed YAML is refused with its cause") {
     {"g:\n  seed:1\n  lr:2\n", "3:3 config-syntax: the colon after a key needs a space"},
     {"seed\xA3\xBA"
      "1\n",
-     "2:1 config-syntax: this line holds text that is not UTF-8"},
+     "2:1 pasted-character: this line holds a full-width colon (U+FF1A, saved as GBK)"},
+    {"\xD6\xD0\n", "2:1 config-syntax: this line holds text that is not UTF-8"},
     {"  seed: 1\n", "2:7 config-syntax: a key cannot start here"},
     {"noop_layers: [0, 1\nseed: 1\n", "config-syntax: a `,` or the `]` that closes the list is missing"},
     {"moe_layer_freq: [0]+[1]*3\n", "2:1 config-syntax: YAML reads the start of this expression as a list"},

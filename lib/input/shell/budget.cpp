@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/limits.hpp"
 #include "base/number.hpp"
+#include "input/shell/traced_text.hpp"
 
 namespace trainplan::shell {
 
@@ -15,10 +16,17 @@ Budget::Level::Level(const Budget& budget, int& depth, int most, std::string_vie
   ++m_depth;
 }
 
+Budget::Parsing::Parsing(Budget& budget, const Text& code, const std::size_t& position)
+    : m_budget(budget), m_code(code), m_position(position) {
+  m_budget.m_parsing = this;
+}
+
+Location Budget::Parsing::place() const {
+  return m_code.place(m_position, m_position);
+}
+
 void Budget::step(Location place) {
-  if (place) {
-    m_place = place;
-  }
+  move_to(place);
   if (++m_steps > limits::k_script_steps) {
     refuse(fmt::format("the script runs more commands than the limit of {}", limits::k_script_steps));
   }
@@ -31,12 +39,15 @@ void Budget::check_string(std::size_t bytes) const {
 }
 
 void Budget::refuse(std::string_view reason) const {
-  throw Error(fmt::format("cannot read {}: at line {}, {}", m_place.file->path, m_place.line(), reason));
+  const Location place = m_parsing != nullptr && m_parsing->place() ? m_parsing->place() : m_place;
+  throw Error(fmt::format("cannot read {}: at line {}, {}", place.file->path, place.line(), reason));
 }
 
 void Budget::refuse_work() const {
-  refuse("the script works through more text than the limit of " +
-         format_bytes(static_cast<double>(limits::k_script_work_bytes)));
+  refuse(
+    fmt::format("reading the script takes more work than the limit of {}, in which each command and word counts "
+                "for some hundred bytes, and text counts each time it is copied",
+                format_bytes(static_cast<double>(limits::k_script_work_bytes))));
 }
 
 }  // namespace trainplan::shell

@@ -18,6 +18,8 @@ inline constexpr std::size_t k_script_launches = 1'000;
 
 namespace trainplan::shell {
 
+class Text;
+
 /// What is left of the limits for one script. Passing any of them throws Error.
 class Budget {
 public:
@@ -36,10 +38,27 @@ public:
     int& m_depth;
   };
 
+  /// While it lives, a refusal names the place that a parser has come to.
+  class Parsing {
+  public:
+    Parsing(Budget& budget, const Text& code, const std::size_t& position);
+    Parsing(const Parsing&) = delete;
+    Parsing& operator=(const Parsing&) = delete;
+    ~Parsing() { m_budget.m_parsing = nullptr; }
+
+    Location place() const;
+
+  private:
+    Budget& m_budget;
+    const Text& m_code;
+    const std::size_t& m_position;
+  };
+
   explicit Budget(const SourceFile& script) : m_place(script.span(0, 0)) {}
 
   /// Counts one command, and remembers its place for a refusal.
   void step(Location place);
+  void move_to(Location place) { m_place = place ? place : m_place; }
   void spend(std::size_t bytes) {
     m_bytes += bytes;
     if (m_bytes > limits::k_script_work_bytes) {
@@ -54,6 +73,7 @@ private:
   [[noreturn]] void refuse_work() const;
 
   Location m_place;
+  const Parsing* m_parsing = nullptr;
   std::size_t m_steps = 0;
   std::size_t m_bytes = 0;
 };

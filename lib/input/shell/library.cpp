@@ -1,11 +1,17 @@
 #include "input/shell/library.hpp"
 
+#include <fmt/core.h>
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <cerrno>
+#include <utility>
 #include <vector>
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "base/number.hpp"
 #include "base/path.hpp"
 #include "base/text.hpp"
 #include "input/checkouts.hpp"
@@ -17,70 +23,134 @@ namespace {
 /// Looking for a file costs about as much time as copying this much text.
 constexpr std::size_t k_lookup_bytes = 4096;
 
-Text without_carriage_returns(const Text& text, Budget& budget) {
+Text with_plain_line_ends(const Text& text, Budget& budget) {
   Text mended;
   for (std::size_t begin = 0; begin < text.size();) {
     const std::size_t end = std::min(text.bytes().find('\r', begin), text.size());
+    const std::size_t next = std::min(text.bytes().find_first_not_of('\r', end), text.size());
     budget.spend(Budget::k_node_bytes);
     mended.append(text, begin, end);
-    begin = end + 1;
+    if (end < text.size() && is_lone_line_end(text.bytes(), end)) {
+      mended.append(std::string(next - end, '\n'), text.place(end, next));
+    }
+    begin = next;
   }
   return mended;
 }
 
-}  // namespace
-
-Library::Library(const SourceFile& file, Sources& sources, Budget& budget, LineEnds line_ends)
-    : m_sources(sources), m_budget(budget), m_line_ends(line_ends) {
-  add(file);
+/// At the edge of a quoted string or a pattern it is likely meant, as in a progress bar.
+bool is_meant_return(std::string_view code, std::size_t at) {
+  const std::string_view before = code.substr(0, at);
+  return before.ends_with(" '") || before.ends_with(" \"") ||
+         (!before.ends_with('\\') && code.substr(at + 1, 1).find_first_of("'\"/}") == 0);
 }
 
-const Script& Library::add(const SourceFile& file) {
-  Text code = Text::verbatim(file.span(0, file.text.size()));
-  m_budget.spend(2 * code.size() + file.line_starts.size() * sizeof(file.line_starts[0]));
-  Script& script = m_scripts.emplace_back(m_line_ends == LineEnds::mended ? without_carriage_returns(code, m_budget)
-                                                                          : std::move(code));
-  script.file = &file;
-  parse_script(script, m_budget);
-  return script;
-}
-
-const Script* Library::load(const std::string& path) {
-  DecodedText decoded;
-  try {
-    decoded = decode_text(read_file(path));
-  } catch (const Error&) {
-    m_budget.spend(limits::k_file_bytes);
-    return nullptr;
-  }
-  if (decoded.encoding == Encoding::binary) {
-    m_budget.spend(limits::k_file_bytes);
-    return nullptr;
-  }
-  const SourceFile& file = m_sources.add(tidy_path(path), std::move(decoded.text));
-  if (auto fault = script_encoding_fault(file, decoded.encoding)) {
-    m_encoding_faults.push_back(std::move(*fault));
-  }
-  return &add(file);
-}
-
-Location Library::first_carriage_return() const {
-  for (const Script& script : m_scripts) {
-    const std::string_view code = script.code.bytes();
-    for (auto at = code.find("\r\n"); at != std::string_view::npos; at = code.find("\r\n", at + 1)) {
-      const bool is_in_comment = std::ranges::binary_search(script.comments, at + 1, {}, &Span::end);
-      if (!is_in_comment || (code.starts_with("#!") && at + 1 == code.find('\n'))) {
-        return script.place({at, at + 1});
-      }
+Location first_carriage_return_in(const Script& script) {
+  const std::string_view code = script.code.bytes();
+  const std::size_t first_line_end = code.find('\n');
+  for (auto at = code.find('\r'); at != std::string_view::npos;
+       at = code.find('\r', code.find_first_not_of('\r', at))) {
+    const auto comment = std::ranges::upper_bound(script.comments, at, {}, &Span::end);
+    const bool is_in_comment = comment != script.comments.end() && comment->begin < at;
+    if (is_lone_line_end(code, at) ? (is_in_comment ? at + 1 < code.size() : !is_meant_return(code, at))
+                                   : !is_in_comment || (code.starts_with("#!") && at < first_line_end)) {
+      return script.place({at, at + 1});
     }
   }
   return {};
 }
 
+/// Anything but a folder, so that what cannot be read is found and explained.
+bool is_file_of_any_kind(const std::string& path) {
+  struct stat status{};
+  return ::stat(path.c_str(), &status) == 0 ? !S_ISDIR(status.st_mode) : errno == ELOOP;
+}
+
+bool passes_size_limit(const std::string& path) {
+  struct stat status{};
+  return ::stat(path.c_str(), &status) == 0 && std::cmp_greater(status.st_size, limits::k_file_bytes);
+}
+
+}  // namespace
+
+bool is_lone_line_end(std::string_view code, std::size_t at) {
+  const std::size_t next = code.find_first_not_of('\r', at);
+  return next == std::string_view::npos || code[next] != '\n';
+}
+
+Library::Library(const SourceFile& file, Sources& sources, Budget& budget, Mending mending)
+    : m_sources(sources), m_budget(budget), m_mending(mending) {
+  add(file);
+}
+
+const Script& Library::parse(const SourceFile& file, Text code) {
+  m_budget.spend(2 * code.size() + file.line_starts.size() * sizeof(file.line_starts[0]));
+  Script& script = m_scripts.emplace_back(std::move(code));
+  script.file = &file;
+  script.has_wide_text = !is_ascii(script.code.bytes());
+  parse_script(script, m_budget);
+  return script;
+}
+
+const Script& Library::add(const SourceFile& file) {
+  constexpr int k_most_retypings = 16;
+  Text code = Text::verbatim(file.span(0, file.text.size()));
+  if (m_mending.line_ends) {
+    code = with_plain_line_ends(code, m_budget);
+  }
+  // Retyping can change how the rest parses, and so bring more to light.
+  for (int retypings = 0;; ++retypings) {
+    const Script& script = parse(file, std::move(code));
+    const std::vector<PastedSyntax> pasted = find_pasted_syntax(script);
+    m_pasted_syntax.insert(m_pasted_syntax.end(), pasted.begin(), pasted.end());
+    if (pasted.empty() || !m_mending.pasted_syntax || retypings == k_most_retypings) {
+      return script;
+    }
+    code = retyped_code(script, pasted);
+    m_scripts.pop_back();
+  }
+}
+
+Library::Sourced Library::load(const std::string& path) {
+  DecodedText decoded;
+  try {
+    decoded = decode_text(read_file(path));
+  } catch (const Error& error) {
+    if (passes_size_limit(path)) {
+      m_budget.refuse(
+        fmt::format("it sources a file that is larger than the limit of {}", format_bytes(limits::k_file_bytes)));
+    }
+    const std::string_view message = error.what();
+    return {.fault = to_lower(message.substr(message.rfind(": ") + 2))};
+  }
+  if (decoded.encoding == Encoding::binary) {
+    m_budget.spend(limits::k_file_bytes);
+    return {.fault = "it is a binary file"};
+  }
+  const SourceFile& file = m_sources.add(tidy_path(path), std::move(decoded.text));
+  if (auto fault = script_encoding_fault(file, decoded.encoding)) {
+    m_encoding_faults.push_back(std::move(*fault));
+  }
+  return {&add(file)};
+}
+
+Location Library::first_carriage_return() const {
+  for (const Script& script : m_scripts) {
+    if (const Location found = first_carriage_return_in(script)) {
+      return found;
+    }
+  }
+  return {};
+}
+
+bool Library::has_wide_text() const {
+  return std::ranges::any_of(m_scripts, &Script::has_wide_text);
+}
+
 std::string Library::locate(const std::string& path) {
   const auto exists = [&](const std::string& candidate) {
     m_budget.spend(k_lookup_bytes + candidate.size());
-    return is_regular_file(candidate) && !is_one_of(absolute_path(candidate).substr(0, 5), "/proc /sys/ /dev/");
+    return is_file_of_any_kind(candidate) && !is_one_of(absolute_path(candidate).substr(0, 5), "/proc /sys/ /dev/");
   };
   std::string folder = folder_of(main().file->path);
   // A path made from $0 starts where trainplan was started.
@@ -98,8 +168,8 @@ std::string Library::locate(const std::string& path) {
   return {};
 }
 
-const Script* Library::find(const std::string& path) {
-  const auto [known, is_new] = m_found.try_emplace(path, nullptr);
+const Library::Sourced& Library::find(const std::string& path) {
+  const auto [known, is_new] = m_found.try_emplace(path);
   // ${0%/*} leaves the script's name whole if it was given without a folder.
   const std::string own = main().file->path + "/";
   if (const std::string found = is_new ? locate(path.substr(path.starts_with(own) ? own.size() : 0)) : "";
@@ -111,7 +181,7 @@ const Script* Library::find(const std::string& path) {
 
 bool Library::is_in_checkout(const std::string& path) {
   const std::string folder = absolute_path(folder_of(main().file->path));
-  return (!path.starts_with('/') || path.starts_with(folder + "/")) && !locate(path).empty();
+  return (!path.starts_with('/') || path.starts_with(folder + "/")) && is_regular_file(locate(path));
 }
 
 }  // namespace trainplan::shell

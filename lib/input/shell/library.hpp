@@ -7,39 +7,59 @@
 #include <vector>
 
 #include "base/diagnostic.hpp"
+#include "input/shell/pasted_syntax.hpp"
 #include "input/shell/syntax/tree.hpp"
 
 namespace trainplan::shell {
 
+/// Whether the carriage return there ends a line by itself, as on old Macs.
+bool is_lone_line_end(std::string_view code, std::size_t at);
+
 /// The script and the files that it sources, each read and parsed once.
 class Library {
 public:
-  enum class LineEnds { as_written, mended };
+  /// What to put right before the files are read, in order to see the script that was meant.
+  struct Mending {
+    bool line_ends = false;
+    bool pasted_syntax = false;
+  };
 
-  Library(const SourceFile& file, Sources& sources, Budget& budget, LineEnds line_ends);
+  struct Sourced {
+    /// Null if the file is not there, or cannot be read.
+    const Script* script = nullptr;
+    /// Why a file that is there cannot be read: "it is a binary file".
+    std::string fault;
+  };
+
+  Library(const SourceFile& file, Sources& sources, Budget& budget, Mending mending);
 
   const Script& main() const { return m_scripts.front(); }
-  /// Null if the file is not there. The job's working folder is unknown, so a relative path is tried from the script's
-  /// folder and then from those above it.
-  const Script* find(const std::string& path);
+  /// The job's working folder is unknown, so a relative path is tried from the script's folder and then from those
+  /// above it. Throws Error for a file that passes the limit on size.
+  const Sourced& find(const std::string& path);
   /// Whether `find` would find it, and not by a path that leads elsewhere on this machine.
   bool is_in_checkout(const std::string& path);
 
-  /// The first Windows line end outside a comment, in any of the files.
+  /// The first carriage return that ends a line and changes what bash reads, in any of the files.
   Location first_carriage_return() const;
+  bool has_wide_text() const;
+  /// Of all the files. Under mending, they are those that were retyped.
+  const std::vector<PastedSyntax>& pasted_syntax() const { return m_pasted_syntax; }
   /// Sourced files that were saved in a form that bash cannot read.
   const std::vector<Diagnostic>& encoding_faults() const { return m_encoding_faults; }
 
 private:
   const Script& add(const SourceFile& file);
+  const Script& parse(const SourceFile& file, Text code);
   std::string locate(const std::string& path);
-  const Script* load(const std::string& path);
+  Sourced load(const std::string& path);
 
   Sources& m_sources;
   Budget& m_budget;
-  LineEnds m_line_ends;
+  Mending m_mending;
   std::deque<Script> m_scripts;
-  std::map<std::string, const Script*> m_found;
+  std::map<std::string, Sourced> m_found;
+  std::vector<PastedSyntax> m_pasted_syntax;
   std::vector<Diagnostic> m_encoding_faults;
 };
 

@@ -1,6 +1,12 @@
 #include "input/shell/script.hpp"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
 #include "input/shell/launch/launches.hpp"
+#include "input/shell/launch/retyping.hpp"
 #include "input/shell/launch/script_mistakes.hpp"
 #include "input/shell/launch/suppressions.hpp"
 #include "input/shell/run/shell.hpp"
@@ -34,21 +40,57 @@ Outcome read_launches(Library& library, const ReadOptions& options, Budget& budg
   }
 }
 
+/// Whether look-alikes harm the job shows by reading the script again with them retyped. If they do, that reading is
+/// kept, since all that is wrong with the other may be their doing.
+void judge_pasted_syntax(const Library& written, Library::Mending mending, const ReadOptions& options, Sources& sources,
+                         Outcome& outcome) {
+  if (written.pasted_syntax().empty()) {
+    return;
+  }
+  std::vector<PastedSyntax> pasted = written.pasted_syntax();
+  std::string loss;
+  try {
+    Budget budget(*written.main().file);
+    mending.pasted_syntax = true;
+    Library library(*written.main().file, sources, budget, mending);
+    Outcome retyped = read_launches(library, options, budget);
+    loss = loss_by_pasting(outcome.launches, retyped.launches);
+    if (!loss.empty()) {
+      outcome = std::move(retyped);
+      pasted = library.pasted_syntax();
+    }
+  } catch (const Error&) {
+    // The script as written is within the limits, so it is not refused.
+    loss.clear();
+  }
+  if (!outcome.launches.empty()) {
+    blame_pasted_syntax(std::move(pasted), loss, outcome.launches.front());
+  } else if (const auto first = std::ranges::find_if(pasted, &PastedSyntax::is_plainly_wrong); first != pasted.end()) {
+    outcome.declined += fmt::format("; {} on line {} is a letter to bash", first->lookalike.description(),
+                                    first->where.line());
+  }
+}
+
 }  // namespace
 
 Outcome read_script(const SourceFile& file, const ReadOptions& options, Sources& sources) {
   Budget budget(file);
-  Library library(file, sources, budget, Library::LineEnds::as_written);
+  Library library(file, sources, budget, {});
   Outcome outcome = read_launches(library, options, budget);
+  judge_pasted_syntax(library, {}, options, sources, outcome);
   if (const Location line_end = library.first_carriage_return()) {
-    if (outcome.launches.empty() || outcome.launches.front().is_unreadable) {
-      // Bash never reaches the launch. Whether there is one shows only with the line ends mended.
-      Library mended(file, sources, budget, Library::LineEnds::mended);
-      outcome = read_launches(mended, options, budget);
-      blame_line_ends(line_end, true, outcome.launches);
-    } else {
-      blame_line_ends(line_end, false, outcome.launches);
+    // Whether bash misses a launch, or a line that a lone carriage return hides, shows only with the line ends mended.
+    bool is_mended = outcome.launches.empty() || outcome.launches.front().is_unreadable;
+    if (is_mended || is_lone_line_end(line_end.file->text, line_end.offset)) {
+      Library mended(file, sources, budget, {.line_ends = true});
+      Outcome meant = read_launches(mended, options, budget);
+      judge_pasted_syntax(mended, {.line_ends = true}, options, sources, meant);
+      is_mended = is_mended || !loss_by_pasting(outcome.launches, meant.launches).empty();
+      if (is_mended) {
+        outcome = std::move(meant);
+      }
     }
+    blame_line_ends(line_end, is_mended, outcome.launches);
   }
   const std::string_view stack = outcome.launches.empty() ? "" : options.checkouts->stack_around(file.path);
   for (Launch& launch : outcome.launches) {

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/diagnostic.hpp"
 #include "input/shell/syntax/tree.hpp"
 
 namespace trainplan::shell {
@@ -39,8 +40,8 @@ struct Trace {
   std::vector<Call> calls;
   /// Variables that were given flags, and never expanded or exported.
   std::map<std::string, Block, std::less<>> unused_blocks;
-  /// Each `source` that could not be followed, apart from toolkits' set-up scripts.
-  std::vector<Location> unread_files;
+  /// Each `source` that could not be followed, apart from toolkits' set-up scripts, with the reason if there is one.
+  std::vector<Label> unread_files;
   /// The inputs whose default was taken: the X of ${X:-8}, or of a test that finds it empty.
   std::vector<std::pair<std::string, Location>> defaults;
   /// The inputs that tests have taken to be empty, in order. Any argument is "1".

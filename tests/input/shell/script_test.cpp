@@ -1,7 +1,11 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <filesystem>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 #include "input/reading.hpp"
 #include "support/example.hpp"
@@ -245,11 +249,6 @@ TEST_CASE("a mistake in the text is one finding, at its place") {
     {"if true; then\n RUN", "1:1 shell-syntax"},
     {"RUN --moe-layer-freq ([0]+[1])", "1:62 shell-syntax"},
     {"F='([0]+[1])'\neval RUN --moe-layer-freq $F", "2:67 shell-syntax"},
-    {"S\uFF1D1\nRUN --seed $S", "1:1 pasted-shell-syntax"},
-    {"torchrun\u00A0pretrain_gpt.py --bf16", "1:1 pasted-shell-syntax"},
-    {"RUN --bf16 \u2013seed 1", "1:52 pasted-shell-syntax"},
-    {"RUN --seed 1\u00A0--bf16", "1:52 pasted-shell-syntax"},
-    {"torchrun \u2013nnodes 2 pretrain_gpt.py", "1:10 pasted-shell-syntax"},
   };
   for (const auto& [script, mistakes] : cases) {
     INFO(std::string(script));
@@ -326,11 +325,76 @@ TEST_CASE("a sourced file is decoded as the script is") {
     {"\xEF\xBB\xBFS=7", "1:1 script-encoding"},
     {"\xFF\xFES\0=\0007\0\r\0\n\0"sv, "1:1 script-encoding"},
     {"\u00A0S=7", "1:1 pasted-shell-syntax"},
+    {"# site\rS=7\r", "1:7 crlf-line-ends"},
+    {"SEED=7 \0"sv, "1:8 sourced-file-unread: this could not be read (it is a binary file)"},
   };
   for (const auto& [bytes, outcome] : cases) {
     folder.write("site.sh", bytes);
     CHECK(outcome_of(read_input(path, {})).starts_with(outcome));
   }
+}
+
+TEST_CASE("a sourced file that cannot be read has its reason given, and one that is too large is refused") {
+  const ScratchFolder folder;
+  const auto outcome_with = [&](const std::string& name) {
+    return outcome_of(read_input(folder.write("train.sh", script_from("source " + name + "\nRUN")), {}));
+  };
+  REQUIRE(::mkfifo((folder.path() + "/pipe").c_str(), 0600) == 0);
+  std::filesystem::create_symlink("loop", folder.path() + "/loop");
+  folder.write("large", std::string(limits::k_file_bytes + 1, '#'));
+  CHECK(contains(outcome_with("pipe"), "(it is not a regular file)"));
+  CHECK(contains(outcome_with("loop"), "symbolic link"));
+  CHECK(contains(outcome_with("no-such-file"), "(it is not here)"));
+  CHECK_THROWS_WITH_AS(outcome_with("large"), doctest::Contains("larger than the limit of 4.0 MiB"), Error);
+}
+
+TEST_CASE("carriage returns alone are named as the cause") {
+  for (const char* script : {"#!/bin/bash\rRUN $M\r", "export S=1\rRUN --seed $S \\\r --bf16\r\n",
+                             "S=1\rRUN --seed $S\r", "A=\"--bf16 \\\r --seed 1\"\nRUN $A\n",
+                             "N=1\rR=0\ntorchrun --nnodes $N pretrain_gpt.py\n", "S=1\n# or\rS=2\nRUN --seed $S\n"}) {
+    INFO(std::string(script));
+    const Input input = read_script_text(script);
+    CHECK(contains(outcome_of(input), "crlf-line-ends: this line ends in a carriage return alone"));
+    CHECK(input.launches.at(0).diagnostics.back().severity == Severity::error);
+  }
+  CHECK(mistakes_in("printf '50%%\r'\nRUN --bf16\n").empty());
+}
+
+TEST_CASE("torchrun's options are reported where it would not survive them") {
+  const ScriptCase cases[] = {
+    {"torchrun --nnodes 2 --node_rank 2", "error"},
+    {"torchrun --nnodes=2:4 --node-rank=-1 --rdzv_backend static", "error"},
+    {"torchrun --master_port 65536", "error"},
+    {"torchrun --master_port 60o0 --standalone", "error"},
+    {"torchrun --rdzv_backend c10d --rdzv_endpoint h:99999", "error"},
+    {"python -m torch.distributed.launch --use_env --nnodes 0", "error"},
+    {"torchrun --NNODES 2", "error"},
+    {"torchrun --nproc_per_nodes 2", "warning"},
+    {"N=${N:-1}; torchrun --nnodes $N --node_rank 1", "warning"},
+    {"[ -z $N ] && N=1; torchrun --nnodes $N --node_rank 1", "warning"},
+    {"torchrun --node_rank 1", "warning"},
+    {"torchrun --nnodes 2:4 --node_rank 3 --master_port 65535", ""},
+    {"torchrun --nnodes 2 --node_rank 5 --master_port 99999 --rdzv_b c10d", ""},
+    {"torchrun --standalone --node_rank 5 --master_port 99999", ""},
+    {"PET_RDZV_BACKEND=c10d torchrun --nnodes 2 --node_rank 5", ""},
+    {"torchrun --master_port 99999 --rdzv_endpoint h:1", ""},
+    {"torchrun --nnodes 2 --node_rank 5 $(cat options)", ""},
+    {"torchrun --nnodes 2 --node_rank 5 --node_rank $RANK", ""},
+    {"torchrun --nnodes $(wc -l < hosts) --node_rank 5", ""},
+    {"torchrun --nnode 2 --numa-binding node", ""},
+    {"torchrun --no-python wrap --NNODES 2 python", ""},
+    {"torchrun --master_port your port", ""},
+    {"msrun --node_rank 5 --Nnodes 2", ""},
+  };
+  for (const auto& [launcher, severity] : cases) {
+    INFO(std::string(launcher));
+    const Example example = check_script(std::string(launcher) + " pretrain_gpt.py $M");
+    const Diagnostic* finding = example.find("launcher-option-invalid");
+    CHECK(std::string(finding != nullptr ? name_of(finding->severity) : "") == std::string(severity));
+  }
+  const Input input = read_script_text("torchrun --standalone --node_rank 5 --master_port 99999 pretrain_gpt.py");
+  CHECK_FALSE(input.launches.at(0).cluster.node_rank);
+  CHECK_FALSE(input.launches.at(0).cluster.master_port);
 }
 
 TEST_CASE("a suppression comment covers its statement, or its line of an array") {
@@ -387,6 +451,8 @@ TEST_CASE("sourced files are found from the script's folder and those above it")
 
 TEST_CASE("a flood of one mistake gives a bounded report") {
   CHECK(check_script("RUN $M " + repeated("--bf16 a ", 300)).checked.diagnostics.size() == 200);
+  CHECK(check_script("RUN $M " + repeated("--bf16 " + std::string(4000, 'a') + " ", 300)).checked.diagnostics.size() ==
+        1);
   CHECK(check_script("RUN $M # trainplan: ignore " + repeated("x,", 300)).checked.diagnostics.size() == 20);
 }
 
@@ -399,7 +465,9 @@ TEST_CASE("a script that passes a limit is refused") {
     {"a=a; echo $((a))", "nest deeper than the limit of 500"},
     {"while ((1)); do ((1)); done", "the limit of"},
     {"a=" + repeated("x", 4096) + "; while :; do a=$a$a; done", "a string grows past"},
-    {"echo {1..999999999}", "more text than the limit"},
+    {"echo {1..999999999}", "more work than the limit"},
+    {"true\n\n" + repeated("a|", 100'000) + "a", "at line 3, reading the script takes more work"},
+    {"true\n" + repeated("( ", 200), "at line 2, commands and quotes nest deeper"},
     {"for s in {1..2000}; do RUN --seed $s; done", "more jobs than the limit"},
   };
   for (const auto& [script, reason] : cases) {

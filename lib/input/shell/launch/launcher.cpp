@@ -10,7 +10,6 @@
 namespace trainplan::shell {
 namespace {
 
-constexpr std::string_view k_torch_launchers = "torchrun torch.distributed.launch torch.distributed.run";
 constexpr std::string_view k_other_launchers = "msrun deepspeed accelerate";
 /// Other programs have the common flags too.
 constexpr std::string_view k_telling_flags[] = {"--micro-batch-size",  "--max-position-embeddings",
@@ -29,7 +28,7 @@ constexpr std::string_view k_training_entries =
 constexpr std::string_view k_signs_of_other_programs[] = {"preprocess", "convert", "fsdp2", "verl.", "pytest"};
 
 bool is_launcher(std::string_view program) {
-  return is_one_of(program, k_torch_launchers) || is_one_of(program, k_other_launchers);
+  return is_torch_launcher(program) || is_one_of(program, k_other_launchers);
 }
 
 class FlagCount {
@@ -94,6 +93,10 @@ const Field* find_entry(std::span<const Field> fields) {
 
 std::string_view program_in(const Field& field) {
   return file_name_of(trim(field.text.bytes()));
+}
+
+bool is_torch_launcher(std::string_view program) {
+  return is_one_of(program, "torchrun torch.distributed.launch torch.distributed.run");
 }
 
 bool is_runner(std::string_view word) {

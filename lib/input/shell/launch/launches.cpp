@@ -9,6 +9,7 @@
 #include "flags/argparse.hpp"
 #include "input/shell/launch/cluster_options.hpp"
 #include "input/shell/launch/early_end.hpp"
+#include "input/shell/launch/torchrun.hpp"
 #include "input/shell/launch/variable_mistakes.hpp"
 #include "input/shell/launch/word_mistakes.hpp"
 
@@ -30,6 +31,17 @@ bool continues(const Call& before, const Call& call, bool has_entry) {
   const bool is_number = !word.empty() && is_digit(word.front()) &&
                          word.find_first_not_of("0123456789.,_e-") == word.npos;
   return word.starts_with("--") || is_number || (!has_entry && word.ends_with(".py"));
+}
+
+/// Whether a pasted blank, quote or equals sign is part of the command's name, so that bash starts nothing.
+bool is_misnamed(const Call& call, const Library& library) {
+  const Field& word = command_word(call);
+  const Location name = word.word;
+  return !is_ascii(word.text.bytes()) && std::ranges::any_of(library.pasted_syntax(), [&](const PastedSyntax& pasted) {
+    const char meant = pasted.lookalike.meant;
+    return pasted.is_plainly_wrong && pasted.where.file == name.file && pasted.where.offset >= name.offset &&
+           pasted.where.offset < name.offset + name.length && (meant == 0 || contains(" =\"'", {&meant, 1}));
+  });
 }
 
 /// Launches with the same key are one launch, met again in a loop.
@@ -70,7 +82,11 @@ std::string why_no_launch(const Trace& trace) {
 class LaunchFinder {
 public:
   LaunchFinder(const Library& library, const Trace& trace, Budget& budget)
-      : m_trace(trace), m_budget(budget), m_batch(read_batch_header(library.main())), m_assignments(trace) {}
+      : m_library(library),
+        m_trace(trace),
+        m_budget(budget),
+        m_batch(read_batch_header(library.main())),
+        m_assignments(trace) {}
 
   Found run() {
     const std::span<const Call> calls = m_trace.calls;
@@ -97,7 +113,7 @@ private:
       whole.insert(whole.end(), own.begin(), own.end());
     }
     const auto meant = read_start(pieces.size() > 1 ? whole : call.fields);
-    if (!meant || !is_training(*meant)) {
+    if (!meant || !is_training(*meant) || is_misnamed(call, m_library)) {
       return;
     }
     // The job gets what the first piece holds. If that ends before the entry script, there is no job but the one meant.
@@ -110,9 +126,11 @@ private:
     launch.where = launch.where ? launch.where : call.script->place(call.command->span);
     launch.condition = call.condition;
     launch.cluster = cluster_of(start, call, m_batch);
+    m_budget.move_to(launch.where);
     m_budget.spend(start.arguments.size() * (sizeof(Word) + 16 * count_unknowns(start)));
     read_words(start, call, draft);
     find_word_mistakes(start, draft);
+    check_torchrun_options(start, call, m_trace, draft);
     find_swallowed_flags(call, launch);
     if (pieces.size() > 1) {
       report_early_end(call, pieces[1], launch);
@@ -156,6 +174,7 @@ private:
     m_found.launches.push_back(std::move(draft.launch));
   }
 
+  const Library& m_library;
   const Trace& m_trace;
   Budget& m_budget;
   Allocation m_batch;

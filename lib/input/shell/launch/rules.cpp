@@ -24,7 +24,7 @@ constexpr RuleInfo k_crlf_line_ends{
   .name = "crlf-line-ends",
   .why =
     "Bash takes the carriage return of a Windows line end for part of a word. It gets into values, and a backslash "
-    "before it no longer joins lines.",
+    "before it no longer joins lines. A carriage return alone ends no line at all.",
   .upstream = "bash",
   .bad = "torchrun --nproc_per_node 8 pretrain_gpt.py \\\r\n  --num-layers 8\r\n",
   .good = "torchrun --nproc_per_node 8 pretrain_gpt.py \\\n  --num-layers 8\n",
@@ -35,7 +35,8 @@ constexpr RuleInfo k_pasted_shell_syntax{
   .name = "pasted-shell-syntax",
   .why =
     "Word processors and input methods make quotes, equals signs, dashes and spaces that only look like the ASCII "
-    "ones. To bash they are letters.",
+    "ones. To bash they are letters. This is an error if the job would get other flags or devices with them retyped, "
+    "and else a warning.",
   .upstream = "bash",
   .bad = "ARGS=\u201C--num-layers 8\u201D\ntorchrun --nproc_per_node 8 pretrain_gpt.py $ARGS\n",
   .good = "ARGS=\"--num-layers 8\"\ntorchrun --nproc_per_node 8 pretrain_gpt.py $ARGS\n",
@@ -117,6 +118,18 @@ constexpr RuleInfo k_launcher_options_lost{
   .example_file = k_example_script,
 };
 
+constexpr RuleInfo k_launcher_option_invalid{
+  .name = "launcher-option-invalid",
+  .why =
+    "torchrun stops at an option that it lacks or a number that it cannot use, and waits in vain for the other nodes "
+    "if its node rank is not among theirs. This is a warning where another release may have the option, or where "
+    "the number is only the script's default.",
+  .upstream = "torchrun",
+  .bad = "torchrun --nnodes 2 --node_rank 2 --nproc_per_node 8 pretrain_gpt.py --num-layers 8\n",
+  .good = "torchrun --nnodes 2 --node_rank 1 --nproc_per_node 8 pretrain_gpt.py --num-layers 8\n",
+  .example_file = k_example_script,
+};
+
 constexpr RuleInfo k_flags_never_passed{
   .name = "flags-never-passed",
   .severity = Severity::warning,
@@ -159,7 +172,8 @@ constexpr RuleInfo k_sourced_file_unread{
   .name = "sourced-file-unread",
   .severity = Severity::note,
   .why =
-    "The script takes variables from a file that is not here. Whatever the script does not set itself is then unknown.",
+    "The script takes variables from a file that is not here, or cannot be read. Whatever the script does not set "
+    "itself is then unknown.",
   .upstream = "bash",
   .bad = "source /site/missing/settings.sh\ntorchrun --nproc_per_node 8 pretrain_gpt.py --num-layers $LAYERS\n",
   .good = "LAYERS=8\ntorchrun --nproc_per_node 8 pretrain_gpt.py --num-layers $LAYERS\n",
@@ -168,10 +182,10 @@ constexpr RuleInfo k_sourced_file_unread{
 
 std::span<const RuleInfo* const> rules() {
   static constexpr const RuleInfo* k_rules[] = {
-    &k_shell_syntax,       &k_crlf_line_ends,        &k_pasted_shell_syntax, &k_lost_backslash,
-    &k_stray_backslash,    &k_comment_ends_command,  &k_comment_in_quotes,   &k_bad_arithmetic,
-    &k_variable_never_set, &k_launcher_options_lost, &k_flags_never_passed,  &k_unfilled_placeholder,
-    &k_default_assumed,    &k_sourced_file_unread};
+    &k_shell_syntax,         &k_crlf_line_ends,        &k_pasted_shell_syntax,     &k_lost_backslash,
+    &k_stray_backslash,      &k_comment_ends_command,  &k_comment_in_quotes,       &k_bad_arithmetic,
+    &k_variable_never_set,   &k_launcher_options_lost, &k_launcher_option_invalid, &k_flags_never_passed,
+    &k_unfilled_placeholder, &k_default_assumed,       &k_sourced_file_unread};
   return k_rules;
 }
 

@@ -9,8 +9,8 @@
 #include "base/text.hpp"
 #include "input/shell/launch/rules.hpp"
 #include "input/shell/launch/variable_mistakes.hpp"
-#include "input/shell/syntax/walk.hpp"
 #include "input/text_rules.hpp"
+#include "input/wide_text.hpp"
 
 namespace trainplan::shell {
 namespace {
@@ -21,6 +21,36 @@ constexpr std::size_t k_most_listed = 8;
 bool is_for_another_shell(const SourceFile& file) {
   const std::string_view first = std::string_view(file.text).substr(0, file.text.find('\n'));
   return first.starts_with("#!") && (contains(first, "zsh") || contains(first, "csh") || contains(first, "fish"));
+}
+
+bool ends_in_open_expansion(std::string_view code) {
+  while (!code.empty() && is_name_character(code.back())) {
+    code.remove_suffix(1);
+  }
+  return code.ends_with("${");
+}
+
+/// Names a look-alike that stands for a quote or a bracket: on the error's line, or closing what is left open.
+void blame_pasted_delimiter(const Script& script, Diagnostic& finding) {
+  const std::string_view code = script.code.bytes();
+  const std::size_t error = std::min(script.error->span.begin, code.size());
+  const std::size_t line = code.substr(0, error).rfind('\n') + 1;
+  const std::size_t line_end = code.find('\n', error);
+  for (const Lookalike& lookalike : find_lookalikes(code)) {
+    const std::size_t at = lookalike.offset;
+    const auto comment = std::ranges::upper_bound(script.comments, at, {}, &Span::end);
+    const bool is_in_comment = comment != script.comments.end() && comment->begin < at;
+    const bool is_on_line = at >= line && at < line_end && contains("\"'(){}[];", {&lookalike.meant, 1});
+    const bool is_closer = lookalike.meant == '}'
+                             ? ends_in_open_expansion(code.substr(0, at))
+                             : lookalike.meant == '"' && at > error && script.view(script.error->span) == "\"";
+    if (!is_in_comment && (is_on_line || is_closer)) {
+      const Location where = script.place({at, at + lookalike.size});
+      finding.message += fmt::format("; {} is a letter to bash", lookalike.description());
+      finding.related.push_back({where, "retype this in ASCII"});
+      return;
+    }
+  }
 }
 
 std::optional<Diagnostic> syntax_error(const Library& library, const Trace& trace, const Found& found) {
@@ -38,67 +68,13 @@ std::optional<Diagnostic> syntax_error(const Library& library, const Trace& trac
     } else if (script->file == nullptr) {
       finding.notes.emplace_back("bash meets this when it runs the string as a command");
     }
-    if (const std::size_t quote = script->code.bytes().find("\u201D", script->error->span.begin);
-        finding.primary.where.text() == "\"" && quote != std::string_view::npos) {
-      finding.related.push_back({script->place({quote, quote + 3}), "a typographic quote (U+201D) closes nothing"});
-    }
+    blame_pasted_delimiter(*script, finding);
     if (finding.primary.where.text() == "(") {
       finding.help = "if the parentheses are part of a value, put it in quotes";
     }
     return finding;
   }
   return std::nullopt;
-}
-
-bool has_non_ascii(std::string_view text) {
-  return std::ranges::any_of(text, [](char c) { return static_cast<unsigned char>(c) > 0x7F; });
-}
-
-/// A look-alike character where bash needs the real one: in an assignment, or in the name of the launcher.
-std::optional<Diagnostic> pasted_syntax_in(const Script& script, const Command& command) {
-  if (command.kind != Command::Kind::simple || !has_non_ascii(script.view(command.span))) {
-    return std::nullopt;
-  }
-  const auto report = [&](Span span, const PastedCharacter& pasted, std::string_view effect) {
-    Diagnostic finding(k_pasted_shell_syntax, script.place(span), fmt::format("{} {}", pasted.description, effect));
-    finding.help = "retype it in ASCII";
-    return finding;
-  };
-  for (const auto* assignments : {&command.assignments, &command.declarations}) {
-    for (const Assignment& assignment : *assignments) {
-      const std::string_view value = script.view(assignment.value.span);
-      const auto pasted = has_non_ascii(value.substr(0, 1)) ? find_pasted_character(value) : std::nullopt;
-      if (pasted && pasted->retyped.find_first_of("\"'") == 0 &&
-          (pasted->retyped.size() == 1 || pasted->retyped[1] == '-' || !command.words.empty())) {
-        return report(assignment.value.span, *pasted, "quotes nothing, so the variable does not get its value");
-      }
-    }
-  }
-  const auto pasted = command.words.empty() ? std::nullopt : find_pasted_character(script.view(command.words[0].span));
-  if (pasted && !trim(pasted->retyped).empty()) {
-    const std::string_view first = split_words(pasted->retyped).front();
-    if (contains(first, "=") && is_variable_name(first.substr(0, first.find('=')))) {
-      return report(command.words[0].span, *pasted, "makes bash take this assignment for a command");
-    }
-    if (is_runner(first) || first == "export") {
-      return report(command.words[0].span, *pasted, "is part of this command's name, so bash does not find it");
-    }
-  }
-  return std::nullopt;
-}
-
-std::optional<Diagnostic> pasted_syntax(const Trace& trace) {
-  std::optional<Diagnostic> first;
-  for (const Script* script : trace.scripts) {
-    if (has_non_ascii(script->code.bytes())) {
-      walk(script->commands, [&](const Command& command) {
-        if (!first) {
-          first = pasted_syntax_in(*script, command);
-        }
-      });
-    }
-  }
-  return first;
 }
 
 std::optional<Diagnostic> unfilled_placeholders(const Trace& trace, std::vector<Label> places) {
@@ -162,8 +138,10 @@ std::optional<Diagnostic> unread_files(const Trace& trace) {
   if (trace.unread_files.empty()) {
     return std::nullopt;
   }
-  Diagnostic finding(k_sourced_file_unread, trace.unread_files.front(),
-                     "this could not be read, so variables that the script does not set are unknown");
+  const auto& [where, reason] = trace.unread_files.front();
+  Diagnostic finding(k_sourced_file_unread, where,
+                     fmt::format("this could not be read{}, so variables that the script does not set are unknown",
+                                 reason.empty() ? "" : " (" + reason + ")"));
   finding.help = "pass --env NAME=VALUE for those that the launch needs";
   return finding;
 }
@@ -182,10 +160,7 @@ void drop_repeated_findings(std::vector<Launch>& launches) {
 
 void add_script_mistakes(const Library& library, const Trace& trace, Found& found) {
   const SourceFile& file = *library.main().file;
-  std::optional<Diagnostic> breakage = pasted_syntax(trace);
-  if (!breakage && !is_for_another_shell(file)) {
-    breakage = syntax_error(library, trace, found);
-  }
+  std::optional<Diagnostic> breakage = is_for_another_shell(file) ? std::nullopt : syntax_error(library, trace, found);
   if (!breakage && !library.encoding_faults().empty()) {
     breakage = library.encoding_faults().front();
   }
@@ -214,6 +189,9 @@ void add_script_mistakes(const Library& library, const Trace& trace, Found& foun
       found.launches.front().diagnostics.push_back(*finding);
     }
   }
+  for (Launch& launch : library.has_wide_text() ? found.launches : std::span<Launch>()) {
+    note_wide_text(launch);
+  }
   drop_repeated_findings(found.launches);
 }
 
@@ -238,6 +216,10 @@ void blame_line_ends(Location line_end, bool is_mended, std::vector<Launch>& lau
                                  : "this line ends in CRLF, and bash takes the carriage return for part of it");
     finding.severity = is_broken ? Severity::error : Severity::warning;
     finding.help = "save the file with LF line ends, for example with dos2unix";
+    if (is_lone_line_end(line_end.file->text, line_end.offset)) {
+      finding.message = "this line ends in a carriage return alone, so bash reads the next as a part of it";
+      finding.help = "save the file with LF line ends, for example with mac2unix";
+    }
     launches.front().diagnostics.push_back(std::move(finding));
   }
 }

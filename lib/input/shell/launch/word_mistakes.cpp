@@ -4,10 +4,11 @@
 
 #include <algorithm>
 
+#include "base/number.hpp"
 #include "base/pasted_text.hpp"
 #include "base/text.hpp"
 #include "flags/argparse.hpp"
-#include "flags/table.hpp"
+#include "flags/hidden_flag.hpp"
 #include "input/shell/launch/cluster_options.hpp"
 #include "input/shell/launch/placeholders.hpp"
 #include "input/shell/launch/rules.hpp"
@@ -16,6 +17,7 @@ namespace trainplan::shell {
 namespace {
 
 constexpr std::size_t k_longest_line = 1000;
+constexpr std::size_t k_most_word_findings = 100;
 
 /// From there to the end of the line.
 std::string_view rest_of_line(const SourceFile& file, std::size_t offset) {
@@ -94,42 +96,62 @@ std::optional<Diagnostic> failed_arithmetic_in(const Field& field) {
   return finding;
 }
 
-/// A flag that a look-alike dash or space has turned into some other word.
 std::optional<Diagnostic> pasted_flag_in(const Field& field) {
-  const std::string_view word = field.text.bytes();
-  const auto pasted = find_pasted_character(word);
-  if (!pasted || std::ranges::any_of(word, is_blank)) {
+  const auto hidden = find_hidden_flag(field.text.bytes());
+  if (!hidden) {
     return std::nullopt;
   }
-  for (const std::string_view piece : split_words(pasted->retyped)) {
-    const std::string_view name = spelling_in(piece);
-    const std::string flag = "--" + std::string(name.substr(std::min(name.find_first_not_of('-'), name.size())));
-    if (name.starts_with('-') && !specs_spelled(flag).empty() && !word.starts_with(flag + "=")) {
-      Diagnostic finding(k_pasted_shell_syntax, field.place(),
-                         fmt::format("{} keeps {} from reaching the job as a flag", pasted->description, flag));
-      finding.flags = {flag};
-      finding.help = "retype it in ASCII";
-      return finding;
-    }
+  Diagnostic finding(k_pasted_shell_syntax, field.place(),
+                     fmt::format("{} keeps {} from reaching the job as a flag", hidden->cause, hidden->spelling));
+  finding.flags = {hidden->spelling};
+  finding.help = "retype it in ASCII";
+  return finding;
+}
+
+/// A look-alike in a launcher's option or in the entry script. It is an error if it hides a word or spoils a count.
+/// `before` is the option whose value the field may be.
+std::optional<Diagnostic> pasted_launcher_word_in(const Field& field, std::string_view before) {
+  const std::string_view word = trim(field.text.bytes());
+  const auto pasted = find_mistyped_character(word);
+  const std::size_t value = looks_like_flag(word) ? word.find('=') + 1 : 0;
+  // Python reads full-width digits, and a number between any kind of blanks.
+  if (!pasted || std::ranges::all_of(split(word.substr(value), ':'), is_python_int)) {
+    return std::nullopt;
   }
-  return std::nullopt;
+  const std::string retyped = replace_all(replace_all(pasted->retyped, "\"", ""), "'", "");
+  const auto pieces = split_words(retyped);
+  const auto is_lost = [&](std::string_view piece) {
+    return (piece.starts_with('-') && !(value > 0 && word.starts_with(spelling_in(piece)))) ||
+           (pieces.size() > 1 && piece.ends_with(".py"));
+  };
+  const std::string option = replace_all(looks_like_flag(word) ? spelling_in(word) : before, "_", "-");
+  const bool is_count = is_size_option(option) || is_one_of(option, "--node-rank --master-port");
+  Diagnostic finding(k_pasted_shell_syntax, field.place(),
+                     "this word of the launch command holds " + pasted->description);
+  finding.severity = is_count || std::ranges::any_of(pieces, is_lost) ? Severity::error : Severity::warning;
+  finding.help = "retype it in ASCII";
+  return finding;
 }
 
 void find_launcher_mistakes(const Start& start, Launch& launch) {
+  std::string_view before;
   for (const Field& field : start.launcher_options) {
     auto finding = failed_arithmetic_in(field);
     finding = finding ? finding : stray_backslash_in(field);
     finding = finding || field.text.empty() ? finding : quoted_comment_in(field);
-    const auto pasted = find_pasted_character(trim(field.text.bytes()));
-    if (!finding && pasted && (trim(pasted->retyped).starts_with('-') || is_digits(pasted->retyped))) {
-      finding = Diagnostic(k_pasted_shell_syntax, field.place(), "this launcher option holds " + pasted->description);
-      finding->help = "retype it";
-    }
+    finding = finding ? finding : pasted_launcher_word_in(field, before);
+    before = contains(field.text.bytes(), "=") ? "" : field.text.bytes();
     if (finding) {
       launch.diagnostics.push_back(std::move(*finding));
-      launch.cluster.is_doubtful = true;
-      return;
+      if (launch.diagnostics.back().severity == Severity::error || launch.diagnostics.size() == k_most_word_findings) {
+        launch.cluster.is_doubtful = true;
+        return;
+      }
     }
+  }
+  if (auto finding = pasted_launcher_word_in(*start.entry, "")) {
+    launch.has_lost_flags |= finding->severity == Severity::error;
+    launch.diagnostics.push_back(std::move(*finding));
   }
 }
 
@@ -160,8 +182,7 @@ void find_misplaced_options(const Start& start, Launch& launch) {
 void find_word_mistakes(const Start& start, Draft& draft) {
   Launch& launch = draft.launch;
   find_launcher_mistakes(start, launch);
-  constexpr std::size_t k_most_findings = 100;
-  for (std::size_t i = 0; i < launch.argv.size() && launch.diagnostics.size() < k_most_findings; ++i) {
+  for (std::size_t i = 0; i < launch.argv.size() && launch.diagnostics.size() < k_most_word_findings; ++i) {
     const Field& field = *draft.fields[i];
     if (launch.argv[i].is_reported || field.text.empty()) {
       continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/pasted_text.hpp"
 #include "base/text.hpp"
 #include "input/shell/run/expansion.hpp"
 
@@ -331,10 +332,11 @@ Number evaluate(Shell& shell, const Text& expression, Unset unset) {
     if (const Unknown* cause = expression.cause()) {
       return {.cause = cause};
     }
+    const auto pasted = find_pasted_character(expression.bytes());
     return {.cause = &shell.keep({.kind = Unknown::Kind::word,
                                   .shown = "$((...))",
                                   .needs = "arithmetic that bash can work out",
-                                  .fault = std::string(fault.reason),
+                                  .fault = pasted ? "it holds " + pasted->description : std::string(fault.reason),
                                   .fault_place = shell.budget.place()})};
   }
 }

@@ -174,7 +174,7 @@ Status run_declare(Shell& shell, const Use& use) {
       declarations.push_back(std::move(*declaration));
     } else if (argument.text.unknown() != nullptr) {
       // As in `export $(cat settings)` and `export "$KEY=$VALUE"`: any variable may now be set.
-      shell.trace.unread_files.push_back(use.place);
+      shell.trace.unread_files.push_back({use.place});
     }
   }
   for (const Assignment& assignment : use.command.declarations) {

@@ -87,16 +87,18 @@ Status run_source(Shell& shell, const Use& use) {
   // What is installed on this machine says nothing of the job's.
   const bool is_findable = path.cause() == nullptr &&
                            !(is_toolkit && is_one_of(path.bytes().substr(0, 5), "/usr/ /opt/ /etc/"));
-  const Script* script = nullptr;
+  Library::Sourced sourced;
   if (is_findable) {
     const Text current = shell.value_of("PWD", use.place);
     const bool is_anchored = current.unknown() == nullptr && !path.bytes().starts_with('/');
-    script = is_anchored ? shell.library.find(current.value() + "/" + path.value()) : nullptr;
-    script = script != nullptr ? script : shell.library.find(path.value());
+    sourced = is_anchored ? shell.library.find(current.value() + "/" + path.value()) : sourced;
+    sourced = sourced.script != nullptr || !sourced.fault.empty() ? sourced : shell.library.find(path.value());
   }
+  const Script* script = sourced.script;
   if (script == nullptr) {
     if (!is_toolkit) {
-      shell.trace.unread_files.push_back(use.written.front().word);
+      shell.trace.unread_files.push_back(
+        {use.written.front().word, is_findable && sourced.fault.empty() ? "it is not here" : sourced.fault});
     }
     return {};
   }

@@ -151,7 +151,10 @@ private:
     }
     const auto x = parse_python_int(a.value());
     const auto y = parse_python_int(b.value());
-    m_is_malformed |= !x || !y || contains(a.bytes(), "_") || contains(b.bytes(), "_");
+    const auto is_only_pythons = [](const Text& text) {
+      return contains(text.bytes(), "_") || !is_ascii(text.bytes());
+    };
+    m_is_malformed |= !x || !y || is_only_pythons(a) || is_only_pythons(b);
     return m_is_malformed ? k_malformed : compare_integers(op, *x, *y);
   }
 

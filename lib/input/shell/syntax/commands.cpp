@@ -176,7 +176,7 @@ void Parser::read_for(Command& command) {
     skip_lines();
     command.takes_arguments = !take_keyword("in");
     for (skip_blanks(); !command.takes_arguments && at_word(); skip_blanks()) {
-      command.words.push_back(read_word());
+      note_word(command.words.emplace_back(read_word()), WideWord::Role::operand);
     }
   }
   skip_blanks();
@@ -193,7 +193,7 @@ void Parser::read_for(Command& command) {
 void Parser::read_selection(Command& command) {
   command.kind = Command::Kind::selection;
   skip_blanks();
-  command.words.push_back(read_word());
+  note_word(command.words.emplace_back(read_word()), WideWord::Role::operand);
   expect("in", command.span.begin);
   for (skip_lines(); !at_end() && peek_keyword() != "esac"; skip_lines()) {
     m_budget.spend(2 * sizeof(Command));
@@ -204,7 +204,7 @@ void Parser::read_selection(Command& command) {
       if (!at_word()) {
         fail_unexpected();
       }
-      patterns.push_back(read_word());
+      note_word(patterns.emplace_back(read_word()), WideWord::Role::operand);
       skip_blanks();
     } while (take("|"));
     if (!take(")")) {
@@ -234,6 +234,7 @@ void Parser::read_test(Command& command) {
       add_part(command.words.emplace_back(WordNode{.span = {start, m_at}}), {.span = {start, m_at}});
     } else {
       command.words.push_back(read_word(is_regex ? Ending::regex : Ending::operators));
+      note_word(command.words.back(), is_regex ? WideWord::Role::argument : WideWord::Role::operand);
     }
     if (m_at == start) {
       fail_unexpected();
@@ -264,6 +265,9 @@ void Parser::read_simple(Command& command) {
     } else if (at_word()) {
       command.words.push_back(read_word());
       command.span.end = m_at;
+      if (m_script.has_wide_text) {
+        note_last_word(command);
+      }
       if (command.words.size() == 1) {
         declares = is_one_of(m_script.view(command.words[0].span), "export local declare typeset readonly");
       }
@@ -346,6 +350,7 @@ bool Parser::read_assignment(std::vector<Assignment>& assignments) {
     read_elements(assignment);
   } else {
     assignment.value = read_word();
+    note_word(assignment.value, WideWord::Role::value);
   }
   assignment.span.end = m_at;
   const auto is_placeholder = [](const Part& part) { return part.kind == Part::Kind::placeholder; };
@@ -376,6 +381,7 @@ void Parser::read_elements(Assignment& array) {
       m_at += 2;
     }
     element.value = read_word();
+    note_word(element.value, WideWord::Role::argument);
   }
   array.value.span = {open, m_at};
   if (at_word()) {

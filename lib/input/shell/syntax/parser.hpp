@@ -61,6 +61,9 @@ private:
 
   bool at_word() const;
   WordNode read_word(Ending ending = Ending::operators, std::string_view stops = {});
+  /// Keeps a copy of the word if it has wide text.
+  void note_word(const WordNode& word, WideWord::Role role);
+  void note_last_word(const Command& command);
   /// Reads up to `end`, which the caller has found by matching brackets.
   WordNode read_range(std::size_t end);
   std::size_t find_closer(std::size_t open) const;
@@ -80,6 +83,7 @@ private:
   Budget& m_budget;
   std::string_view m_text;
   std::size_t m_at = 0;
+  Budget::Parsing m_parsing{m_budget, m_script.code, m_at};
   int m_depth = 0;
   /// A quote that the opening quote of the next assignment has closed. If the script fails to parse, that is why.
   std::optional<std::size_t> m_suspect_quote;

@@ -118,6 +118,19 @@ struct Expansion {
   std::unique_ptr<Command> body;
 };
 
+/// A word with bytes beyond ASCII, and what it is to bash.
+struct WideWord {
+  enum class Role : std::uint8_t {
+    name,      ///< Of a command.
+    operand,   ///< Of a test, a loop, a `case` or a builtin that changes the shell.
+    value,     ///< Of an assignment.
+    argument,  ///< Of any other command but those that print, or an element of an array.
+  };
+
+  WordNode word;
+  Role role;
+};
+
 struct SyntaxError {
   Span span;
   std::string message;
@@ -137,6 +150,9 @@ struct Script {
   std::optional<SyntaxError> error;
   std::vector<Span> comments;
   std::vector<Span> placeholders;
+  /// It is a file with bytes beyond ASCII. Only then are `wide_words` kept, those of a faulty command included.
+  bool has_wide_text = false;
+  std::vector<WideWord> wide_words;
   std::vector<std::unique_ptr<Expansion>> expansions;
   std::vector<std::unique_ptr<HereDocument>> documents;
 

@@ -71,6 +71,23 @@ Expansion& Parser::add_expansion(WordNode& word, Part::Kind kind, bool is_quoted
   return expansion;
 }
 
+void Parser::note_word(const WordNode& word, WideWord::Role role) {
+  if (m_script.has_wide_text && !is_ascii(m_script.view(word.span))) {
+    m_script.wide_words.push_back({word, role});
+  }
+}
+
+void Parser::note_last_word(const Command& command) {
+  const std::string_view name = m_script.view(command.words.front().span);
+  if (command.words.size() == 1) {
+    note_word(command.words.back(), WideWord::Role::name);
+  } else if (is_one_of(name, "[ test export local declare typeset readonly unset set shift let source .")) {
+    note_word(command.words.back(), WideWord::Role::operand);
+  } else if (!is_one_of(name, "echo printf :")) {
+    note_word(command.words.back(), WideWord::Role::argument);
+  }
+}
+
 WordNode Parser::read_word(Ending ending, std::string_view stops) {
   WordNode word{.span = {m_at, m_at}};
   int parentheses = 0;
