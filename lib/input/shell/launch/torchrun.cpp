@@ -89,9 +89,11 @@ private:
       }
       Given& use = m_given[index_of(option)];
       use.option = &*field;
-      if (launcher_option_takes_value(option) && !contains(word, "=") &&
-          (++field == fields.end() || looks_like_flag(field->text.bytes()))) {
-        return false;
+      if (launcher_option_takes_value(option) && !contains(word, "=")) {
+        ++field;
+        if (field == fields.end() || looks_like_flag(field->text.bytes())) {
+          return false;
+        }
       }
       use.holder = &*field;
     }
