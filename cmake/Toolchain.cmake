@@ -24,6 +24,9 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # g++ 12 reports both falsely inside std::string and std::variant when it optimizes (GCC bugs 105651, 80635).
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  # Clang blames each caller of std::stable_sort for a deprecated call inside libstdc++ 12.
+  add_compile_options(-Wno-deprecated-declarations)
 endif()
 
 if(TRAINPLAN_FUZZ)

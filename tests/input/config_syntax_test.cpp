@@ -52,7 +52,7 @@ TEST_CASE("a run of plain lines reads as the parser would read each") {
   constexpr std::string_view k_lines[] = {"seed: 1", "tp_x: 2", "lr: 1e-4", "bf16: true", "seed: null", "split: 9,1,0",
                                           "g:",      "h: &a",   "- x",      "# note",     "",           "tp_y: *a",
                                           "save: a", "more",    "---"};
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   for (int round = 0; round < 1000; ++round) {
     // A blank at the end of a line changes nothing for YAML, and keeps the line out of a run.
     std::string cut = "stack: mindspeed\ntp_x: 1\n";

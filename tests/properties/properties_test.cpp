@@ -31,7 +31,7 @@ public:
   }
 
 private:
-  std::mt19937 m_engine{20260101};
+  std::mt19937 m_engine{20260101};  // NOLINT(bugprone-random-generator-seed): a failure must repeat
 };
 
 std::string random_layout(Dice& dice) {

@@ -37,7 +37,7 @@ public:
     const std::string command = fmt::format(
       "cd {0} && {1}; env -i LC_ALL=C.UTF-8 PATH={0}/bin:/usr/bin:/bin RECORD={2} bash {3} >/dev/null 2>&1; :",
       shell_quote(m_folder.path()), setup, shell_quote(record), shell_quote(path));
-    REQUIRE(std::system(command.c_str()) == 0);
+    REQUIRE(std::system(command.c_str()) == 0);  // NOLINT(bugprone-command-processor): bash is the reference
     const std::string text = read_file(record);
     std::vector<Argv> launches;
     for (const std::string_view launch : split(text, '\2')) {

@@ -43,7 +43,7 @@ void require(bool holds, const char* rule, int code) {
 
 long long setting(const char* name, long long fallback) {
   const char* value = std::getenv(name);
-  return value != nullptr ? std::atoll(value) : fallback;
+  return value != nullptr ? std::stoll(value) : fallback;
 }
 
 void* made_up_address(std::size_t bytes) {

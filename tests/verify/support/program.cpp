@@ -69,6 +69,7 @@ Run run_shell(const std::string& command) {
   };
   const rusage before = usage();
   const std::string folder = shell_quote(scratch_folder());
+  // NOLINTNEXTLINE(bugprone-command-processor): the shell sets the variables and redirects
   const int status = std::system(
     fmt::format("export TMPDIR={0}; ({1}) </dev/null >{0}/out 2>{0}/err", folder, command).c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(scratch_folder() + "/out"),
