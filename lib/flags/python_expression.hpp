@@ -18,7 +18,8 @@ struct Evaluation {
   Value value;
 };
 
-/// Works out the Python that flags hold: integers, lists, tuples (as lists), parentheses, `+`, `-`, `*` and `//`.
+/// Works out the Python that flags hold: integers, strings, lists, tuples (as lists), parentheses, `+`, `-`, `*` and
+/// `//`.
 Evaluation evaluate_python(std::string_view expression);
 
 }  // namespace trainplan

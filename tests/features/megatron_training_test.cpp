@@ -83,6 +83,8 @@ TEST_CASE("the count of operations refuses some models that were built") {
     {"mindspeed", "--num-experts 8 --noop-layers 7 --moe-layer-freq [1]*8 --optimization-level 1",
      "moe-layer-pattern-with-noop-layers", false},
     {"mindspeed-llm", "--num-experts 8 --moe-layer-freq [1]*7", "moe-layer-freq-cannot-be-counted", true},
+    {"mindspeed-llm", R"(--num-experts 8 --disable-bias-linear --moe-layer-freq "'[1]*8'")",
+     "moe-layer-freq-cannot-be-counted", true},
     {"mindspeed-llm", "--num-experts 8 --moe-layer-freq [1]*8", "moe-layer-freq-cannot-be-counted", false},
   };
   check_rule_cases(k_cases);

@@ -42,7 +42,12 @@ void check_pattern_values(Context& c) {
   }
   const Value& pattern = c.value(flag::moe_layer_freq);
   const auto is_bit = [](const Value& item) { return item == Value(0) || item == Value(1); };
-  if (pattern.type() == Value::Type::list ? !std::ranges::all_of(pattern.list(), is_bit) : !pattern.is_truthy()) {
+  if (pattern.type() == Value::Type::text) {
+    c.report(flag::moe_layer_freq, "--moe-layer-freq reaches the job with its quotes, which make it text and no list")
+      .help("remove the inner quotes")
+      .invalidates(flag::moe_layer_freq);
+  } else if (pattern.type() == Value::Type::list ? !std::ranges::all_of(pattern.list(), is_bit)
+                                                 : !pattern.is_truthy()) {
     c.report(flag::moe_layer_freq, "--moe-layer-freq must be a period other than 0, or a list of only 0 and 1")
       .invalidates(flag::moe_layer_freq);
   }

@@ -27,6 +27,9 @@ void check_llm_pattern(Context& c) {
   if (pattern == Value(0)) {
     c.report(flag::moe_layer_freq, "--moe-layer-freq 0 ends the job with a ZeroDivisionError")
       .fix_by_removing(flag::moe_layer_freq);
+  } else if (pattern.type() == Value::Type::text) {
+    c.report(flag::moe_layer_freq, "--moe-layer-freq reaches the job with its quotes, which make it text and no list")
+      .help("remove the inner quotes");
   } else if (pattern.type() == Value::Type::list && !c.on(flag::first_k_dense_replace) &&
              c[flag::num_layers] != pattern.list().size()) {
     c.report(flag::moe_layer_freq, "--moe-layer-freq has {} entries for {} layers", pattern.list().size(),

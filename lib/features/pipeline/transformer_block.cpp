@@ -24,7 +24,7 @@ bool builds_experts(Reader& c) {
 
 bool asks_for_dense_layers(const Value& pattern) {
   return pattern.type() == Value::Type::list ? !std::ranges::all_of(pattern.list(), &Value::is_truthy)
-                                             : pattern.integer() > 1;
+                                             : pattern.type() == Value::Type::integer && pattern.integer() > 1;
 }
 
 void check_dense_count(Context& c) {
