@@ -24,6 +24,16 @@ std::size_t phrase_size(std::span<const Field> fields) {
   return std::ranges::adjacent_find(phrase, is_noun_with_link) != phrase.end() ? phrase.size() : 0;
 }
 
+/// A template's `{{ name }}` that was in quotes, where the parser does not look for it.
+std::size_t template_field_size(std::span<const Field> fields, std::string_view value) {
+  if (value.starts_with("{{") && value.ends_with("}}") && value.size() > 4) {
+    return is_variable_name(replace_all(value.substr(2, value.size() - 4), ".", "_")) ? 1 : 0;
+  }
+  const auto closer = std::ranges::find_if(fields,
+                                           [](const Field& field) { return field.text.bytes().starts_with("}}"); });
+  return value == "{{" && closer != fields.end() ? static_cast<std::size_t>(closer - fields.begin()) + 1 : 0;
+}
+
 /// How many of the fields make up a placeholder that starts with the first.
 std::size_t placeholder_size(std::span<const Field> fields) {
   constexpr std::size_t k_most_words = 16;
@@ -40,6 +50,9 @@ std::size_t placeholder_size(std::span<const Field> fields) {
   }
   const std::string_view value = looks_like_flag(first) ? first.substr(std::min(first.find('='), first.size() - 1) + 1)
                                                         : first;
+  if (value.starts_with("{{")) {
+    return template_field_size(fields.first(std::min(fields.size(), k_most_words)), value);
+  }
   if (value.size() < 4 || value.size() > k_longest ||
       std::ranges::none_of(value, [](char c) { return c == 'y' || c == 'Y' || c == '<' || c == 'p' || c == 'P'; })) {
     return 0;

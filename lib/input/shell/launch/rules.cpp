@@ -148,7 +148,7 @@ constexpr RuleInfo k_unfilled_placeholder{
   .name = "unfilled-placeholder",
   .severity = Severity::warning,
   .why =
-    "Published scripts leave text such as \"your data path\" or <path> for the user to replace, and the job cannot "
+    "Published scripts leave text such as \"your data path\", <path> or {{ name }} to be replaced, and the job cannot "
     "start until that is done. The rest of the launch is still checked.",
   .upstream = "bash",
   .bad = "DATA=\"your data path\"\ntorchrun --nproc_per_node 8 pretrain_gpt.py --data-path $DATA\n",

@@ -53,7 +53,7 @@ void add_suppressions(const Trace& trace, std::vector<Launch>& launches) {
   std::size_t searches = 0;
   for (const Script* script : trace.scripts) {
     for (const Span comment : script->comments) {
-      if (script->file == nullptr || !contains(script->view(comment), "trainplan:") ||
+      if (script->file == nullptr || !contains(script->view(comment), "trainplan") ||
           ++searches > k_most_suppressions) {
         continue;
       }

@@ -180,6 +180,9 @@ private:
     if (rank >= 0 && (given("--nnodes").option == nullptr || is_default("--nnodes"))) {
       finding.severity = Severity::warning;
       finding.notes.emplace_back("the number of nodes is a default, which the job's environment may replace");
+    } else if (!m_trace.unread_files.empty()) {
+      finding.severity = Severity::warning;
+      finding.notes.emplace_back("a sourced file that was not read may change either number");
     }
   }
 

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "input/shell/run/builtins.hpp"
 #include "input/shell/run/expansion.hpp"
+#include "input/shell/run/fan_out.hpp"
 #include "input/shell/run/flow.hpp"
 #include "input/shell/run/text_tools.hpp"
 
@@ -192,6 +193,8 @@ Status run_program(Shell& shell, const Use& use, std::span<Field> fields) {
     }
   }
   const bool is_question = is_one_of(use.name, k_questions);
+  auto rewritten = with_fan_out_unknowns(shell, fields);
+  fields = rewritten ? *rewritten : fields;
   if (!is_question && run_child_shell(shell, fields)) {
     return shell.state.status;
   }

@@ -45,12 +45,21 @@ std::size_t Parser::arithmetic_end(std::size_t open) const {
   return close != k_nowhere && m_text.substr(close, 2) == "))" ? close : k_nowhere;
 }
 
-/// Tells `<your path>` from the redirections `<in >out` and `<in 2>err`.
+/// Tells `<your path>` from the redirections `<in >out` and `<in 2>err`, and `{{ name }}` from nested braces.
 std::size_t Parser::placeholder_end(bool is_value) const {
+  constexpr std::size_t k_longest = 200;
+  // docker takes `--format {{.Id}}`.
+  if (looks_at("{{") && peek(2) != '.') {
+    const std::string_view field = m_text.substr(m_at + 2, k_longest);
+    const std::size_t close = field.find_first_of("{},;$\n");
+    const bool is_field = close != k_nowhere && field.substr(close, 2) == "}}" &&
+                          !contains(field.substr(0, close), "..") &&
+                          std::ranges::any_of(field.substr(0, close), is_letter);
+    return is_field ? m_at + close + 4 : k_nowhere;
+  }
   if (peek() != '<' || !(is_letter(peek(1)) || static_cast<unsigned char>(peek(1)) > 0x7F)) {
     return k_nowhere;
   }
-  constexpr std::size_t k_longest = 200;
   const std::string_view rest = m_text.substr(m_at, k_longest);
   const std::size_t close = rest.find_first_of("<>\n$|;&\"`", 1);
   if (close == k_nowhere || rest[close] != '>' || is_blank(rest[close - 1]) ||
