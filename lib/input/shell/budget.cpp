@@ -2,12 +2,15 @@
 
 #include <fmt/core.h>
 
-#include "base/error.hpp"
 #include "base/limits.hpp"
 #include "base/number.hpp"
 #include "input/shell/traced_text.hpp"
 
 namespace trainplan::shell {
+
+LimitPassed::LimitPassed(Location place, std::string_view reason)
+    : Error(fmt::format("cannot read {}: at line {}, {}", place.file->path, place.line(), reason)),
+      m_reason_start(fmt::formatted_size("cannot read {}: ", place.file->path)) {}
 
 Budget::Level::Level(const Budget& budget, int& depth, int most, std::string_view what) : m_depth(depth) {
   if (depth >= most) {
@@ -40,7 +43,7 @@ void Budget::check_string(std::size_t bytes) const {
 
 void Budget::refuse(std::string_view reason) const {
   const Location place = m_parsing != nullptr && m_parsing->place() ? m_parsing->place() : m_place;
-  throw Error(fmt::format("cannot read {}: at line {}, {}", place.file->path, place.line(), reason));
+  throw LimitPassed(place, reason);
 }
 
 void Budget::refuse_work() const {

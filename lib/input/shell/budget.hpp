@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <string_view>
 
+#include "base/error.hpp"
 #include "base/source.hpp"
 
 namespace trainplan::limits {
@@ -20,7 +22,18 @@ namespace trainplan::shell {
 
 class Text;
 
-/// What is left of the limits for one script. Passing any of them throws Error.
+class LimitPassed : public Error {
+public:
+  LimitPassed(Location place, std::string_view reason);
+
+  /// "at line 3, a string grows past..."
+  std::string reason() const { return std::string(what()).substr(m_reason_start); }
+
+private:
+  std::size_t m_reason_start;
+};
+
+/// What is left of the limits for one script. Passing any of them throws LimitPassed.
 class Budget {
 public:
   /// What a word, a part of one or a command costs besides its text.
@@ -64,6 +77,10 @@ public:
     if (m_bytes > limits::k_script_work_bytes) {
       refuse_work();
     }
+  }
+  /// From here on, long loops and deep calls that hang on unknown tests are summed up, so that the rest is reached.
+  bool is_running_low() const {
+    return m_bytes > limits::k_script_work_bytes / 4 || m_steps > limits::k_script_steps / 4;
   }
   Location place() const { return m_place; }
   void check_string(std::size_t bytes) const;

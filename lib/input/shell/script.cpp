@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "input/shell/launch/launcher.hpp"
 #include "input/shell/launch/launches.hpp"
 #include "input/shell/launch/retyping.hpp"
 #include "input/shell/launch/script_mistakes.hpp"
@@ -71,9 +72,7 @@ void judge_pasted_syntax(const Library& written, Library::Mending mending, const
   }
 }
 
-}  // namespace
-
-Outcome read_script(const SourceFile& file, const ReadOptions& options, Sources& sources) {
+Outcome read_within_limits(const SourceFile& file, const ReadOptions& options, Sources& sources) {
   Budget budget(file);
   Library library(file, sources, budget, {});
   Outcome outcome = read_launches(library, options, budget);
@@ -97,6 +96,20 @@ Outcome read_script(const SourceFile& file, const ReadOptions& options, Sources&
     launch.repository_stack = stack;
   }
   return outcome;
+}
+
+}  // namespace
+
+Outcome read_script(const SourceFile& file, const ReadOptions& options, Sources& sources) {
+  try {
+    return read_within_limits(file, options, sources);
+  } catch (const LimitPassed& refusal) {
+    // An installer or a test driver must not fail the check of the tree that it lies in.
+    if (has_trace_of_training(file.text)) {
+      throw;
+    }
+    return {.declined = "it shows no sign of a training launch, and " + refusal.reason()};
+  }
 }
 
 }  // namespace trainplan::shell

@@ -16,7 +16,7 @@ struct Outcome {
 };
 
 /// Every training launch that bash would start from the script. Nothing is executed. Sourced files join `sources`.
-/// Throws Error for a script that passes a limit.
+/// Throws Error for a script that passes a limit, unless it has nothing to do with training.
 Outcome read_script(const SourceFile& file, const ReadOptions& options, Sources& sources);
 
 std::span<const RuleInfo* const> rules();

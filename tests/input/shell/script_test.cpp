@@ -486,6 +486,28 @@ TEST_CASE("a script that passes a limit is refused") {
     {"for s in {1..2000}; do RUN --seed $s; done", "more jobs than the limit"},
   };
   for (const auto& [script, reason] : cases) {
-    CHECK_THROWS_WITH_AS(read_script_text(script), doctest::Contains(reason), Error);
+    CHECK_THROWS_WITH_AS(read_script_text(script + "\nRUN"), doctest::Contains(reason), Error);
   }
+  CHECK(words_in("f() { f; }; f") ==
+        "it shows no sign of a training launch, and at line 1, calls and expansions nest deeper than the limit of 500");
+}
+
+TEST_CASE("a long search or a retry that calls itself stays within the limits") {
+  const ScriptCase cases[] = {
+    {"for p in {20000..60000}; do if ! nc -z h $p; then P=$p; break; fi; done; RUN --seed $P --lr 1",
+     "--seed ?$P --lr 1"},
+    {"L=1; for i in {1..30000}; do [ -f x ] && :; [ $i = 29999 ] && L=2; done; RUN --lr $L", "--lr ?$L"},
+    {"n=0; for i in {1..5000}; do n=$((n + 1)); : ; : ; : ; done; RUN --seed $n", "--seed 5000"},
+    {"retry() { \"$@\" || { sleep 5; retry \"$@\"; }; }; retry RUN --seed 1", "--seed 1"},
+    {"ask() { read a; [ \"$a\" = y ] && return; ask; }; ask; RUN --seed 1", "--seed 1"},
+    {"walk() { for d in $(ls $1); do walk $d; walk $d/x; done; }; walk .; RUN --seed 1", "--seed 1"},
+    {"f() { n=$((n + 1)); [ -d x ] || mkdir x; [ $n = 20 ] || f; }; n=0; [ -f y ] && f && RUN --seed $n",
+     "maybe --seed 20"},
+  };
+  for (const auto& [script, words] : cases) {
+    INFO(std::string(script));
+    CHECK(words_in(script) == std::string(words));
+  }
+  CHECK(words_in("for i in $(seq 4096); do [ -f /d/$i ] && D=\"$D 1 /d/$i\"; done; RUN --lr 1 --data-path $D")
+          .starts_with("--lr 1 --data-path ?$D"));
 }

@@ -155,6 +155,13 @@ bool is_training(const Start& start) {
          (std::ranges::any_of(start.arguments, is_training_flag) || std::ranges::none_of(start.arguments, is_foreign));
 }
 
+bool has_trace_of_training(std::string_view text) {
+  const auto is_in_text = [&](std::string_view sign) { return contains(text, sign); };
+  return std::ranges::any_of(k_telling_flags, is_in_text) || std::ranges::any_of(k_common_flags, is_in_text) ||
+         std::ranges::any_of(split_words(k_training_entries), is_in_text) ||
+         std::ranges::any_of(split_words("torchrun torch.distributed msrun"), is_in_text);
+}
+
 bool mentions_training(std::string_view text) {
   FlagCount count;
   bool has_entry = false;

@@ -24,6 +24,8 @@ std::optional<Start> read_start(std::span<const Field> fields);
 bool is_training(const Start& start);
 /// The same, as a guess from text that could not be parsed.
 bool mentions_training(std::string_view text);
+/// Far weaker: it names one launcher, stock entry script or model flag.
+bool has_trace_of_training(std::string_view text);
 /// The name of the program or script in a word, without its folder.
 std::string_view program_in(const Field& field);
 /// torchrun, under any of its names.

@@ -244,6 +244,7 @@ Text capture(Shell& shell, const std::function<void()>& body) {
 void run_either(Shell& shell, const Doubt& doubt, const std::function<void()>& first,
                 const std::function<void()>& second) {
   ++shell.outside_events;
+  ++shell.forks;
   const Override in_doubt(shell.doubt, doubt);
   State other = copy_of_state(shell);
   first();
@@ -288,6 +289,7 @@ Outcomes split_by_status(Shell& shell, Location test) {
   const Status status = shell.state.status;
   if (!status.code && shell.state.is_live) {
     ++shell.outside_events;
+    ++shell.forks;
     ways.doubt = {test, status.cause};
     ways.failure = copy_of_state(shell);
     ways.failure.status = {1};

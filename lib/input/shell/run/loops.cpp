@@ -11,6 +11,23 @@ namespace {
 constexpr int k_rounds_of_retry_loop = 2;
 constexpr int k_rounds_of_waiting_loop = 300;
 
+/// A search for a free port, or for the shards that exist, can have more rounds than are worth following one by one.
+class Patience {
+public:
+  explicit Patience(const Shell& shell) : m_shell(shell), m_forks_before(shell.forks) {}
+
+  bool allows_round() {
+    constexpr int k_rounds_always_followed = 8;
+    return ++m_rounds <= k_rounds_always_followed || m_shell.forks == m_forks_before ||
+           !m_shell.budget.is_running_low();
+  }
+
+private:
+  const Shell& m_shell;
+  std::size_t m_forks_before;
+  int m_rounds = 0;
+};
+
 void run_loop_body(Shell& shell, const Command& loop) {
   run_with_landing(shell, Landing::Kind::loop_next, [&] { run_command(shell, loop.children.back()); });
 }
@@ -49,17 +66,23 @@ void run_for_loop(Shell& shell, const Command& loop) {
     shell.assume_empty("1");
   }
   shell.state.status = {};
+  const auto round = [&](const Text& value) {
+    if (shell.state.is_live) {
+      shell.assign(loop.name, value);
+      run_loop_body(shell, loop);
+    }
+  };
+  Patience patience(shell);
   for (const Field& value : values) {
-    const auto round = [&] {
-      if (shell.state.is_live) {
-        shell.assign(loop.name, value.text);
-        run_loop_body(shell, loop);
-      }
-    };
+    if (!patience.allows_round()) {
+      const Text rest = shell.opaque("$" + std::string(loop.name), Unknown::Kind::word, value.place());
+      repeat_unknown_times(shell, {value.place(), rest.unknown()}, [&] { round(rest); });
+      return;
+    }
     if (value.count == Field::Count::any) {
-      repeat_unknown_times(shell, {value.place(), value.text.unknown()}, round);
+      repeat_unknown_times(shell, {value.place(), value.text.unknown()}, [&] { round(value.text); });
     } else if (value.count == Field::Count::one) {
-      round();
+      round(value.text);
     }
   }
 }
@@ -97,7 +120,8 @@ void run_tested_loop(Shell& shell, const Command& loop) {
   int rounds_left = is_endless ? k_rounds_of_retry_loop : k_rounds_of_waiting_loop;
   compute(0);
   test_loop(shell, loop);
-  while (shell.state.is_live && shell.state.status.code == 0 && rounds_left > 0) {
+  Patience patience(shell);
+  while (shell.state.is_live && shell.state.status.code == 0 && rounds_left > 0 && patience.allows_round()) {
     const std::size_t events = shell.outside_events;
     round();
     rounds_left -= shell.outside_events > events ? 1 : 0;

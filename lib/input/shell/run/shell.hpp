@@ -43,6 +43,13 @@ struct Landing {
   Doubt doubt;
 };
 
+/// A function that is under way, and how things stood when it was called.
+struct Frame {
+  const Command* body;
+  Location doubt;
+  std::size_t landings;
+};
+
 /// Standard input, where the script itself supplies it.
 struct Stream {
   Text text;
@@ -69,6 +76,7 @@ struct Shell {
   const SourceFile* file = nullptr;
 
   std::vector<Landing> landings;
+  std::vector<Frame> frames;
   Hidden* locals = nullptr;
   Doubt doubt;
   /// Null where standard input is unknown.
@@ -85,6 +93,8 @@ struct Shell {
   std::size_t commands_since_call = 0;
   /// Forks and calls so far: a loop that makes none depends on nothing outside the script.
   std::size_t outside_events = 0;
+  /// Tests so far that were followed both ways.
+  std::size_t forks = 0;
   /// How far `getopts` is into a word of several options.
   std::size_t option_position = 1;
   int depth = 0;

@@ -45,12 +45,42 @@ Text document_text(Shell& shell, const HereDocument& document) {
                       : expand_text(shell, word);
 }
 
+void print_unknown_output(Shell& shell, const Use& use, const Unknown* cause) {
+  if (!shell.is_captured) {
+    return;
+  }
+  const auto kind = is_one_of(use.name, k_one_word_printers) ? Unknown::Kind::word : Unknown::Kind::block;
+  const std::string shown = fmt::format("$({})", is_variable_name(replace_all(use.name, "-", "_")) ? use.name : "...");
+  shell.print(cause != nullptr ? shell.derive(*cause, kind, use.place) : shell.opaque(shown, kind, use.place));
+  shell.print(Text("\n", use.place));
+}
+
+/// Whether the function has called itself often enough, on a test that only a run would settle: it asks or tries again.
+bool recurs_in_doubt(Shell& shell, const Command* body) {
+  constexpr std::ptrdiff_t k_calls_followed = 8;
+  constexpr std::ptrdiff_t k_calls_followed_when_low = 2;
+  const auto first = std::ranges::find(shell.frames, body, &Frame::body);
+  if (std::ranges::count(first, shell.frames.end(), body, &Frame::body) <
+      (shell.budget.is_running_low() ? k_calls_followed_when_low : k_calls_followed)) {
+    return false;
+  }
+  const auto may_have_left = [](const Landing& landing) { return landing.state.is_live; };
+  return shell.doubt.test != first->doubt ||
+         std::ranges::any_of(std::span(shell.landings).subspan(first->landings), may_have_left);
+}
+
 void call_function(Shell& shell, std::span<const Function> candidates, const Use& use) {
   if (candidates.size() > 1) {
     const auto level = shell.nest();
     run_either(
       shell, {use.place}, [&] { call_function(shell, candidates.first(1), use); },
       [&] { call_function(shell, candidates.subspan(1), use); });
+    return;
+  }
+  const Command* body = candidates.front().body;
+  if (recurs_in_doubt(shell, body)) {
+    print_unknown_output(shell, use, nullptr);
+    shell.state.status = {.code = std::nullopt, .is_success_expected = true};
     return;
   }
   const bool passes_own_arguments = shell.change("@").is_inherited &&
@@ -61,7 +91,9 @@ void call_function(Shell& shell, std::span<const Function> candidates, const Use
   shell.hide("@", locals);
   shell.assign_array("@", {use.written.begin(), use.written.end()});
   shell.change("@").is_inherited = passes_own_arguments;
-  run_with_landing(shell, Landing::Kind::call, [&] { run_command(shell, *candidates.front().body); });
+  shell.frames.push_back({body, shell.doubt.test, shell.landings.size()});
+  run_with_landing(shell, Landing::Kind::call, [&] { run_command(shell, *body); });
+  shell.frames.pop_back();
   shell.restore(locals);
 }
 
@@ -136,16 +168,6 @@ void record_call(Shell& shell, const Command& command, std::span<Field> fields) 
     }
   }
   shell.trace.calls.push_back(std::move(call));
-}
-
-void print_unknown_output(Shell& shell, const Use& use, const Unknown* cause) {
-  if (!shell.is_captured) {
-    return;
-  }
-  const auto kind = is_one_of(use.name, k_one_word_printers) ? Unknown::Kind::word : Unknown::Kind::block;
-  const std::string shown = fmt::format("$({})", is_variable_name(replace_all(use.name, "-", "_")) ? use.name : "...");
-  shell.print(cause != nullptr ? shell.derive(*cause, kind, use.place) : shell.opaque(shown, kind, use.place));
-  shell.print(Text("\n", use.place));
 }
 
 Status run_tool(Shell& shell, const Use& use) {
