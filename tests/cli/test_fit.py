@@ -143,6 +143,15 @@ class FitTest(CommandTest):
         self.assertIn("unknown-flag", done.stderr)
         self.assertIn("No layout was tried", done.stdout)
 
+    def test_a_search_past_its_limits_is_refused(self):
+        vast = ("--num-layers 960 --hidden-size 15360 --num-attention-heads 960 --seq-length 983040 "
+                "--max-position-embeddings 983040 --global-batch-size 15728640 --disable-bias-linear").split()
+        for experts, message in [("8", "more layouts than the limit"), ("1920", "more choices of TP")]:
+            with self.subTest(message):
+                done = self.trainplan("fit", *NPU, "--world-size", "983040", "--", *DENSE, *vast,
+                                      "--num-experts", experts, status=2)
+                self.assertIn(message, done.stderr)
+
     def test_bad_requests_are_explained(self):
         for words, message in [
             ([LLAMA], "fit needs a device"),

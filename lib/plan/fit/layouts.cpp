@@ -12,6 +12,8 @@ namespace {
 
 /// Each takes microseconds to rank. A model of 512 experts on 65,536 devices has a third as many.
 constexpr std::size_t k_most_layouts = 2'000'000;
+/// Each holds its edits, so these bound the memory.
+constexpr std::size_t k_most_slicings = 100'000;
 
 // The job's own size is tried even if it lies beyond these.
 constexpr std::int64_t k_most_tp = 64;
@@ -20,6 +22,12 @@ constexpr std::int64_t k_most_hybrid_ulysses = 8;
 constexpr std::int64_t k_fewest_cp_tokens = 1024;
 
 constexpr Flag k_grid_flags[] = {flag::tp_2d, flag::tp_x, flag::tp_y};
+
+void refuse_beyond(std::size_t most, std::size_t count, std::string_view things) {
+  if (count > most) {
+    throw Error(fmt::format("this job has more {} than the limit of {}; --keep narrows the search", things, most));
+  }
+}
 
 std::int64_t whole(double size) {
   return std::llround(size);
@@ -69,6 +77,7 @@ private:
       merge(slicing.edits, m_editor.possible(companions));
       slicing.index = m_next.size();
       m_next.push_back(std::move(slicing));
+      refuse_beyond(k_most_slicings, m_next.size(), "choices of TP, CP, EP and micro-batch");
     }
   }
 
@@ -243,11 +252,7 @@ Layouts::Layouts(const Subject& subject, const Editor& editor)
         m_layouts.push_back({&pipeline, &slicing, devices / replica, subject.global_batch / samples});
       }
     }
-    if (m_layouts.size() > k_most_layouts) {
-      throw Error(
-        fmt::format("this job has more than {} million layouts, which is the limit; --keep narrows the search",
-                    k_most_layouts / 1'000'000));
-    }
+    refuse_beyond(k_most_layouts, m_layouts.size(), "layouts");
   }
 }
 

@@ -146,6 +146,10 @@ std::vector<SwapStage> read_swap_stages(const Plan& plan) {
   if (stages.empty()) {
     throw UnknownValue("stages");
   }
+  if (stages.size() != plan.degree("pp")) {
+    plan["stages"].refuse(
+      fmt::format("one of {}, as parallel.pp says", counted(static_cast<std::int64_t>(plan.degree("pp")), "item")));
+  }
   return stages;
 }
 

@@ -174,6 +174,7 @@ TEST_CASE("a damaged plan is refused with the reason") {
          {changed(R"("schema_version":1)", R"("schema_version":2)"), "upgrade trainplan"},
          {changed(R"("tp_2d":true)", R"("tp_2":true)"), "args.tp_2d is missing"},
          {changed(R"("stages")", R"("stage")"), "stages is missing"},
+         {changed(R"("pp":2)", R"("pp":3)"), "stages is a list, but should be one of 3 items"},
          {changed(R"("hidden_size":288)", R"("hidden_size":"288")"),
           R"(args.hidden_size is "288", but should be a whole)"},
          {changed(R"("hidden_size":288)", R"("hidden_size":1e30)"), "from 1 to 4194304"},
