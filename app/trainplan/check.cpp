@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/text.hpp"
@@ -24,6 +25,12 @@ constexpr Option k_check_options[] = {
   {"skip-unrelated", "", "skip a named file that holds no launch, as a folder search does"},
 };
 
+/// An installer that unpacks itself has a script's ending, and binary data after its first lines.
+bool may_be_script(const std::string& path) {
+  constexpr std::size_t k_telling_bytes = std::size_t{1} << 20;
+  return has_script_ending(path) && decode_text(start_of_file(path, k_telling_bytes)).encoding != Encoding::binary;
+}
+
 Report check_target(const Target& target, const Loader& loader, const CommandLine& line) {
   Report report;
   const bool must_hold_launch = target.is_named && !line.has("skip-unrelated");
@@ -43,7 +50,7 @@ Report check_target(const Target& target, const Loader& loader, const CommandLin
     }
   } catch (const Error& error) {
     // A search meets data files that are too large or are no text, but a script that cannot be read may hide a launch.
-    const bool is_failure = is_regular_file(target.path) ? has_script_ending(target.path) : target.is_named;
+    const bool is_failure = is_regular_file(target.path) ? may_be_script(target.path) : target.is_named;
     report.skipped.push_back({target.path, error.what(), must_hold_launch || is_failure});
   }
   loader.protect(loaded.input);

@@ -126,6 +126,13 @@ std::string read_file(const std::string& path, std::size_t most_bytes, Pipes pip
   return bytes;
 }
 
+std::string start_of_file(const std::string& path, std::size_t most_bytes) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  std::string bytes(most_bytes, '\0');
+  bytes.resize(static_cast<std::size_t>(std::max<ssize_t>(::read(file.get(), bytes.data(), bytes.size()), 0)));
+  return bytes;
+}
+
 void write_output(const std::string& path, std::string_view content) {
   if (path.empty() || path == "-") {
     // A reader that has seen enough, such as `head`, is no failure.
