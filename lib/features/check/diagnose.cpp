@@ -80,11 +80,13 @@ Diagnostic diagnose(const Resolution& state, const Finding& finding) {
   if (variable != job.launch->env.end()) {
     diagnostic.primary = {variable->value.origin(), finding.label_text};
   }
+  std::ptrdiff_t named_count = 0;
   for (const Flag flag : flags_behind(state, finding)) {
     const bool is_named = flag == finding.flag || std::ranges::count(finding.named, flag) > 0;
     const FlagSpec* spec = job.setup->flags().spec_of(flag);
     if (spec != nullptr && (is_named || state.is_given(flag)) && diagnostic.flags.size() < Diagnostic::k_most_flags) {
       diagnostic.flags.emplace_back(spec->spelling);
+      named_count += is_named ? 1 : 0;
     }
     Label label = label_for(job, flag);
     if (flag == finding.flag && !finding.label_text.empty()) {
@@ -99,6 +101,11 @@ Diagnostic diagnose(const Resolution& state, const Finding& finding) {
   if (!diagnostic.primary.where) {
     diagnostic.primary = {job.launch->where, {}};
   }
+  // The order of reads within one expression is the compiler's choice, and differs between x86-64 and aarch64.
+  std::sort(diagnostic.flags.begin() + named_count, diagnostic.flags.end());
+  std::ranges::stable_sort(diagnostic.related, {}, [](const Label& label) {
+    return std::pair(std::string_view(label.where.file->path), label.where.offset);
+  });
   note_rewrites(state, finding, diagnostic);
   return diagnostic;
 }
