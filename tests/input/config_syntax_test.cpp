@@ -11,11 +11,7 @@
 using namespace trainplan;
 using namespace trainplan::testing;
 
-namespace {
-
-using testing::repeated;
-
-}  // namespace
+namespace {}  // namespace
 
 TEST_CASE("a config reads the same however it was saved") {
   using namespace std::string_literals;

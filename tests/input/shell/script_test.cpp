@@ -52,8 +52,6 @@ std::string mistakes_in(std::string_view text) {
   return input.launches.empty() ? "declined" : join(mistakes, ", ");
 }
 
-using testing::repeated;
-
 constexpr std::string_view k_small_model =
   "M='--num-layers 8 --hidden-size 512 --num-attention-heads 8 --seq-length 128 --max-position-embeddings 128 "
   "--micro-batch-size 1 --train-iters 9 --lr 1e-4 --bf16 --tokenizer-type NullTokenizer --vocab-size 32000 --mock-data "
