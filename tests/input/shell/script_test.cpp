@@ -117,6 +117,11 @@ TEST_CASE("an unknown stays local") {
      "--num-layers ?$L --seed 4"},
     {"f() { S=1; }; if [ -f x ]; then f() { S=2; }; f; RUN --seed $S; fi; f; RUN --lr $S", "maybe --seed 2 | --lr ?$S"},
     {"for h in $(cat hosts); do ssh $h \"cd /w && RUN --seed 1\"; done", "maybe --seed 1"},
+    {"A='--seed 1 --bf16'; ssh -tp 22 h -o A=b RUN \"$A\" --lr '$RANK' '>log'", "--seed 1 --bf16 --lr ?$RANK"},
+    {"sshpass -p x ssh $OPTIONS $HOST 'S=1; RUN --seed $S'", "--seed 1"},
+    {"ssh $OPTIONS h 'S=1; RUN --seed $S'", "--seed 1"},
+    {"nohup ssh h <<'END'\nS=1\nRUN --seed $S\nEND", "--seed 1"},
+    {"mpirun -np 8 python pretrain_gpt.py --bf16 : -np 1 python watch.py --all", "--bf16"},
     {"pdsh -w a,b 'cd /w; RUN --seed %n --save /c/%h'", "--seed ?%n --save ?/c/%h"},
     {"nohup pdsh -w a,b RUN --seed %n --save 5%", "--seed ?%n --save 5%"},
     {"seq 2 | xargs -P 2 -I{} RUN --seed {} --save {1}", "--seed ?{} --save {1}"},
@@ -182,6 +187,9 @@ TEST_CASE("the launcher gives the world size") {
   CHECK(fmt::format("{} {} {}:{} {}", *cluster.nodes, *cluster.devices_per_node, *cluster.master_addr,
                     *cluster.master_port, *cluster.node_rank) == "2 4 h:70 1");
   CHECK(input.launches.at(0).entry->text == "x/pretrain_gpt.py");
+  CHECK_FALSE(read_script_text("mpirun -np 4 python pretrain_gpt.py --bf16 : -np 4 python pretrain_gpt.py --bf16")
+                .launches.at(0)
+                .cluster.world_size);
 }
 
 TEST_CASE("only exported variables reach the job") {

@@ -189,6 +189,9 @@ bool launcher_option_takes_value(std::string_view word) {
 }
 
 Cluster cluster_of(const Start& start, const Call& call, const Allocation& batch) {
+  if (start.is_one_of_several && start.launcher == nullptr) {
+    return {};
+  }
   const Size size = start.launcher != nullptr ? size_by_launcher(start, call)
                                               : size_without_launcher(start, call, batch);
   Cluster cluster{size.total.value, size.nodes.value, size.per_node.value, size.total.where};

@@ -121,6 +121,12 @@ std::optional<Start> read_start(std::span<const Field> fields) {
       start.launcher_options = start.prefix.subspan(i + 1);
     }
   }
+  const auto colon = std::ranges::find_if(start.arguments, [](const Field& field) { return field.is(":"); });
+  const auto takes_programs = [](const Field& field) { return is_one_of(program_in(field), "mpirun mpiexec srun"); };
+  if (colon != start.arguments.end() && std::ranges::any_of(start.prefix, takes_programs)) {
+    start.arguments = {start.arguments.begin(), colon};
+    start.is_one_of_several = true;
+  }
   return start;
 }
 

@@ -17,6 +17,8 @@ struct Start {
   /// torchrun or one of its kind, and the options that are its own. Null for plain Python.
   const Field* launcher = nullptr;
   std::span<const Field> launcher_options;
+  /// mpirun or srun starts further programs, after a `:`, in the same world.
+  bool is_one_of_several = false;
 };
 
 std::optional<Start> read_start(std::span<const Field> fields);

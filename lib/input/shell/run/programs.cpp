@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "input/shell/run/child_shell.hpp"
 #include "input/shell/run/fan_out.hpp"
 #include "input/shell/run/flow.hpp"
 #include "input/shell/run/text_tools.hpp"
@@ -21,32 +22,14 @@ constexpr std::string_view k_questions =
 constexpr std::string_view k_one_word_printers =
   "date hostname nproc whoami id uname arch mktemp uuidgen wc dirname basename realpath readlink expr bc";
 
-/// Runs the code of `ssh HOST CODE`, or of `bash -c CODE` or `bash <<EOF` wherever in the command it stands.
+/// Runs the code that the command hands to another shell, if it does.
 bool run_child_shell(Shell& shell, std::span<const Field> fields) {
-  auto child = std::ranges::find_if(fields, [](const Field& field) {
-    return field.text.bytes().ends_with("sh") && is_one_of(file_name_of(field.text.bytes()), "bash sh zsh");
-  });
-  bool has_code = false;
-  if (child == fields.end()) {
-    if (fields.size() < 3 || !is_one_of(fields.front().text.bytes(), "ssh pdsh") ||
-        !contains(fields.back().text.bytes(), " ")) {
-      return false;
-    }
-    child = fields.end() - 2;
-    has_code = true;
-  }
-  auto next = child + 1;
-  for (; next != fields.end() && (looks_like_flag(next->text.bytes()) || next->is("pipefail")); ++next) {
-    has_code |= !next->text.bytes().starts_with("--") && contains(next->text.bytes(), "c");
-  }
-  std::optional<Text> code = next == fields.end() ? take_input(shell)
-                             : has_code           ? std::optional(next->text)
-                                                  : std::nullopt;
-  if (!code) {
+  std::optional<ChildShell> child = find_child_shell(shell, fields);
+  if (!child) {
     return false;
   }
   Fields wrapper = shell.wrapper;
-  wrapper.insert(wrapper.end(), fields.begin(), child);
+  wrapper.insert(wrapper.end(), child->wrapper.begin(), child->wrapper.end());
   for (const Field& field : wrapper) {
     shell.budget.spend(sizeof(Field) + field.text.weight());
   }
@@ -61,9 +44,8 @@ bool run_child_shell(Shell& shell, std::span<const Field> fields) {
         shell.state.variables[slot].reset();
       }
     }
-    // The first word after the code is $0.
-    shell.assign_array("@", {next + std::min<std::ptrdiff_t>(2, fields.end() - next), fields.end()});
-    run_string(shell, std::move(*code));
+    shell.assign_array("@", {child->arguments.begin(), child->arguments.end()});
+    run_string(shell, std::move(child->code));
   });
   return true;
 }
