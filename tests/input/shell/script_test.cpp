@@ -120,6 +120,8 @@ TEST_CASE("an unknown stays local") {
     {"A='--seed 1 --bf16'; ssh -tp 22 h -o A=b RUN \"$A\" --lr '$RANK' '>log'", "--seed 1 --bf16 --lr ?$RANK"},
     {"sshpass -p x ssh $OPTIONS $HOST 'S=1; RUN --seed $S'", "--seed 1"},
     {"ssh $OPTIONS h 'S=1; RUN --seed $S'", "--seed 1"},
+    {"A='--seed 1 --bf16'; clush -bw a,b RUN \"$A\"", "--seed 1 --bf16"},
+    {"parallel --tag -j 2 'RUN --seed {}' ::: 1 2", "--seed ?{}"},
     {"nohup ssh h <<'END'\nS=1\nRUN --seed $S\nEND", "--seed 1"},
     {"mpirun -np 8 python pretrain_gpt.py --bf16 : -np 1 python watch.py --all", "--bf16"},
     {"pdsh -w a,b 'cd /w; RUN --seed %n --save /c/%h'", "--seed ?%n --save ?/c/%h"},

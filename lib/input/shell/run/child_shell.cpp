@@ -8,15 +8,15 @@
 namespace trainplan::shell {
 namespace {
 
-constexpr std::string_view k_ssh_options_with_value = "BbcDEeFIiJLlmOopQRSWw";
-constexpr std::string_view k_pdsh_options_with_value = "fglMRtuwXx";
+/// A program that joins the words of a command with blanks, for a shell to parse them again.
+struct Relay {
+  std::string_view name;
+  std::string_view options_with_value;
+};
 
-std::size_t find_shell_among(std::span<const Field> fields, std::string_view names) {
-  const auto found = std::ranges::find_if(fields, [&](const Field& field) {
-    return field.text.bytes().ends_with("sh") && is_one_of(file_name_of(field.text.bytes()), names);
-  });
-  return static_cast<std::size_t>(found - fields.begin());
-}
+constexpr Relay k_relays[] = {{"ssh", "BbcDEeFIiJLlmOopQRSWw"}, {"pdsh", "fglMRtuwXx"},
+                              {"clush", "fglOoRtuwXx"},         {"pssh", "eHhlOoptXx"},
+                              {"parallel-ssh", "eHhlOoptXx"},   {"parallel", "aIjLNnPS"}};
 
 std::optional<ChildShell> read_local_shell(Shell& shell, std::span<const Field> fields, std::size_t program) {
   bool has_code = false;
@@ -37,18 +37,16 @@ std::optional<ChildShell> read_local_shell(Shell& shell, std::span<const Field> 
 std::size_t skip_options(std::span<const Field> fields, std::size_t next, std::string_view letters_with_value) {
   while (next < fields.size() && looks_like_flag(fields[next].text.bytes())) {
     const std::string_view option = fields[next].text.bytes();
-    next += option.find_first_of(letters_with_value) == option.size() - 1 ? 2 : 1;
+    next += option[1] != '-' && option.find_first_of(letters_with_value) == option.size() - 1 ? 2 : 1;
   }
   return std::min(next, fields.size());
 }
 
-/// Both programs join their words with blanks, and the other host's shell parses them again.
-std::optional<ChildShell> read_remote_shell(Shell& shell, std::span<const Field> fields, std::size_t program) {
-  const bool is_ssh = file_name_of(fields[program].text.bytes()) == "ssh";
-  const std::string_view letters = is_ssh ? k_ssh_options_with_value : k_pdsh_options_with_value;
-  std::size_t next = skip_options(fields, program + 1, letters);
-  if (is_ssh) {
-    next = skip_options(fields, next + 1, letters);
+std::optional<ChildShell> read_relayed(Shell& shell, std::span<const Field> fields, std::size_t program,
+                                       const Relay& relay) {
+  std::size_t next = skip_options(fields, program + 1, relay.options_with_value);
+  if (relay.name == "ssh") {
+    next = skip_options(fields, next + 1, relay.options_with_value);
   }
   // Options in an unknown variable are taken for the host. The real host then stands in front of a quoted command.
   const bool follows_unknown = next + 2 == fields.size() && fields[next - 1].text.cause() != nullptr;
@@ -70,15 +68,21 @@ std::optional<ChildShell> read_remote_shell(Shell& shell, std::span<const Field>
 }  // namespace
 
 std::optional<ChildShell> find_child_shell(Shell& shell, std::span<const Field> fields) {
-  if (const std::size_t program = find_shell_among(fields, "bash sh zsh"); program < fields.size()) {
-    return read_local_shell(shell, fields, program);
+  const auto local = std::ranges::find_if(fields, [](const Field& field) {
+    return field.text.bytes().ends_with("sh") && is_one_of(file_name_of(field.text.bytes()), "bash sh zsh");
+  });
+  if (local != fields.end()) {
+    return read_local_shell(shell, fields, static_cast<std::size_t>(local - fields.begin()));
   }
   // `nohup` or `sshpass -p WORD` may stand in front, but the ssh of `rsync -e ssh` runs no command.
-  constexpr std::size_t k_most_words_before_ssh = 3;
-  const std::size_t program = find_shell_among(fields, "ssh pdsh");
-  const bool is_run = program < fields.size() && program <= k_most_words_before_ssh &&
-                      (program == 0 || !looks_like_flag(fields[program - 1].text.bytes()));
-  return is_run ? read_remote_shell(shell, fields, program) : std::nullopt;
+  constexpr std::size_t k_most_words_before_relay = 3;
+  for (std::size_t i = 0; i < fields.size() && i <= k_most_words_before_relay; ++i) {
+    const Relay* relay = std::ranges::find(k_relays, file_name_of(fields[i].text.bytes()), &Relay::name);
+    if (relay != std::end(k_relays) && (i == 0 || !looks_like_flag(fields[i - 1].text.bytes()))) {
+      return read_relayed(shell, fields, i, *relay);
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace trainplan::shell

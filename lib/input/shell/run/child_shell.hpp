@@ -15,7 +15,7 @@ struct ChildShell {
   std::span<const Field> arguments;
 };
 
-/// Finds `bash -c CODE` or `bash <<EOF` wherever in the command it stands, or else the command of ssh or pdsh.
+/// Finds `bash -c CODE` or `bash <<EOF` wherever in the command it stands, or else the command of ssh or its kin.
 std::optional<ChildShell> find_child_shell(Shell& shell, std::span<const Field> fields);
 
 }  // namespace trainplan::shell
