@@ -3,6 +3,7 @@ find_package(doctest 2.4 REQUIRED)
 add_library(test_main STATIC main.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest)
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_compile_options(test_main PRIVATE -O0)
 
 add_executable(unit_tests)
 trainplan_sources(unit_tests base flags input)

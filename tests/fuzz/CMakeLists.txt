@@ -7,6 +7,7 @@ endif()
 target_sources(fuzz_entries PRIVATE ${sources})
 target_compile_options(fuzz_entries PRIVATE -O0)
 target_link_libraries(fuzz_entries PRIVATE trainplan_base)
+set_target_properties(fuzz_entries PROPERTIES EXCLUDE_FROM_ALL ${TRAINPLAN_SANITIZE})
 
 if(TRAINPLAN_FUZZ)
   foreach(source IN LISTS sources)
