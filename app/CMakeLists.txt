@@ -13,6 +13,14 @@ if(TRAINPLAN_STATIC AND YAML_CPP_ARCHIVE)
   # A static program otherwise sorts all its unwinding tables at the first throw, which takes longer than a whole check.
   # The start-up code skips the two calls if they resolve to nothing, and the linker's sorted table is used instead.
   target_link_options(trainplan PRIVATE LINKER:--eh-frame-hdr,--wrap=__register_frame_info,--wrap=__deregister_frame_info)
+  # GNU ld and lld can add to their own layout; gold and mold cannot.
+  include(CheckLinkerFlag)
+  set(function_order ${PROJECT_SOURCE_DIR}/cmake/function_order.ld)
+  check_linker_flag(CXX "LINKER:-T,${function_order}" TRAINPLAN_CAN_ORDER_FUNCTIONS)
+  if(TRAINPLAN_CAN_ORDER_FUNCTIONS)
+    target_link_options(trainplan PRIVATE "LINKER:-T,${function_order}" "LINKER:-Map=${CMAKE_CURRENT_BINARY_DIR}/trainplan.map")
+    set_target_properties(trainplan PROPERTIES LINK_DEPENDS ${function_order})
+  endif()
 endif()
 
 if(TRAINPLAN_VERIFY)
