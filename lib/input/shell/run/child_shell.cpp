@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "input/shell/run/builtins.hpp"
+#include "input/shell/run/leading_program.hpp"
 
 namespace trainplan::shell {
 namespace {
@@ -17,6 +18,11 @@ struct Relay {
 constexpr Relay k_relays[] = {{"ssh", "BbcDEeFIiJLlmOopQRSWw"}, {"pdsh", "fglMRtuwXx"},
                               {"clush", "fglOoRtuwXx"},         {"pssh", "eHhlOoptXx"},
                               {"parallel-ssh", "eHhlOoptXx"},   {"parallel", "aIjLNnPS"}};
+
+const Relay* relay_named(std::string_view name) {
+  const Relay* relay = std::ranges::find(k_relays, name, &Relay::name);
+  return relay != std::end(k_relays) ? relay : nullptr;
+}
 
 std::optional<ChildShell> read_local_shell(Shell& shell, std::span<const Field> fields, std::size_t program) {
   bool has_code = false;
@@ -42,8 +48,8 @@ std::size_t skip_options(std::span<const Field> fields, std::size_t next, std::s
   return std::min(next, fields.size());
 }
 
-std::optional<ChildShell> read_relayed(Shell& shell, std::span<const Field> fields, std::size_t program,
-                                       const Relay& relay) {
+std::optional<ChildShell> read_relayed(Shell& shell, std::span<const Field> fields, std::size_t program) {
+  const Relay& relay = *relay_named(file_name_of(fields[program].text.bytes()));
   std::size_t next = skip_options(fields, program + 1, relay.options_with_value);
   if (relay.name == "ssh") {
     next = skip_options(fields, next + 1, relay.options_with_value);
@@ -74,15 +80,8 @@ std::optional<ChildShell> find_child_shell(Shell& shell, std::span<const Field> 
   if (local != fields.end()) {
     return read_local_shell(shell, fields, static_cast<std::size_t>(local - fields.begin()));
   }
-  // `nohup` or `sshpass -p WORD` may stand in front, but the ssh of `rsync -e ssh` runs no command.
-  constexpr std::size_t k_most_words_before_relay = 3;
-  for (std::size_t i = 0; i < fields.size() && i <= k_most_words_before_relay; ++i) {
-    const Relay* relay = std::ranges::find(k_relays, file_name_of(fields[i].text.bytes()), &Relay::name);
-    if (relay != std::end(k_relays) && (i == 0 || !looks_like_flag(fields[i - 1].text.bytes()))) {
-      return read_relayed(shell, fields, i, *relay);
-    }
-  }
-  return std::nullopt;
+  const auto program = find_leading_program(fields, relay_named);
+  return program ? read_relayed(shell, fields, *program) : std::nullopt;
 }
 
 }  // namespace trainplan::shell

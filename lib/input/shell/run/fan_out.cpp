@@ -3,12 +3,10 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "input/shell/run/leading_program.hpp"
 
 namespace trainplan::shell {
 namespace {
-
-/// Room for `nohup`, `timeout 60` and the like.
-constexpr std::size_t k_most_words_in_front = 3;
 
 std::size_t pdsh_marker_size(std::string_view text) {
   return is_one_of(text.substr(0, 2), "%n %h %u") ? 2 : 0;
@@ -66,14 +64,13 @@ bool mask_markers(Shell& shell, Field& field, const MarkerSize& marker_size) {
 }  // namespace
 
 std::optional<Fields> with_fan_out_unknowns(Shell& shell, std::span<const Field> fields) {
-  const auto front = fields.first(std::min(fields.size(), k_most_words_in_front + 1));
-  const auto runner = std::ranges::find_if(
-    front, [](const Field& field) { return is_one_of(file_name_of(field.text.bytes()), "pdsh xargs parallel"); });
-  if (runner == front.end() || (runner != front.begin() && looks_like_flag(runner[-1].text.bytes()))) {
+  const auto runner = find_leading_program(
+    fields, [](std::string_view name) { return is_one_of(name, "pdsh xargs parallel"); });
+  if (!runner) {
     return std::nullopt;
   }
-  const std::string_view program = file_name_of(runner->text.bytes());
-  const auto first_argument = static_cast<std::size_t>(runner - front.begin()) + 1;
+  const std::string_view program = file_name_of(fields[*runner].text.bytes());
+  const std::size_t first_argument = *runner + 1;
   constexpr std::size_t k_longest_replacement = 64;
   const std::string_view chosen = replacement_string(fields.subspan(first_argument)).substr(0, k_longest_replacement);
   const auto marker_size = [&](std::string_view text) -> std::size_t {
@@ -98,7 +95,7 @@ std::optional<Fields> with_fan_out_unknowns(Shell& shell, std::span<const Field>
     has_marker |= result.size() > first_argument && mask_markers(shell, result.back(), marker_size);
   }
   if (program != "pdsh" && !has_marker) {
-    const Location place = runner->place();
+    const Location place = fields[*runner].place();
     result.push_back(
       {shell.opaque("the input of " + std::string(program), Unknown::Kind::block, place), Field::Count::any, place});
   }

@@ -243,7 +243,6 @@ Text capture(Shell& shell, const std::function<void()>& body) {
 
 void run_either(Shell& shell, const Doubt& doubt, const std::function<void()>& first,
                 const std::function<void()>& second) {
-  ++shell.outside_events;
   ++shell.forks;
   const Override in_doubt(shell.doubt, doubt);
   State other = copy_of_state(shell);
@@ -288,7 +287,6 @@ Outcomes split_by_status(Shell& shell, Location test) {
   Outcomes ways;
   const Status status = shell.state.status;
   if (!status.code && shell.state.is_live) {
-    ++shell.outside_events;
     ++shell.forks;
     ways.doubt = {test, status.cause};
     ways.failure = copy_of_state(shell);

@@ -122,9 +122,9 @@ void run_tested_loop(Shell& shell, const Command& loop) {
   test_loop(shell, loop);
   Patience patience(shell);
   while (shell.state.is_live && shell.state.status.code == 0 && rounds_left > 0 && patience.allows_round()) {
-    const std::size_t events = shell.outside_events;
+    const std::size_t events = shell.outside_events();
     round();
-    rounds_left -= shell.outside_events > events ? 1 : 0;
+    rounds_left -= shell.outside_events() > events ? 1 : 0;
   }
   if (shell.state.is_live && shell.state.status.code.value_or(0) == 0) {
     const Override muted(shell.is_muted, shell.is_muted || rounds_left == 0);

@@ -51,7 +51,7 @@ bool run_child_shell(Shell& shell, std::span<const Field> fields) {
 }
 
 void record_call(Shell& shell, const Command& command, std::span<Field> fields) {
-  ++shell.outside_events;
+  ++shell.outside_calls;
   if (shell.is_muted) {
     return;
   }
@@ -119,7 +119,7 @@ void print_unknown_output(Shell& shell, const Use& use, const Unknown* cause) {
 
 Status run_program(Shell& shell, const Use& use, std::span<Field> fields) {
   if (is_one_of(use.name, k_chores)) {
-    shell.outside_events += use.name == "sleep" ? 1 : 0;
+    shell.outside_calls += use.name == "sleep" ? 1 : 0;
     return {};
   }
   // With a command to run, xargs may start a job.

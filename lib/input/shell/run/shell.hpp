@@ -91,8 +91,8 @@ struct Shell {
   /// The variable whose new value is being expanded.
   std::string_view assignment_target;
   std::size_t commands_since_call = 0;
-  /// Forks and calls so far: a loop that makes none depends on nothing outside the script.
-  std::size_t outside_events = 0;
+  /// Programs started and sleeps so far.
+  std::size_t outside_calls = 0;
   /// Tests so far that were followed both ways.
   std::size_t forks = 0;
   /// How far `getopts` is into a word of several options.
@@ -100,6 +100,8 @@ struct Shell {
   int depth = 0;
   int source_depth = 0;
 
+  /// A loop that adds none depends on nothing outside the script.
+  std::size_t outside_events() const { return outside_calls + forks; }
   Budget::Level nest() { return {budget, depth, limits::k_script_call_depth, "calls and expansions"}; }
   const Unknown& keep(Unknown unknown);
   /// An unknown that follows from `cause`, and that the same input would settle.
