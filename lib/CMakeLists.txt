@@ -13,9 +13,12 @@ endif()
 
 # An object library, because features register themselves and nothing else refers to them.
 add_library(trainplan_core OBJECT)
-foreach(layer IN ITEMS features input input/shell plan report flags)
-  trainplan_sources(trainplan_core ${layer})
+foreach(unit IN ITEMS flags input input/document input/shell input/shell/run engine job check plan plan/fit report
+                      report/plan rules/megatron rules/megatron/model rules/megatron/training rules/mindspeed rules/llm)
+  trainplan_sources(trainplan_core ${unit})
 endforeach()
+trainplan_sources(trainplan_core rules/mindspeed/moe rules/mindspeed/memory)
+trainplan_sources(trainplan_core rules/mindspeed/pipeline rules/mindspeed/tensor_parallel)
 if(TRAINPLAN_STATIC)
   find_library(YAML_CPP_ARCHIVE libyaml-cpp.a)
 endif()

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Print lib/features/check/other_releases.inc: the flags that only earlier or later releases have.
+"""Print lib/check/other_releases.inc: the flags that only earlier or later releases have.
 
 Usage: other_releases.py MEGATRON_GIT MINDSPEED_GIT MINDSPEED_LLM_GIT
 

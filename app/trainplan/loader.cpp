@@ -7,8 +7,8 @@
 #include "base/error.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
-#include "features/check/rule_list.hpp"
-#include "features/engine/reader.hpp"
+#include "check/rule_list.hpp"
+#include "engine/reader.hpp"
 #include "input/command_words.hpp"
 #include "plan/memory/assessment.hpp"
 

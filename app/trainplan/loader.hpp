@@ -3,7 +3,7 @@
 #include <memory>
 #include <mutex>
 
-#include "features/check/check.hpp"
+#include "check/check.hpp"
 #include "input/project.hpp"
 #include "input/read.hpp"
 #include "job_options.hpp"

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "features/check/check.hpp"
+#include "check/check.hpp"
 #include "plan/memory/device.hpp"
 
 namespace trainplan {

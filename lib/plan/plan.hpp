@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "features/check/check.hpp"
-#include "features/layout/rank_groups.hpp"
+#include "check/check.hpp"
+#include "job/rank_groups.hpp"
 #include "plan/launch_command.hpp"
 #include "plan/memory/device.hpp"
 #include "plan/schedule.hpp"

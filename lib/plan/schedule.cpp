@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "features/layout/placement.hpp"
 #include "flags/handles.hpp"
+#include "job/placement.hpp"
 
 namespace trainplan {
 namespace {

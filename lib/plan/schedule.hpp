@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "features/engine/reader.hpp"
+#include "engine/reader.hpp"
 
 namespace trainplan {
 

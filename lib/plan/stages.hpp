@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "features/layout/layer_roles.hpp"
-#include "features/layout/swap_policy.hpp"
+#include "job/layer_roles.hpp"
+#include "job/swap_policy.hpp"
 #include "plan/memory/stage_memory.hpp"
 
 namespace trainplan {

@@ -51,7 +51,7 @@ class Examples(CommandTest):
             self.assertIn(line.split()[0], steps)
 
     def test_the_sample_rule_is_a_real_one(self):
-        source = (ROOT / "lib/features/optimizer/reuse_fp32_param.cpp").read_text()
+        source = (ROOT / "lib/rules/mindspeed/optimizer/reuse_fp32_param.cpp").read_text()
         for line in block("docs/architecture.md", "Rule{").splitlines():
             self.assertIn("".join(line.replace(".upstream =", "").split()).rstrip(","), "".join(source.split()))
 

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "base/text.hpp"
-#include "features/check/examples.hpp"
+#include "check/examples.hpp"
 #include "flags/table.hpp"
 #include "input/command_words.hpp"
 #include "report/plan/formats.hpp"

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "base/encoding.hpp"
-#include "features/check/check.hpp"
+#include "check/check.hpp"
 #include "input/read.hpp"
 #include "report/findings/formats.hpp"
 

@@ -7,9 +7,9 @@
 #include <random>
 
 #include "base/text.hpp"
-#include "features/check/examples.hpp"
-#include "features/check/fixes.hpp"
-#include "features/check/rule_list.hpp"
+#include "check/examples.hpp"
+#include "check/fixes.hpp"
+#include "check/rule_list.hpp"
 #include "flags/handles.hpp"
 #include "input/command_words.hpp"
 #include "report/plan/formats.hpp"

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "features/check/examples.hpp"
-#include "features/check/rule_list.hpp"
+#include "check/examples.hpp"
+#include "check/rule_list.hpp"
 
 namespace trainplan::testing {
 

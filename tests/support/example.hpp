@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "features/check/check.hpp"
+#include "check/check.hpp"
 #include "input/read.hpp"
 
 namespace trainplan::testing {

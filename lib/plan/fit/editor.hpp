@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "features/engine/resolution.hpp"
+#include "engine/resolution.hpp"
 
 namespace trainplan::fit {
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "features/check/check.hpp"
+#include "check/check.hpp"
 #include "plan/fit/figures.hpp"
 
 /// The search for layouts that are valid, fit in memory and are estimated to be fast.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "features/check/fixes.hpp"
+#include "check/fixes.hpp"
 #include "flags/handles.hpp"
 #include "plan/fit/economies.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "features/check/check.hpp"
+#include "check/check.hpp"
 #include "plan/fit/editor.hpp"
 #include "plan/memory/workload.hpp"
 #include "plan/model/model.hpp"

@@ -4,7 +4,7 @@
 
 #include "base/number.hpp"
 #include "base/text.hpp"
-#include "features/check/launch_rules.hpp"
+#include "check/launch_rules.hpp"
 #include "plan/memory/budget.hpp"
 #include "plan/memory/not_modelled.hpp"
 

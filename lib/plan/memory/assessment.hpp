@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "features/check/check.hpp"
+#include "check/check.hpp"
 #include "plan/memory/device.hpp"
 #include "plan/memory/estimate.hpp"
 

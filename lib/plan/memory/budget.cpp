@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/number.hpp"
-#include "features/facts/architecture.hpp"
 #include "flags/handles.hpp"
+#include "job/architecture.hpp"
 #include "plan/memory/workload.hpp"
 
 namespace trainplan {

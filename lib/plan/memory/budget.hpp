@@ -1,6 +1,6 @@
 #pragma once
 
-#include "features/engine/reader.hpp"
+#include "engine/reader.hpp"
 #include "plan/memory/device.hpp"
 
 namespace trainplan {

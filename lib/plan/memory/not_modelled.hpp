@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "features/engine/reader.hpp"
+#include "engine/reader.hpp"
 
 namespace trainplan::memory {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "features/facts/architecture.hpp"
 #include "flags/handles.hpp"
+#include "job/architecture.hpp"
 #include "plan/model/mamba.hpp"
 #include "plan/model/model.hpp"
 

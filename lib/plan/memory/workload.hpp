@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "features/engine/reader.hpp"
+#include "engine/reader.hpp"
 
 namespace trainplan::memory {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "features/facts/architecture.hpp"
+#include "job/architecture.hpp"
 #include "plan/model/tally.hpp"
 
 namespace trainplan::model {

@@ -1,7 +1,7 @@
 #include "plan/model/mamba.hpp"
 
-#include "features/facts/hybrid_pattern.hpp"
 #include "flags/handles.hpp"
+#include "job/hybrid_pattern.hpp"
 
 namespace trainplan::model {
 

@@ -4,8 +4,8 @@
 
 #include "base/limits.hpp"
 #include "base/text.hpp"
-#include "features/facts/hybrid_pattern.hpp"
 #include "flags/handles.hpp"
+#include "job/hybrid_pattern.hpp"
 #include "plan/model/layer.hpp"
 #include "plan/model/mamba.hpp"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "features/layout/placement.hpp"
+#include "job/placement.hpp"
 
 /// A model's parts and their sizes, as one device holds them. All amounts are numbers of elements.
 namespace trainplan::model {

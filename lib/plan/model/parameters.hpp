@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "features/layout/placement.hpp"
+#include "job/placement.hpp"
 
 namespace trainplan {
 

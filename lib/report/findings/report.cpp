@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 #include "base/unicode.hpp"
-#include "features/check/check.hpp"
+#include "check/check.hpp"
 #include "flags/keys.hpp"
 #include "report/common/redactor.hpp"
 

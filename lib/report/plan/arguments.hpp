@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "features/engine/resolution.hpp"
+#include "engine/resolution.hpp"
 
 namespace trainplan {
 

@@ -6,9 +6,9 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "features/check/check.hpp"
-#include "features/check/examples.hpp"
-#include "features/check/stack_choice.hpp"
+#include "check/check.hpp"
+#include "check/examples.hpp"
+#include "check/stack_choice.hpp"
 #include "flags/keys.hpp"
 #include "flags/summary.hpp"
 #include "report/common/columns.hpp"

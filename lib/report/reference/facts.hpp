@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "features/check/rule_list.hpp"
+#include "check/rule_list.hpp"
 #include "flags/table.hpp"
 
 /// The wording that `explain`, the reference pages and the schema share.

@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 #include "base/unicode.hpp"
-#include "features/check/examples.hpp"
+#include "check/examples.hpp"
 #include "flags/summary.hpp"
 #include "report/findings/report.hpp"
 #include "report/reference/facts.hpp"

@@ -1,0 +1,198 @@
+#include "check/check.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "check/diagnose.hpp"
+#include "check/fixes.hpp"
+#include "check/launch_rules.hpp"
+#include "check/other_code.hpp"
+#include "check/reconcile.hpp"
+#include "check/rule_list.hpp"
+#include "check/stack_choice.hpp"
+#include "engine/reader.hpp"
+#include "flags/handles.hpp"
+#include "job/rank_groups.hpp"
+
+namespace trainplan {
+namespace {
+
+constexpr int k_most_fix_trials = 400;
+constexpr int k_most_suppression_faults = 20;
+constexpr std::int64_t k_most_replicas_guessed = 1024;
+
+std::ptrdiff_t count_errors(const Checked& checked, const Resolution& state) {
+  return std::ranges::count_if(state.findings, [&](const Finding& finding) {
+    return finding.step->info.severity == Severity::error && !checked.ignores(finding.step->info);
+  });
+}
+
+/// The fewest devices on which the world size causes no error of its own.
+std::optional<std::int64_t> smallest_world_size(const Checked& checked) {
+  const Resolution without = resolve(*checked.job);
+  return decided([&] {
+    Reader c(without);
+    const Int replica = replica_size(c);
+    // With other errors about, more devices would not make the plan possible.
+    const bool is_worth_searching = count_errors(checked, without) == 0;
+    for (std::int64_t replicas = 1; replicas <= k_most_replicas_guessed; ++replicas) {
+      const Edit edit(flag::world_size, replica * replicas);
+      if (count_errors(checked, resolve(*checked.job, {&edit, 1})) == 0) {
+        return edit.value.integer();
+      }
+      if (!is_worth_searching) {
+        throw Undecided{};
+      }
+    }
+    return replica.value();
+  });
+}
+
+void check_suppressions(Checked& checked) {
+  int faults_left = k_most_suppression_faults;
+  for (const Suppression& suppression : checked.job->launch->suppressions) {
+    if (suppression.names.empty()) {
+      checked.add({launch_rules::k_unknown_suppression, suppression.comment, "this comment names no rule to ignore"});
+    }
+    for (const std::string& name : suppression.names) {
+      if (std::string fault = faults_left > 0 ? why_not_ignorable(name) : ""; !fault.empty()) {
+        --faults_left;
+        checked.add({launch_rules::k_unknown_suppression, suppression.comment, std::move(fault)});
+      }
+    }
+  }
+}
+
+/// A file that lacks most of what every job needs is likelier a part of a config than one with that many mistakes.
+void merge_missing_flags(Checked& checked) {
+  constexpr std::size_t k_missing_from_fragment = 5;
+  const auto is_required = [&](const Diagnostic& found) {
+    const auto misses_flag = [&](const Finding& finding) {
+      return &finding.step->info == found.rule && !finding.absent_flags.empty();
+    };
+    // It points at the launch only if nothing that the user wrote has a part in it.
+    return found.severity == Severity::error && found.primary.where == checked.job->launch->where &&
+           !found.flags.empty() && std::ranges::any_of(checked.resolution.findings, misses_flag);
+  };
+  std::vector<std::string> spellings;
+  for (const Diagnostic& finding : checked.diagnostics) {
+    if (is_required(finding)) {
+      spellings.push_back(finding.flags.front());
+    }
+  }
+  if (spellings.size() < k_missing_from_fragment) {
+    return;
+  }
+  const auto first = std::ranges::find_if(checked.diagnostics, is_required);
+  first->message = join_prose(spellings, "and") + " are required";
+  first->help = "add them, or pass --partial if these flags are a part of a config";
+  spellings.resize(std::min(spellings.size(), Diagnostic::k_most_flags));
+  first->flags = std::move(spellings);
+  checked.diagnostics.erase(std::remove_if(first + 1, checked.diagnostics.end(), is_required),
+                            checked.diagnostics.end());
+}
+
+void collect_unchecked(Checked& checked) {
+  const bool has_errors = checked.has(Severity::error);
+  for (Unchecked rule : checked.resolution.unchecked) {
+    // What a reported fault has silenced comes back once that is mended.
+    if (checked.ignores({.name = rule.name, .phase = rule.phase}) ||
+        (has_errors && (rule.needs.empty() || rule.is_from_bad_value))) {
+      continue;
+    }
+    if (rule.needs.empty()) {
+      rule.needs = "a fix for the value that was reported or ignored";
+    }
+    checked.unchecked.push_back(std::move(rule));
+  }
+}
+
+}  // namespace
+
+std::optional<std::int64_t> Checked::world_size() const {
+  const Value& value = job->arguments.values[flag::world_size.index];
+  return value.is_unknown() ? std::nullopt : std::optional(value.integer());
+}
+
+bool Checked::has(Severity severity) const {
+  return std::ranges::count(diagnostics, severity, &Diagnostic::severity) > 0;
+}
+
+bool Checked::ignores(const RuleInfo& rule) const {
+  return std::ranges::any_of(ignored,
+                             [&](std::string_view name) { return name == rule.name || name == name_of(rule.phase); });
+}
+
+void Checked::add(Diagnostic diagnostic) {
+  const auto covers = [&](const Suppression& suppression) { return suppression.covers(diagnostic); };
+  if (ignores(*diagnostic.rule) || std::ranges::any_of(job->launch->suppressions, covers)) {
+    return;
+  }
+  if (const Location& test = job->launch->condition; test && diagnostic.severity == Severity::error) {
+    diagnostic.severity = Severity::warning;
+    diagnostic.related.push_back({test, "an error if the launch runs, which depends on this"});
+  }
+  const auto place = [&](const Diagnostic& of) {
+    const Location& where = of.primary.where;
+    return std::tuple(where.file != job->launch->where.file, where ? std::string_view(where.file->path) : "",
+                      where.offset);
+  };
+  const auto position = std::ranges::upper_bound(diagnostics, place(diagnostic), {}, place);
+  diagnostics.insert(position, std::move(diagnostic));
+}
+
+Checked check_launch(const Launch& launch, const CheckOptions& options) {
+  StackChoice choice = choose_stack(launch, options);
+  Checked checked{.job = std::move(choice.jobs.front()), .stack_reason = choice.reason, .ignored = options.ignored};
+  for (const Diagnostic& diagnostic : launch.diagnostics) {
+    checked.add(diagnostic);
+  }
+  check_suppressions(checked);
+  if (launch.is_unreadable) {
+    Job& job = *checked.job;
+    std::ranges::fill(job.arguments.values, Value::unknown());
+    checked.resolution = {.job = &job, .values = job.arguments.values, .validated = job.arguments.values};
+    return checked;
+  }
+  if (options.guesses_world_size && (!launch.cluster.world_size || launch.cluster.is_doubtful)) {
+    checked.is_world_size_guessed = true;
+    if (const auto guess = smallest_world_size(checked)) {
+      checked.job->arguments.values[flag::world_size.index] = *guess;
+    }
+  }
+  checked.resolution = resolve(*checked.job);
+
+  std::vector<Diagnostic> diagnostics = diagnose_all(checked.resolution);
+  const std::size_t first_finding = checked.job->arguments.diagnostics.size();
+  int trials_left = k_most_fix_trials;
+  for (std::size_t index = first_finding; index < diagnostics.size(); ++index) {
+    const Finding& finding = checked.resolution.findings[index - first_finding];
+    if (std::string fix = checked.ignores(finding.step->info) ? "" : verified_fix(checked, finding, trials_left);
+        !fix.empty()) {
+      diagnostics[index].help = std::move(fix);
+    }
+  }
+  if (choice.jobs.size() > 1) {
+    diagnostics = reconcile(*checked.job, std::move(diagnostics), std::span(choice.jobs).subspan(1));
+  }
+  for (Diagnostic& diagnostic : diagnostics) {
+    checked.add(std::move(diagnostic));
+  }
+
+  for (const Finding& finding : checked.resolution.findings) {
+    if (finding.step->is_stock_defect) {
+      checked.starts_on_stock = false;
+      if (std::ranges::count(checked.diagnostics, &finding.step->info, &Diagnostic::rule) > 0) {
+        checked.open_stock_defects.push_back(finding.step->info.name);
+      }
+    }
+  }
+  collect_unchecked(checked);
+  other_code::settle(checked, options.may_hold_back);
+  if (options.may_hold_back && !checked.is_stack_stated()) {
+    merge_missing_flags(checked);
+  }
+  return checked;
+}
+
+}  // namespace trainplan

@@ -1,0 +1,62 @@
+#include "check/rule_list.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "check/launch_rules.hpp"
+#include "engine/setup.hpp"
+#include "flags/parse_rules.hpp"
+#include "input/read.hpp"
+
+namespace trainplan {
+
+const std::vector<ListedRule>& all_rules() {
+  static const std::vector<ListedRule> rules = [] {
+    using namespace launch_rules;
+    std::vector<ListedRule> found;
+    for (const RuleInfo* info : input_rules()) {
+      found.push_back({info, "input", k_all_stacks});
+    }
+    found.push_back({&k_unknown_suppression, "input", k_all_stacks});
+    for (const RuleInfo* info : parse_rules::all()) {
+      found.push_back({info, "command-line", k_all_stacks});
+    }
+    found.push_back({&k_flags_fit_no_stack, "command-line", k_all_stacks});
+    found.push_back({&k_flag_unknown_to_stock, "command-line", k_all_stacks});
+    found.push_back({&k_stage_may_not_fit, "memory", k_all_stacks});
+    found.push_back({&k_memory_not_estimated, "memory", k_all_stacks});
+    for (const Feature* feature : all_features()) {
+      const StackSet stacks = stacks_with(feature->name);
+      for (const Step& step : feature->steps) {
+        if (step.type == Step::Type::rule) {
+          found.push_back({&step.info, feature->name, stacks & step.stacks});
+        }
+      }
+    }
+    return found;
+  }();
+  return rules;
+}
+
+const ListedRule* find_rule(std::string_view name) {
+  const auto found = std::ranges::find_if(all_rules(), [&](const ListedRule& rule) { return rule.info->name == name; });
+  return found == all_rules().end() ? nullptr : &*found;
+}
+
+std::string why_not_ignorable(std::string_view name) {
+  if (phase_named(name) || find_rule(name) != nullptr) {
+    return {};
+  }
+  std::vector<std::string_view> names;
+  for (const ListedRule& rule : all_rules()) {
+    names.push_back(rule.info->name);
+    names.push_back(name_of(rule.info->phase));
+  }
+  const std::string_view meant = nearest(name, names);
+  return fmt::format("there is no rule or phase '{}'{}", abridged(name),
+                     meant.empty() ? "" : fmt::format("; did you mean {}?", meant));
+}
+
+}  // namespace trainplan

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "engine/entry.hpp"
+#include "engine/setup.hpp"
+#include "flags/argparse.hpp"
+#include "input/launch.hpp"
+
+namespace trainplan {
+
+/// One launch as one stack reads it. It points into the launch.
+struct Job {
+  const Launch* launch = nullptr;
+  const Setup* setup = nullptr;
+  /// With the world size and the tokenizer's size among its values.
+  Arguments arguments;
+  Entry entry;
+  bool is_partial = false;
+  bool checks_paths = false;
+};
+
+}  // namespace trainplan

@@ -1,0 +1,204 @@
+#include "engine/reader.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "engine/resolution.hpp"
+#include "flags/handles.hpp"
+
+namespace trainplan {
+namespace {
+
+[[noreturn, gnu::cold]] void give_up_on(const Resolution& state, Flag flag, const Value& unknown) {
+  throw Undecided{std::string(unknown.needs()), std::ranges::count(state.spoilt_by_bad_value, flag) > 0};
+}
+
+void require_known(const Resolution& state, Flag flag, const Value& value) {
+  if (value.is_unknown()) {
+    give_up_on(state, flag, value);
+  }
+}
+
+template <typename Item, typename Convert>
+std::vector<Item> items_of(const Value& value, Convert convert) {
+  std::vector<Item> items;
+  items.reserve(value.list().size());
+  for (const Value& item : value.list()) {
+    items.emplace_back((item.*convert)());
+  }
+  return items;
+}
+
+}  // namespace
+
+[[gnu::flatten]] const Value& Reader::value(Flag flag) {
+  m_reads.push_back(flag);
+  const Value& value = m_resolution.values[flag.index];
+  require_known(m_resolution, flag, value);
+  return value;
+}
+
+const Value& Reader::parsed(Flag flag) {
+  m_reads.push_back(flag);
+  const Value& value = whole_job().parsed(flag);
+  require_known(m_resolution, flag, value);
+  return value;
+}
+
+const Value& Reader::settled(Flag flag) {
+  const Value& found = value(flag);
+  if (found.is_none()) {
+    throw Undecided::from_bad_value(fmt::format("a value for {}", spelling(flag)));
+  }
+  return found;
+}
+
+bool Reader::on(Flag flag) {
+  return value(flag).is_truthy();
+}
+
+bool Reader::has(Flag flag) {
+  if (m_resolution.values[flag.index].is_unknown() && is_given(flag)) {
+    m_reads.push_back(flag);
+    return true;
+  }
+  return !value(flag).is_none();
+}
+
+bool Reader::is_set(Flag flag) {
+  return has(flag) && (!is_known(flag) || on(flag));
+}
+
+bool Reader::is(TextFlag flag, std::string_view text) {
+  const Value& found = value(flag);
+  return found.type() == Value::Type::text && found.text() == text;
+}
+
+bool Reader::is_one_of(TextFlag flag, std::initializer_list<std::string_view> texts) {
+  const Value& found = value(flag);
+  return found.type() == Value::Type::text && std::ranges::count(texts, found.text()) > 0;
+}
+
+bool Reader::includes(TextsFlag flag, std::string_view text) {
+  const Value& found = value(flag);
+  return !found.is_none() && std::ranges::count(found.list(), text, &Value::text) > 0;
+}
+
+Int Reader::operator[](IntFlag flag) {
+  return settled(flag).integer();
+}
+
+double Reader::operator[](RealFlag flag) {
+  return settled(flag).real();
+}
+
+std::string_view Reader::operator[](TextFlag flag) {
+  return settled(flag).text();
+}
+
+std::vector<Int> Reader::operator[](IntsFlag flag) {
+  return items_of<Int>(settled(flag), &Value::integer);
+}
+
+std::vector<double> Reader::operator[](RealsFlag flag) {
+  return items_of<double>(settled(flag), &Value::real);
+}
+
+std::vector<std::string_view> Reader::operator[](TextsFlag flag) {
+  return items_of<std::string_view>(settled(flag), &Value::text);
+}
+
+Int Reader::value_or(IntFlag flag, Int if_none) {
+  const Value& found = value(flag);
+  return found.is_none() ? if_none : found.integer();
+}
+
+std::vector<Int> Reader::integers(Flag flag) {
+  const Value& found = value(flag);
+  return found.type() == Value::Type::list ? items_of<Int>(found, &Value::integer) : std::vector<Int>();
+}
+
+bool Reader::is_given(Flag flag) const {
+  return whole_job().is_given(flag);
+}
+
+bool Reader::is_known(Flag flag) const {
+  return !whole_job().values[flag.index].is_unknown();
+}
+
+const Stack& Reader::stack() const {
+  return m_resolution.job->setup->flags().stack();
+}
+
+bool Reader::has_feature(std::string_view name) const {
+  return m_resolution.job->setup->has_feature(name);
+}
+
+bool Reader::is_installed(std::string_view name) const {
+  if (const auto doubt = std::ranges::find(whole_job().undecided_features, name, &Unchecked::name);
+      doubt != whole_job().undecided_features.end()) {
+    throw Undecided{doubt->needs, doubt->is_from_bad_value};
+  }
+  return std::ranges::count(whole_job().installed, name) > 0;
+}
+
+std::string_view Reader::replacement_of(std::string_view target) const {
+  std::string_view replacement;
+  for (const Patch& patch : whole_job().patches) {
+    if (patch.target == target && !patch.is_wrapper()) {
+      replacement = patch.replacement;
+    }
+  }
+  return replacement;
+}
+
+std::string_view Reader::entry() const {
+  return whole_job().job->entry.name;
+}
+
+bool Reader::is_entry_given() const {
+  return whole_job().job->entry.is_given;
+}
+
+bool Reader::trains() const {
+  return whole_job().job->entry.trains;
+}
+
+std::optional<std::string_view> Reader::env(std::string_view name) const {
+  const auto& variables = whole_job().job->launch->env;
+  const auto found = std::ranges::find(variables, name, &Variable::name);
+  if (found == variables.end()) {
+    return std::nullopt;
+  }
+  if (!found->value.is_known()) {
+    throw Undecided{found->value.needs};
+  }
+  return found->value.text;
+}
+
+bool Reader::checks_paths() const {
+  return whole_job().job->checks_paths;
+}
+
+std::string_view Reader::spelling(Flag flag) const {
+  return m_resolution.job->setup->flags().spelling_of(flag);
+}
+
+std::string Reader::shown(Flag flag) {
+  m_reads.push_back(flag);
+  const Value& found = whole_job().values[flag.index];
+  if (found.type() == Value::Type::boolean || found.is_none() || found.is_unknown()) {
+    return std::string(spelling(flag));
+  }
+  return fmt::format("{} {}", spelling(flag), abridged(found.to_string()));
+}
+
+bool is_enabled_by(Reader& c, Flag flag) {
+  return c.on(flag) && c[flag::optimization_level] >= 2;
+}
+
+bool always(Reader& /*c*/) {
+  return true;
+}
+
+}  // namespace trainplan

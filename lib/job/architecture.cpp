@@ -1,0 +1,153 @@
+#include "job/architecture.hpp"
+
+#include <algorithm>
+
+#include "base/limits.hpp"
+#include "base/text.hpp"
+#include "flags/handles.hpp"
+
+namespace trainplan::architecture {
+namespace {
+
+struct SpecModule {
+  std::string_view name;
+  Spec spec;
+};
+
+constexpr std::string_view k_spec_package = "mindspeed_llm.tasks.models.spec.";
+
+constexpr SpecModule k_spec_modules[] = {
+  {"bailing_spec", Spec::bailing},     {"deepseek_spec", Spec::deepseek},   {"gemma2_spec", Spec::gemma2},
+  {"grok_spec", Spec::grok},           {"hunyuan_spec", Spec::hunyuan},     {"longcat_spec", Spec::longcat},
+  {"minicpm_spec", Spec::minicpm},     {"phi35_moe_spec", Spec::phi35_moe}, {"plm_spec", Spec::plm},
+  {"qwen2_moe_spec", Spec::qwen2_moe}, {"qwen3_spec", Spec::qwen3},         {"qwen3_next_spec", Spec::qwen3_next},
+};
+
+/// MindSpeed-LLM makes every layer alike, unless both of these flags are set.
+bool is_llm_moe_layer(Reader& c, Int layer) {
+  if (!c.on(flag::first_k_dense_replace) || !c.on(flag::moe_layer_freq)) {
+    const Spec spec = layer_spec(c);
+    return spec != Spec::minicpm && spec != Spec::plm;
+  }
+  if (layer < c[flag::first_k_dense_replace]) {
+    return false;
+  }
+  const Value& period = c.value(flag::moe_layer_freq);
+  if (period.type() != Value::Type::integer) {
+    throw Undecided{};
+  }
+  return layer % period.integer() == 0;
+}
+
+bool has_layer_of_kind(Reader& c, bool is_moe) {
+  const Int layers = std::min(c[flag::num_layers], Int(limits::k_layers));
+  for (Int layer = 0; layer < layers; ++layer) {
+    if (is_moe_layer(c, layer) == is_moe) {
+      return true;
+    }
+    if (!c.is_given(flag::moe_layer_freq)) {
+      // Then the layers change kind at most once, so the last one settles it.
+      return is_moe_layer(c, layers - 1) == is_moe;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+bool builds_gpt(Reader& c) {
+  const std::string_view entry = c.entry();
+  // The scripts that quantize or distil a GPT build it from Model Optimizer's layers.
+  if (contains(entry, "modelopt") || contains(entry, "calibrate")) {
+    return false;
+  }
+  const bool is_gpt_entry = contains(entry, "gpt") ||
+                            (c.is_stack(k_llm) && (entry == "inference.py" || entry == "evaluation.py"));
+  return is_gpt_entry && !c.on(flag::use_legacy_models) && !c.has(flag::yaml_cfg);
+}
+
+Spec layer_spec(Reader& c) {
+  if (!builds_gpt(c) || c.has(flag::heterogeneous_layers_config_path)) {
+    return Spec::other;
+  }
+  if (!c.has(flag::spec)) {
+    return Spec::stock;
+  }
+  const std::vector<std::string_view> words = c[flag::spec];
+  if (!c.is_stack(k_llm) || words.size() != 2 || !words[0].starts_with(k_spec_package) || words[1] != "layer_spec") {
+    return Spec::other;
+  }
+  const auto* found = std::ranges::find(k_spec_modules, words[0].substr(k_spec_package.size()), &SpecModule::name);
+  return found == std::end(k_spec_modules) ? Spec::other : found->spec;
+}
+
+bool is_known_model(Reader& c) {
+  return layer_spec(c) != Spec::other;
+}
+
+bool runs_stock_config_checks(Reader& c) {
+  return !is_enabled_by(c, flag::tp_2d) && !is_enabled_by(c, flag::unaligned_linear);
+}
+
+bool uses_transformer_engine(Reader& c) {
+  return c.is(flag::transformer_impl, "transformer_engine");
+}
+
+bool has_latent_attention(Reader& c) {
+  if (!c.is_stack(k_llm)) {
+    return c.on(flag::multi_latent_attention);
+  }
+  const Spec spec = layer_spec(c);
+  return spec == Spec::deepseek || spec == Spec::longcat || spec == Spec::minicpm || spec == Spec::plm;
+}
+
+Int query_groups(Reader& c) {
+  return c[c.on(flag::group_query_attention) ? flag::num_query_groups : flag::num_attention_heads];
+}
+
+IntFlag expert_width_flag(Reader& c) {
+  const bool has_own = c.is_given(flag::moe_ffn_hidden_size) || c.is_given(flag::deprecated_moe_intermediate_size);
+  return has_own ? flag::moe_ffn_hidden_size : flag::ffn_hidden_size;
+}
+
+Int expert_tensor_parallel_size(Reader& c) {
+  return c[c.has(flag::expert_tensor_parallel_size) ? flag::expert_tensor_parallel_size
+                                                    : flag::tensor_model_parallel_size];
+}
+
+bool spreads_experts_over_tp(Reader& c) {
+  return is_enabled_by(c, flag::moe_tp_extend_ep) && c.is(flag::moe_token_dispatcher_type, "alltoall_seq");
+}
+
+bool is_moe_layer(Reader& c, Int layer) {
+  if (!c.on(flag::num_experts)) {
+    return false;
+  }
+  if (c.is_stack(k_llm)) {
+    return is_llm_moe_layer(c, layer);
+  }
+  const Value& pattern = c.value(flag::moe_layer_freq);
+  if (pattern.type() == Value::Type::integer) {
+    return layer % pattern.integer() == 0;
+  }
+  if (pattern.type() != Value::Type::list || layer < 0 || layer >= pattern.list().size()) {
+    throw Undecided{};
+  }
+  return pattern.list()[static_cast<std::size_t>(layer.value())].is_truthy();
+}
+
+bool has_moe_layers(Reader& c) {
+  return c.on(flag::num_experts) && is_known_model(c) && has_layer_of_kind(c, true);
+}
+
+bool has_dense_layers(Reader& c) {
+  return is_known_model(c) &&
+         (!c.on(flag::num_experts) || layer_spec(c) == Spec::longcat || has_layer_of_kind(c, false));
+}
+
+bool has_stock_moe_layers(Reader& c) {
+  return has_moe_layers(c) && c.replacement_of("megatron.core.transformer.moe.moe_layer.MoELayer").empty() &&
+         !is_enabled_by(c, flag::moe_fb_overlap) && !is_enabled_by(c, flag::balanced_moe_experts);
+}
+
+}  // namespace trainplan::architecture

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+
+#include "engine/reader.hpp"
+
+/// Which model a job builds from its flags. The rules on layers and the parameter counts both ask here.
+namespace trainplan::architecture {
+
+/// Megatron's own GPT layer, or one of MindSpeed-LLM's `--spec` modules.
+enum class Spec : std::uint8_t {
+  other,  ///< Not a GPT entry script, a legacy or heterogeneous model, or somebody's own spec.
+  stock,
+  bailing,
+  deepseek,
+  gemma2,
+  grok,
+  hunyuan,
+  longcat,
+  minicpm,
+  phi35_moe,
+  plm,
+  qwen2_moe,
+  qwen3,
+  qwen3_next,
+};
+
+/// Whether the entry script builds Megatron Core's GPTModel from the flags.
+bool builds_gpt(Reader& c);
+Spec layer_spec(Reader& c);
+/// Whether the layers are understood well enough to say what happens in them.
+bool is_known_model(Reader& c);
+
+/// False where `--tp-2d` or `--unaligned-linear` puts an older, shorter list of checks in TransformerConfig's place.
+bool runs_stock_config_checks(Reader& c);
+bool uses_transformer_engine(Reader& c);
+/// Whether the attention is really latent: in MindSpeed-LLM the spec decides, and not the flag.
+bool has_latent_attention(Reader& c);
+/// The key/value heads. `--num-query-groups` counts only with `--group-query-attention`.
+Int query_groups(Reader& c);
+IntFlag expert_width_flag(Reader& c);
+Int expert_tensor_parallel_size(Reader& c);
+/// `--moe-tp-extend-ep` in force: tensor-parallel ranks hold different whole experts, and not slices of the same.
+bool spreads_experts_over_tp(Reader& c);
+
+/// Whether the layer with this number, from 0, has experts. It throws Undecided for a pattern that is at fault.
+bool is_moe_layer(Reader& c, Int layer);
+bool has_moe_layers(Reader& c);
+bool has_dense_layers(Reader& c);
+/// Whether there are MoE layers, and no feature has put a class of its own in the place of Megatron's.
+bool has_stock_moe_layers(Reader& c);
+
+}  // namespace trainplan::architecture

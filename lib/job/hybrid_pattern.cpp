@@ -1,0 +1,55 @@
+#include "job/hybrid_pattern.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/limits.hpp"
+#include "flags/handles.hpp"
+
+namespace trainplan::hybrid {
+namespace {
+
+/// Turns a mixer into `symbol` after every `gap` mixers, carrying the fractions over.
+void spread_among_mixers(std::string& layers, char symbol, double gap) {
+  double left = gap;
+  for (char& layer : layers) {
+    if (layer != k_mixer_symbol) {
+      continue;
+    }
+    if (left < 0.5) {
+      layer = symbol;
+      left += gap;
+    } else {
+      left -= 1;
+    }
+  }
+}
+
+}  // namespace
+
+bool builds_mamba(Reader& c) {
+  return c.entry() == "pretrain_mamba.py";
+}
+
+std::string pattern_from_ratios(Reader& c) {
+  const Int layers = std::clamp(c[flag::num_layers], Int(0), Int(limits::k_layers));
+  // Halves round to even, as in Python.
+  const double attentions = std::nearbyint(layers.real() * c[flag::hybrid_attention_ratio]);
+  const double mlps = std::nearbyint(layers.real() * c[flag::hybrid_mlp_ratio]);
+  const bool is_possible = attentions >= 0 && mlps >= 0;
+  if (!is_possible) {
+    throw Undecided::from_bad_value("hybrid ratios between 0 and 1");
+  }
+  std::string symbols(static_cast<std::size_t>(layers.value()), k_mixer_symbol);
+  spread_among_mixers(symbols, k_attention_symbol, (layers.real() - attentions) / (attentions + 1));
+  if (mlps > 0) {
+    spread_among_mixers(symbols, k_mlp_symbol, (layers.real() - attentions - mlps) / mlps);
+  }
+  return symbols;
+}
+
+std::string pattern(Reader& c) {
+  return c.has(flag::hybrid_override_pattern) ? std::string(c[flag::hybrid_override_pattern]) : pattern_from_ratios(c);
+}
+
+}  // namespace trainplan::hybrid

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/reader.hpp"
+
+namespace trainplan {
+
+/// The consecutive layers that one virtual stage builds. They are global, count from 0, and include noop layers.
+struct ChunkLayers {
+  Int first;
+  Int count;
+  /// Where the Ascend stacks' layer builders take the chunk to start: as if all chunks had one size. They pick noop
+  /// and dense layers by this numbering.
+  Int even_first;
+};
+
+/// Indexed by pipeline rank, then by virtual chunk.
+using Placement = std::vector<std::vector<ChunkLayers>>;
+
+/// Where the stack builds each layer: even, interleaved, uneven, listed, U-shaped or DualPipeV. For Moment::model
+/// and later.
+Placement place_layers(Reader& c);
+
+bool uses_dualpipev(Reader& c);
+/// Whether the first or the last stage is given a size of its own.
+bool has_uneven_ends(Reader& c);
+/// The places that the embedding and the loss take when they count as layers.
+Int end_slots(Reader& c);
+/// Whether MindSpeed-LLM's `--num-layer-list` is given.
+bool has_layer_list(Reader& c);
+/// The numbers of the noop layers, rising, if the job builds any. They count as ChunkLayers::even_first does.
+std::vector<Int> noop_layers(Reader& c);
+
+}  // namespace trainplan

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "engine/reader.hpp"
+
+namespace trainplan {
+
+/// Every process group of one kind, stored flat because there can be a million.
+struct RankGroups {
+  std::string_view kind;
+  std::vector<std::int32_t> ranks;
+  /// Where each group ends in `ranks`.
+  std::vector<std::uint32_t> ends;
+
+  std::size_t size() const { return ends.size(); }
+  std::span<const std::int32_t> operator[](std::size_t group) const;
+};
+
+/// The devices that hold one copy of the model.
+Int replica_size(Reader& c);
+
+/// tp, cp, dp, pp, ep and expert_dp, as initialize_model_parallel makes them, and tp_x and tp_y with --tp-2d.
+std::vector<RankGroups> make_rank_groups(Reader& c);
+
+}  // namespace trainplan

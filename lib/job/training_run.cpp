@@ -1,0 +1,65 @@
+#include "job/training_run.hpp"
+
+#include "base/number.hpp"
+#include "engine/resolution.hpp"
+#include "job/hybrid_pattern.hpp"
+
+namespace trainplan::features::training_run {
+
+void expect_in_input(Context& c, Flag absent) {
+  const Job& job = *c.resolution().job;
+  if (job.is_partial || job.entry.may_add_flags) {
+    throw Undecided{std::string(c.spelling(absent))};
+  }
+}
+
+bool only_converts(Reader& c) {
+  return c.has(flag::ckpt_convert_format);
+}
+
+bool takes_steps(Reader& c) {
+  return !c.on(flag::skip_train) && !only_converts(c);
+}
+
+bool checks_optimizer_config(Reader& c) {
+  return !((c.on(flag::quant_states) || c.on(flag::quant_grads)) && c.is_installed("low-precision-optimizer"));
+}
+
+bool builds_gpt_datasets(Reader& c) {
+  if (only_converts(c)) {
+    return false;
+  }
+  const std::string_view entry = c.entry();
+  return entry == "pretrain_gpt.py" || hybrid::builds_mamba(c) ||
+         (entry == "posttrain_gpt.py" && !c.on(flag::is_instruction_dataset) && !c.on(flag::is_pairwise_dataset));
+}
+
+bool saves_checkpoints(Reader& c) {
+  return c.is_set(flag::save) && takes_steps(c);
+}
+
+bool evaluates(Reader& c) {
+  if (c[flag::eval_iters] < 1) {
+    return false;
+  }
+  if (c.has(flag::train_data_path)) {
+    return c.has(flag::valid_data_path) || c.has(flag::test_data_path);
+  }
+  const std::string_view shares = c.has(flag::split) && !c.on(flag::mock_data) ? c[flag::split] : "1,1";
+  return shares.find_first_of("123456789", shares.find_first_of(",/")) != std::string_view::npos;
+}
+
+Blend blend_from(const std::vector<std::string_view>& words) {
+  Blend blend;
+  for (std::size_t index = 0; index < words.size(); index += 2) {
+    const std::optional<double> weight = parse_python_float(words[index]);
+    if (!weight || words.size() % 2 != 0) {
+      return {.prefixes = words};
+    }
+    blend.weights.push_back(*weight);
+    blend.prefixes.push_back(words[index + 1]);
+  }
+  return blend;
+}
+
+}  // namespace trainplan::features::training_run

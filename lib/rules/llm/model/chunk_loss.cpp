@@ -1,0 +1,114 @@
+// --loss-compute-mode chunk: the logits and the loss are computed a piece of the sequence at a time.
+
+#include "engine/context.hpp"
+#include "job/architecture.hpp"
+
+namespace trainplan::features::chunk_loss {
+namespace {
+
+constexpr std::string_view k_forward = "MindSpeed-LLM:mindspeed_llm/core/models/gpt/gpt_model.py:GPTModel.forward";
+
+bool is_asked_for(Reader& c) {
+  return c.is(flag::loss_compute_mode, "chunk");
+}
+
+bool holds_all_logits(Reader& c) {
+  return c[flag::tensor_model_parallel_size] == 1 && c[flag::context_parallel_size] == 1;
+}
+
+bool is_used(Reader& c) {
+  return is_asked_for(c) && holds_all_logits(c) && architecture::builds_gpt(c);
+}
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "chunk-loss-ignored",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .when = "from the first step",
+    .why = "The chunked loss needs the whole vocabulary and sequence on one device. Otherwise the model falls back on "
+           "the full logits, without a word.",
+    .upstream = k_forward,
+    .bad = "--loss-compute-mode chunk --untie-embeddings-and-output-weights --tensor-model-parallel-size 2",
+    .good = "--loss-compute-mode chunk --untie-embeddings-and-output-weights",
+    .check =
+      [](Context& c) {
+        if (is_asked_for(c) && !holds_all_logits(c)) {
+          c.report(flag::loss_compute_mode, "the loss is not chunked under tensor or context parallelism")
+            .fix_by_removing(flag::loss_compute_mode);
+        }
+      },
+  },
+  Rule{
+    .name = "chunk-loss-with-tied-embeddings",
+    .moment = Moment::train,
+    .when = "in the first step",
+    .why = "The chunked loss reads the output layer's own weight. On a stage that also holds the embedding, a tied "
+           "output layer has none.",
+    .upstream = k_forward,
+    .bad = "--loss-compute-mode chunk",
+    .good = "--loss-compute-mode chunk --untie-embeddings-and-output-weights",
+    .check =
+      [](Context& c) {
+        if (is_used(c) && c[flag::pipeline_model_parallel_size] == 1) {
+          c.require_on(flag::loss_compute_mode, flag::untie_embeddings_and_output_weights);
+        }
+      },
+  },
+  Rule{
+    .name = "loss-chunk-size-not-positive",
+    .moment = Moment::train,
+    .when = "in the first step",
+    .why = "The labels are split into pieces of this many tokens.",
+    .upstream = k_forward,
+    .bad = "--loss-compute-mode chunk --untie-embeddings-and-output-weights --loss-chunk-size 0",
+    .good = "--loss-compute-mode chunk --untie-embeddings-and-output-weights --loss-chunk-size 512",
+    .check =
+      [](Context& c) {
+        if (is_used(c)) {
+          c.require_at_least(flag::loss_compute_mode, flag::loss_chunk_size, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "sequence-not-divisible-by-loss-chunk",
+    .moment = Moment::train,
+    .when = "in the first step",
+    .why = "The labels get one token of padding before they are cut into pieces, so a short last piece has one label "
+           "more than it has logits.",
+    .upstream = k_forward,
+    .bad = "--loss-compute-mode chunk --untie-embeddings-and-output-weights --loss-chunk-size 1000",
+    .good = "--loss-compute-mode chunk --untie-embeddings-and-output-weights --loss-chunk-size 512",
+    .check =
+      [](Context& c) {
+        if (is_used(c) && c[flag::loss_chunk_size] > 0 && !c.on(flag::no_pad_to_seq_lengths)) {
+          c.require_multiple(flag::seq_length, flag::loss_chunk_size);
+        }
+      },
+  },
+  Rule{
+    .name = "chunk-loss-skips-logit-scaling",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .when = "from the first step",
+    .why = "The chunked loss multiplies by the output weight itself, and leaves out what the model does to the logits "
+           "afterwards.",
+    .upstream = k_forward,
+    .bad = "--loss-compute-mode chunk --untie-embeddings-and-output-weights --output-logit-softcapping 30",
+    .good = "--untie-embeddings-and-output-weights --output-logit-softcapping 30",
+    .check =
+      [](Context& c) {
+        for (const Flag scaling : {flag::output_multiplier_scale, flag::output_logit_softcapping}) {
+          if (is_used(c) && c.on(scaling)) {
+            c.report(scaling, "{} is ignored because of --loss-compute-mode chunk", c.shown(scaling))
+              .fix_by_removing(flag::loss_compute_mode);
+          }
+        }
+      },
+  },
+};
+
+const Registration k_registration({.name = "chunk-loss", .is_installed = is_asked_for, .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::chunk_loss

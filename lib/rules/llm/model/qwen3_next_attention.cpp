@@ -1,0 +1,126 @@
+// Qwen3-Next: linear attention between full attention layers, and its global load-balancing loss.
+
+#include "engine/context.hpp"
+#include "rules/mindspeed/basic/early_parse.hpp"
+
+namespace trainplan::features::qwen3_next_attention {
+namespace {
+
+constexpr std::string_view k_installer =
+  "MindSpeed-LLM:mindspeed_llm/features_manager/transformer/qwen3_next_attention/qwen3_next_feature.py:"
+  "register_patches";
+constexpr std::string_view k_linear_attention =
+  "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/qwen3_next_gated_deltanet_attention.py:__init__";
+
+constexpr PatchRow k_global_loss[] = {
+  {"megatron.core.transformer.moe.router.TopKRouter.forward", "global_aux_loss_topk_router_forward"},
+  {"megatron.core.transformer.moe.router.TopKRouter.aux_loss_load_balancing", "global_aux_loss_load_balancing"},
+  {"megatron.core.pipeline_parallel.schedules.forward_step", "global_aux_loss_forward_step"},
+};
+
+constexpr Flag k_moe_overlaps[] = {flag::moe_alltoall_overlap_comm, flag::moe_allgather_overlap_comm,
+                                   flag::moe_fb_overlap};
+
+void patch(Context& c) {
+  c.patch("megatron.core.transformer.attention.SelfAttention.__init__", "self_attention_init");
+  if (c.on(flag::use_global_aux_loss)) {
+    c.patch(k_global_loss);
+  }
+}
+
+void check_single_stage(Context& c) {
+  if (!c.on(flag::use_global_aux_loss)) {
+    return;
+  }
+  constexpr IntFlag k_stages = flag::pipeline_model_parallel_size;
+  if (c.is_given(k_stages)) {
+    if (is_joined_to_value(c, k_stages) && c[k_stages] == 1) {
+      c.report(k_stages, "--use-global-aux-loss needs a blank after --pipeline-model-parallel-size, not an equals sign")
+        .help("write --pipeline-model-parallel-size 1");
+    }
+    c.require_equal(flag::use_global_aux_loss, k_stages, 1);
+    return;
+  }
+  c.report(flag::use_global_aux_loss, "--use-global-aux-loss needs --pipeline-model-parallel-size 1 to be written out")
+    .note("the check runs before Megatron's defaults exist, and dies with an AttributeError")
+    .missing(flag::pipeline_model_parallel_size)
+    .fix(flag::pipeline_model_parallel_size, 1);
+}
+
+/// Every layer whose number is no multiple of the interval is linear, so the first is unless the interval is 1.
+bool has_linear_layers(Reader& c) {
+  const Int interval = c[flag::full_attention_interval];
+  return (interval > 1 || interval < -1) && !c.on(flag::use_legacy_models);
+}
+
+void check_linear_sizes(Context& c) {
+  if (!has_linear_layers(c)) {
+    return;
+  }
+  for (const IntFlag size : {flag::linear_num_key_heads, flag::linear_key_head_dim, flag::linear_num_value_heads,
+                             flag::linear_value_head_dim}) {
+    c.require_at_least(flag::full_attention_interval, size, 1);
+  }
+}
+
+constexpr Step k_steps[] = {
+  Patches{.apply = patch},
+  Rule{
+    .name = "global-aux-loss-with-pipeline",
+    .moment = Moment::patch,
+    .why = "The loss is computed from the router scores of all layers together, so one rank must hold them all.",
+    .upstream = k_installer,
+    .bad = "--use-global-aux-loss --pipeline-model-parallel-size 2",
+    .good = "--use-global-aux-loss --pipeline-model-parallel-size 1",
+    .check = check_single_stage,
+  },
+  Rule{
+    .name = "global-aux-loss-with-moe-overlap",
+    .moment = Moment::patch,
+    .why =
+      "The overlapped MoE layers run their own backward pass, which a loss added at the end of the model bypasses.",
+    .upstream = k_installer,
+    .bad = "--use-global-aux-loss --pipeline-model-parallel-size 1 --moe-alltoall-overlap-comm",
+    .good = "--use-global-aux-loss --pipeline-model-parallel-size 1",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_global_aux_loss)) {
+          for (const Flag overlap : k_moe_overlaps) {
+            c.require_off(flag::use_global_aux_loss, overlap);
+          }
+        }
+      },
+  },
+  Rule{
+    .name = "linear-attention-with-tp-or-cp",
+    .moment = Moment::model,
+    .why = "The gated delta-net layer keeps all its heads and the whole sequence on one device.",
+    .upstream = k_linear_attention,
+    .bad = "--full-attention-interval 4 --tensor-model-parallel-size 2",
+    .good = "--full-attention-interval 4 --linear-num-key-heads 8 --linear-key-head-dim 64 --linear-num-value-heads 16 "
+            "--linear-value-head-dim 64",
+    .check =
+      [](Context& c) {
+        if (has_linear_layers(c)) {
+          c.require_equal(flag::full_attention_interval, flag::tensor_model_parallel_size, 1);
+          c.require_equal(flag::full_attention_interval, flag::context_parallel_size, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "linear-attention-size-missing",
+    .moment = Moment::train,
+    .when = "by the first step",
+    .why = "The four sizes of the linear attention layers default to 0, and no validator asks for them.",
+    .upstream = k_linear_attention,
+    .bad = "--full-attention-interval 4",
+    .good = "--full-attention-interval 4 --linear-num-key-heads 8 --linear-key-head-dim 64 --linear-num-value-heads 16 "
+            "--linear-value-head-dim 64",
+    .check = check_linear_sizes,
+  },
+};
+
+const Registration k_registration({.name = "qwen3-next-attention", .is_installed = always, .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::qwen3_next_attention

@@ -1,0 +1,83 @@
+// --enable-hf2mg-convert and --enable-mg2hf-convert: a job that loads or saves Hugging Face weights itself.
+
+#include "engine/context.hpp"
+
+namespace trainplan::features::checkpoint_conversion {
+namespace {
+
+constexpr std::string_view k_validator =
+  "MindSpeed-LLM:mindspeed_llm/features_manager/convert_checkpoint/convert_checkpoint.py:validate_args";
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "conversion-without-folder",
+    .why = "Hugging Face weights are read from the folder in --load, and written from the checkpoints in --save.",
+    .upstream = k_validator,
+    .bad = "--enable-hf2mg-convert",
+    .good = "--enable-hf2mg-convert --load qwen3",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::enable_hf2mg_convert)) {
+          c.require_on(flag::enable_hf2mg_convert, flag::load);
+        }
+        if (c.on(flag::enable_mg2hf_convert)) {
+          c.require_on(flag::enable_mg2hf_convert, flag::save);
+        }
+      },
+  },
+  Rule{
+    .name = "conversion-to-hf-with-lora",
+    .why = "The converter that runs at each save does not know adapters. Merge them with the conversion tool after "
+           "training.",
+    .upstream = k_validator,
+    .bad = "--enable-mg2hf-convert --save out --save-interval 50 --lora-target-modules linear_qkv",
+    .good = "--save out --save-interval 50 --lora-target-modules linear_qkv",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::enable_mg2hf_convert)) {
+          c.require_off(flag::enable_mg2hf_convert, flag::lora_target_modules);
+        }
+      },
+  },
+  Rewrite{
+    .sets = {flag::hf_cfg_dir},
+    .because = "the loaded model's config and tokenizer are copied beside the converted weights",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::enable_hf2mg_convert) && c.on(flag::enable_mg2hf_convert) && !c.on(flag::hf_cfg_dir)) {
+          c.set(flag::hf_cfg_dir, c.value(flag::load));
+        }
+      },
+  },
+  Rule{
+    .name = "conversion-model-type-unsupported",
+    .moment = Moment::tokenizer,
+    .when = "before the model is built",
+    .why = "The parser accepts every type that the conversion tool knows, but a job can convert only some of them "
+           "while it starts.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/training/initialize.py:initialize_megatron_wrapper",
+    .bad = "--enable-hf2mg-convert --load mixtral --model-type-hf mixtral",
+    .good = "--enable-hf2mg-convert --load qwen3 --model-type-hf qwen3",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::enable_hf2mg_convert) && c.has(flag::model_type_hf) &&
+            !c.is_one_of(flag::model_type_hf,
+                         {"llama2", "qwen3", "qwen3-moe", "qwen3-next", "deepseek2-lite", "deepseek3", "deepseek32",
+                          "glm45-moe", "bailing_mini", "seed-oss", "magistral", "mamba2"})) {
+          c.report(flag::model_type_hf, "--enable-hf2mg-convert cannot convert a {} model", c[flag::model_type_hf])
+            .also(flag::enable_hf2mg_convert)
+            .help("convert the weights beforehand, and point --load at the result");
+        }
+      },
+  },
+};
+
+const Registration k_registration({
+  .name = "checkpoint-conversion",
+  .flag_group = "checkpoint",
+  .is_installed = always,
+  .steps = k_steps,
+});
+
+}  // namespace
+}  // namespace trainplan::features::checkpoint_conversion

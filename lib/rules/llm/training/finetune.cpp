@@ -1,0 +1,172 @@
+// Fine-tuning and DPO with posttrain_gpt.py: the stage, the starting weights, and batches of varying length.
+
+#include "engine/context.hpp"
+#include "engine/resolution.hpp"
+#include "job/cp_algorithm.hpp"
+
+namespace trainplan::features::finetune {
+namespace {
+
+constexpr std::string_view k_launcher = "MindSpeed-LLM:mindspeed_llm/tasks/posttrain/launcher.py:get_trainer";
+
+bool posttrains(Reader& c) {
+  return c.entry() == "posttrain_gpt.py";
+}
+
+bool lengths_vary(Reader& c) {
+  return c.on(flag::no_pad_to_seq_lengths) ||
+         (c.on(flag::reset_attention_mask) && uses_cp_algo(c, "megatron_cp_algo") &&
+          c.is(flag::attention_mask_type, "causal"));
+}
+
+/// The number of equal pieces into which the parallel layout cuts a sequence.
+Int pieces_of_sequence(Reader& c) {
+  const Int within_rank = c.on(flag::sequence_parallel) ? c[flag::tensor_model_parallel_size] : 1;
+  // The ring gives each rank two pieces, to balance causal attention.
+  const bool needs_halving = uses_cp_algo(c, "megatron_cp_algo") && c.is(flag::attention_mask_type, "causal") &&
+                             within_rank % 2 != 0;
+  return c[flag::context_parallel_size] * within_rank * (needs_halving ? 2 : 1);
+}
+
+constexpr Step k_steps[] = {
+  Rewrite{
+    .moment = Moment::pre_validate,
+    .sets = {flag::log_throughput},
+    .because = "the FLOPs of a step cannot be worked out when its length varies",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::no_pad_to_seq_lengths)) {
+          c.set(flag::log_throughput, false);
+        }
+      },
+  },
+  Rewrite{
+    .moment = Moment::post_validate,
+    .sets = {flag::variable_seq_lengths},
+    .because = "MindSpeed-LLM sets it from whether the lengths of batches vary",
+    .apply = [](Context& c) { c.set(flag::variable_seq_lengths, lengths_vary(c)); },
+  },
+  Rule{
+    .name = "variable-seq-lengths-ignored",
+    .severity = Severity::warning,
+    .why = "Megatron resets this flag, and MindSpeed-LLM pads every sample to --seq-length unless it is told "
+           "otherwise by a newer one.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/finetune/finetune.py:post_validate_args",
+    .bad = "--variable-seq-lengths",
+    .good = "--no-pad-to-seq-lengths",
+    .check =
+      [](Context& c) {
+        if (c.is_given(flag::variable_seq_lengths) && !c.on(flag::variable_seq_lengths)) {
+          c.report(flag::variable_seq_lengths, "--variable-seq-lengths is ignored: every batch has the full length")
+            .missing(flag::no_pad_to_seq_lengths)
+            .fix({Edit(flag::variable_seq_lengths, Value()), Edit(flag::no_pad_to_seq_lengths, true)});
+        }
+      },
+  },
+  Rule{
+    .name = "padding-multiple-does-not-split",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .when = "at the first batch whose length does not divide",
+    .why = "A batch is padded only to a multiple of --pad-to-multiple-of, and sequence and context parallelism then "
+           "cut it into equal pieces.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/legacy/data/data_samplers.py:build_pretraining_data_loader",
+    .bad = "--no-pad-to-seq-lengths --tensor-model-parallel-size 4 --sequence-parallel --pad-to-multiple-of 2",
+    .good = "--no-pad-to-seq-lengths --tensor-model-parallel-size 4 --sequence-parallel --pad-to-multiple-of 4",
+    .check =
+      [](Context& c) {
+        if (!c.on(flag::no_pad_to_seq_lengths) || c.on(flag::reset_attention_mask)) {
+          return;
+        }
+        if (const Int pieces = pieces_of_sequence(c); c[flag::pad_to_multiple_of] % pieces != 0) {
+          c.report(flag::no_pad_to_seq_lengths, "batches are padded to a multiple of {}, but cut into {} pieces",
+                   c[flag::pad_to_multiple_of], pieces)
+            .also(flag::pad_to_multiple_of)
+            .fix_to_multiple(flag::pad_to_multiple_of, pieces);
+        }
+      },
+  },
+  Rule{
+    .name = "posttraining-stage-unsupported",
+    .moment = Moment::train,
+    .when = "before the model is built",
+    .why = "posttrain_gpt.py has trainers for sft and dpo only, and calls None for anything else. The ray stages "
+           "belong to rlhf_gpt.py.",
+    .upstream = k_launcher,
+    .bad = "posttrain_gpt.py",
+    .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
+            "PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+    .check =
+      [](Context& c) {
+        if (!posttrains(c)) {
+          return;
+        }
+        c.require_given(flag::stage);
+        if (c.has(flag::stage) && !c.is_one_of(flag::stage, {"sft", "dpo"})) {
+          c.report(flag::stage, "posttrain_gpt.py cannot run {}", c.shown(flag::stage)).help("use sft or dpo");
+        }
+      },
+  },
+  Rule{
+    .name = "stage-with-pretraining-entry",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .when = "from the first step",
+    .why = "Only posttrain_gpt.py picks a trainer by the stage. pretrain_gpt.py runs plain pretraining.",
+    .upstream = k_launcher,
+    .bad = "pretrain_gpt.py --stage sft",
+    .good = "pretrain_gpt.py",
+    .check =
+      [](Context& c) {
+        if (c.is_entry_given() && c.entry() == "pretrain_gpt.py" && c.has(flag::stage) &&
+            !c.on(flag::is_instruction_dataset) && !c.on(flag::is_pairwise_dataset)) {
+          c.report(flag::stage, "pretrain_gpt.py pretrains whatever the stage").help("launch posttrain_gpt.py");
+        }
+      },
+  },
+  Rule{
+    .name = "finetuning-without-weights",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .when = "from the first step",
+    .why = "With no checkpoint the model starts from random weights. LoRA then freezes them, and DPO takes them as "
+           "its reference.",
+    .upstream = "Megatron-LM:megatron/training/training.py:setup_model_and_optimizer",
+    .bad = "--lora-target-modules linear_qkv",
+    .good = "--lora-target-modules linear_qkv --load base",
+    .check =
+      [](Context& c) {
+        const bool uses_lora = c.on(flag::lora_target_modules);
+        // With --finetune, Megatron's own rule says the same.
+        if ((uses_lora || (posttrains(c) && c.has(flag::stage))) && !c.resolution().job->is_partial &&
+            !c.on(flag::finetune) && !c.has(flag::load) && !c.has(flag::pretrained_checkpoint)) {
+          c.report(uses_lora ? Flag(flag::lora_target_modules) : Flag(flag::stage),
+                   "without --load the job fine-tunes random weights")
+            .missing(flag::load)
+            .help("add --load with the base model's checkpoint");
+        }
+      },
+  },
+};
+
+constexpr Step k_dpo_steps[] = {
+  Rule{
+    .name = "wandb-name-without-use-wandb",
+    .why = "MindSpeed-LLM wants its own switch beside Megatron's wandb flags, in every kind of job.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/dpo/dpo.py:validate_args",
+    .bad = "--wandb-project models --wandb-exp-name first --wandb-save-dir out",
+    .good = "--wandb-project models --wandb-exp-name first --wandb-save-dir out --use-wandb",
+    .check =
+      [](Context& c) {
+        if (!c.on(flag::use_wandb) && c.on(flag::wandb_exp_name)) {
+          c.require_on(flag::wandb_exp_name, flag::use_wandb);
+        }
+      },
+  },
+};
+
+const Registration k_finetune({.name = "finetune", .is_installed = always, .steps = k_steps});
+const Registration k_dpo({.name = "dpo", .is_installed = always, .steps = k_dpo_steps});
+
+}  // namespace
+}  // namespace trainplan::features::finetune

@@ -1,0 +1,318 @@
+// What fails, or is silently left out, in the attention layers.
+
+#include <algorithm>
+
+#include "base/number.hpp"
+#include "base/text.hpp"
+#include "engine/context.hpp"
+#include "job/architecture.hpp"
+#include "job/placement.hpp"
+
+namespace trainplan::features::attention_layers {
+namespace {
+
+using architecture::layer_spec;
+using architecture::Spec;
+using architecture::uses_transformer_engine;
+
+constexpr std::string_view k_engine_attention =
+  "Megatron-LM:megatron/core/extensions/transformer_engine.py:TEDotProductAttention.__init__";
+
+constexpr std::string_view k_layer_scaling_variable = "NVTE_APPLY_QK_LAYER_SCALING";
+constexpr std::string_view k_nondeterminism_variable = "NVTE_ALLOW_NONDETERMINISTIC_ALGO";
+
+struct BackendVariable {
+  std::string_view name;
+  std::string_view backend;
+};
+
+constexpr BackendVariable k_backend_variables[] = {
+  {"NVTE_FLASH_ATTN", "flash"},
+  {"NVTE_FUSED_ATTN", "fused"},
+  {"NVTE_UNFUSED_ATTN", "unfused"},
+};
+
+bool has_engine_attention(Reader& c) {
+  return uses_transformer_engine(c) && layer_spec(c) == Spec::stock;
+}
+
+bool has_local_attention(Reader& c) {
+  return !uses_transformer_engine(c) && layer_spec(c) == Spec::stock;
+}
+
+/// Whether the input sets the variable to something that `bool(int(value))` does not turn into `wanted`.
+bool is_set_against(Reader& c, std::string_view variable, bool wanted) {
+  const std::optional<std::string_view> text = c.env(variable);
+  if (!text) {
+    return false;
+  }
+  const std::optional<std::int64_t> number = parse_python_int(*text);
+  return !number || (*number != 0) != wanted;
+}
+
+void check_backend_variables(Context& c) {
+  for (const BackendVariable& variable : k_backend_variables) {
+    const std::optional<std::string_view> text = c.env(variable.name);
+    if (!text || !architecture::builds_gpt(c)) {
+      continue;
+    }
+    const std::string_view wanted = c.is_one_of(flag::attention_backend, {"auto", variable.backend}) ? "1" : "0";
+    if (*text != wanted) {
+      c.report_env(variable.name, "{}={} contradicts {}, which needs it to be {}", variable.name, abridged(*text),
+                   c.shown(flag::attention_backend), wanted)
+        .missing(flag::attention_backend)
+        .help(fmt::format("unset {}, and choose with --attention-backend alone", variable.name));
+    }
+  }
+}
+
+void check_latent_ranks(Context& c) {
+  if (!c.on(flag::multi_latent_attention) || layer_spec(c) != Spec::stock || is_enabled_by(c, flag::unaligned_linear)) {
+    return;
+  }
+  if (c.has(flag::q_lora_rank)) {
+    c.require_multiple(flag::q_lora_rank, flag::tensor_model_parallel_size);
+  }
+  const Int ranks = c[flag::tensor_model_parallel_size];
+  if (const Int width = c[flag::kv_lora_rank] + c[flag::qk_pos_emb_head_dim]; width % ranks != 0) {
+    c.report(flag::kv_lora_rank, "the {} outputs of the key/value down projection cannot be split across {} ranks",
+             width, ranks)
+      .note("they are --kv-lora-rank plus --qk-pos-emb-head-dim")
+      .fix_to_divisor(flag::tensor_model_parallel_size, width);
+  }
+}
+
+void check_comm_type_per_layer(Context& c) {
+  const std::vector<std::string_view> kinds = c[flag::cp_comm_type];
+  if (kinds.size() == 1 || c[flag::context_parallel_size] == 1 || c[flag::num_layers] != kinds.size() ||
+      !architecture::is_known_model(c) || std::ranges::count(noop_layers(c), kinds.size() - 1) > 0) {
+    return;
+  }
+  c.report(flag::cp_comm_type, "a --cp-comm-type for each layer ends in an IndexError at the last layer")
+    .fix(flag::cp_comm_type, Value(Value::List{Value(kinds.front())}));
+}
+
+void check_options_need_spec(Context& c) {
+  for (const Flag option : {Flag(flag::multi_latent_attention), Flag(flag::qk_layernorm)}) {
+    if (c.on(option) && layer_spec(c) == Spec::stock) {
+      c.report(option, "{} has no effect without a --spec that builds it", c.spelling(option))
+        .missing(flag::spec)
+        .help(fmt::format("add --spec mindspeed_llm.tasks.models.spec.{} layer_spec, or the spec of your model",
+                          c.on(flag::multi_latent_attention) ? "deepseek_spec" : "qwen3_spec"));
+      return;
+    }
+  }
+}
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "context-parallel-with-local-attention",
+    .moment = Moment::model,
+    .stacks = k_megatron,
+    .why = "Megatron's own attention sees only the tokens of its rank. The exchange of keys and values between ranks "
+           "is part of Transformer Engine.",
+    .upstream = "Megatron-LM:megatron/core/transformer/dot_product_attention.py:DotProductAttention.__init__",
+    .bad = "--context-parallel-size 2",
+    .good = "--context-parallel-size 2 --transformer-impl transformer_engine",
+    .check =
+      [](Context& c) {
+        if (c[flag::context_parallel_size] > 1 && has_local_attention(c)) {
+          c.require_one_of(flag::context_parallel_size, flag::transformer_impl, {"transformer_engine"});
+        }
+      },
+  },
+  Rule{
+    .name = "mla-with-local-attention",
+    .moment = Moment::model,
+    .stacks = k_megatron | k_mindspeed,
+    .why = "Latent attention has keys and values of different widths, which Megatron's own attention does not take. "
+           "MindSpeed mends that at optimization level 2.",
+    .upstream = "Megatron-LM:megatron/core/transformer/multi_latent_attention.py:MultiLatentAttention.__init__",
+    .bad = "--multi-latent-attention",
+    .good = "--multi-latent-attention --transformer-impl transformer_engine",
+    .check =
+      [](Context& c) {
+        if (!c.on(flag::multi_latent_attention) || !has_local_attention(c)) {
+          return;
+        }
+        if (c.is_stack(k_megatron)) {
+          c.require_one_of(flag::multi_latent_attention, flag::transformer_impl, {"transformer_engine"});
+        } else {
+          c.require_at_least(flag::multi_latent_attention, flag::optimization_level, 2);
+        }
+      },
+  },
+  Rule{
+    .name = "mla-rank-not-divisible-by-tp",
+    .moment = Moment::model,
+    // MindSpeed-LLM keeps a whole down projection on every rank.
+    .stacks = k_megatron | k_mindspeed,
+    .why = "The down projections of latent attention are split by their outputs across the tensor-parallel ranks.",
+    .upstream = "Megatron-LM:megatron/core/transformer/multi_latent_attention.py:MLASelfAttention.__init__",
+    .bad =
+      "--use-flash-attn --transformer-impl transformer_engine --multi-latent-attention --tensor-model-parallel-size 4 "
+      "--q-lora-rank 510",
+    .good =
+      "--use-flash-attn --transformer-impl transformer_engine --multi-latent-attention --tensor-model-parallel-size 4 "
+      "--q-lora-rank 512",
+    .check = check_latent_ranks,
+  },
+  Rule{
+    .name = "cp-comm-type-per-layer",
+    .moment = Moment::model,
+    .why = "Validation wants one entry for each layer, but layers count from 1 when they look theirs up, so the last "
+           "reads past the end of the list.",
+    .upstream = "Megatron-LM:megatron/core/transformer/transformer_layer.py:TransformerLayer.__init__",
+    .bad = "--transformer-impl transformer_engine --context-parallel-size 2 --num-layers 2 --cp-comm-type p2p a2a",
+    .good = "--transformer-impl transformer_engine --context-parallel-size 2 --num-layers 2 --cp-comm-type p2p",
+    .check = check_comm_type_per_layer,
+  },
+  Rule{
+    .name = "spec-without-context-parallel",
+    .moment = Moment::model,
+    .stacks = k_llm,
+    .why = "With context parallelism a layer passes cp_comm_type to its attention, and the attention classes of the "
+           "Hunyuan and Phi-3.5 specs have no such argument.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/attention.py:SelfAttentionWithDenseBias",
+    .bad =
+      "--use-flash-attn --spec mindspeed_llm.tasks.models.spec.phi35_moe_spec layer_spec --context-parallel-size 2",
+    .good = "--use-flash-attn --spec mindspeed_llm.tasks.models.spec.phi35_moe_spec layer_spec",
+    .check =
+      [](Context& c) {
+        if (c[flag::context_parallel_size] > 1 &&
+            (layer_spec(c) == Spec::hunyuan || layer_spec(c) == Spec::phi35_moe)) {
+          c.report(flag::context_parallel_size, "the attention of this --spec cannot be built with context parallelism")
+            .fix(flag::context_parallel_size, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "attention-option-without-spec",
+    .severity = Severity::warning,
+    .moment = Moment::model,
+    .stacks = k_llm,
+    .why = "MindSpeed-LLM's scripts build the default layer without passing these options on, so the job trains "
+           "plain attention.",
+    .upstream = "MindSpeed-LLM:pretrain_gpt.py:model_provider",
+    .bad = "--use-flash-attn --qk-layernorm",
+    .good = "--use-flash-attn --qk-layernorm --spec mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec",
+    .check = check_options_need_spec,
+  },
+  Rule{
+    .name = "attention-backend-contradicts-environment",
+    .moment = Moment::model,
+    // MindSpeed-LLM's model skips the constructor that has this check.
+    .stacks = k_megatron | k_mindspeed,
+    .why = "Megatron sets Transformer Engine's three back-end variables from the flag, and refuses to overwrite "
+           "another value. The default, `auto`, wants all three to be 1.",
+    .upstream = "Megatron-LM:megatron/core/models/common/language_module/language_module.py:_set_attention_backend",
+    .bad = "NVTE_FUSED_ATTN=0 --use-flash-attn --transformer-impl transformer_engine",
+    .good = "NVTE_FUSED_ATTN=0 --use-flash-attn --transformer-impl transformer_engine --attention-backend flash",
+    .check = check_backend_variables,
+  },
+  Rule{
+    .name = "layer-scaling-contradicts-environment",
+    .moment = Moment::model,
+    .stacks = k_megatron,
+    .why = "Transformer Engine takes this setting only from the environment, so Megatron insists that the two agree.",
+    .upstream = k_engine_attention,
+    .bad = "NVTE_APPLY_QK_LAYER_SCALING=1 --transformer-impl transformer_engine",
+    .good = "NVTE_APPLY_QK_LAYER_SCALING=0 --transformer-impl transformer_engine",
+    .check =
+      [](Context& c) {
+        const bool scales = c.on(flag::apply_query_key_layer_scaling);
+        if (is_set_against(c, k_layer_scaling_variable, scales) && has_engine_attention(c)) {
+          c.report_env(k_layer_scaling_variable, "{} must be {} {} --apply-query-key-layer-scaling",
+                       k_layer_scaling_variable, scales ? 1 : 0, scales ? "with" : "without")
+            .missing(flag::apply_query_key_layer_scaling);
+        }
+      },
+  },
+  Rule{
+    .name = "deterministic-mode-contradicts-environment",
+    .moment = Moment::model,
+    .stacks = k_megatron,
+    .why = "Transformer Engine picks deterministic attention kernels only when its own variable tells it to.",
+    .upstream = k_engine_attention,
+    .bad = "NVTE_ALLOW_NONDETERMINISTIC_ALGO=1 --transformer-impl transformer_engine --deterministic-mode",
+    .good = "NVTE_ALLOW_NONDETERMINISTIC_ALGO=0 --transformer-impl transformer_engine --deterministic-mode",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::deterministic_mode) && is_set_against(c, k_nondeterminism_variable, false) &&
+            has_engine_attention(c)) {
+          c.report_env(k_nondeterminism_variable, "--deterministic-mode needs {}=0", k_nondeterminism_variable);
+        }
+      },
+  },
+  Rewrite{
+    .moment = Moment::model,
+    .stacks = k_megatron,
+    .because = "Transformer Engine reads these settings from the environment",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::apply_query_key_layer_scaling) && has_engine_attention(c)) {
+          c.need_env(k_layer_scaling_variable, "1");
+        }
+        if (c.on(flag::deterministic_mode) && has_engine_attention(c)) {
+          c.need_env(k_nondeterminism_variable, "0");
+        }
+      },
+  },
+  Rule{
+    .name = "heads-not-divisible-by-query-groups",
+    .moment = Moment::train,
+    .when = "in the first step",
+    .why = "Each key/value head serves the same number of query heads, and the projection's output is cut up so.",
+    .upstream = "Megatron-LM:megatron/core/transformer/attention.py:SelfAttention.get_query_key_value_tensors",
+    .bad = "--group-query-attention --num-query-groups 6",
+    .good = "--group-query-attention --num-query-groups 8",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::group_query_attention) && architecture::is_known_model(c) &&
+            !architecture::has_latent_attention(c)) {
+          c.require_multiple(flag::num_attention_heads, flag::num_query_groups);
+        }
+      },
+  },
+  Rule{
+    .name = "rotary-with-odd-head-size",
+    .moment = Moment::train,
+    .when = "in the first step",
+    .why = "Rotary embeddings turn a head's channels in pairs, so their table is one channel wider than an odd head.",
+    .upstream = "Megatron-LM:megatron/core/models/common/embeddings/rope_utils.py:apply_rotary_pos_emb",
+    .bad = "--position-embedding-type rope --kv-channels 63",
+    .good = "--position-embedding-type rope --kv-channels 64",
+    .check =
+      [](Context& c) {
+        if (c.is(flag::position_embedding_type, "rope") && c[flag::rotary_percent] >= 1 && !c.on(flag::use_glm_rope) &&
+            layer_spec(c) == Spec::stock && !c.on(flag::multi_latent_attention) && c[flag::kv_channels] % 2 != 0) {
+          c.report(flag::kv_channels, "rotary embeddings cannot turn heads of {} channels", c[flag::kv_channels])
+            .fix_to_multiple(flag::kv_channels, 2);
+        }
+      },
+  },
+  Rule{
+    .name = "mrope-with-text-positions",
+    .moment = Moment::train,
+    .stacks = k_megatron | k_mindspeed,
+    .when = "in the first step",
+    .why = "Multimodal RoPE takes three positions for each token, and the GPT datasets give one.",
+    .upstream = "Megatron-LM:megatron/core/models/common/embeddings/rotary_pos_embedding.py:"
+                "MultimodalRotaryEmbedding.forward",
+    .bad = "pretrain_gpt.py --position-embedding-type mrope --mrope-section 8 12 12",
+    .good = "pretrain_gpt.py --position-embedding-type rope",
+    .check =
+      [](Context& c) {
+        if (c.is(flag::position_embedding_type, "mrope") && c.is_entry_given() && c.entry() == "pretrain_gpt.py" &&
+            architecture::builds_gpt(c) && !c.on(flag::multi_latent_attention)) {
+          c.report(flag::position_embedding_type, "--position-embedding-type mrope cannot be used with {}", c.entry())
+            .fix(flag::position_embedding_type, "rope");
+        }
+      },
+  },
+};
+
+const Registration k_registration({.name = "model-layers", .part = 1, .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::attention_layers

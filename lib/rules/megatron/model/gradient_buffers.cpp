@@ -1,0 +1,138 @@
+// What fails while the built model is wrapped for data parallelism.
+
+#include "engine/context.hpp"
+#include "job/architecture.hpp"
+
+namespace trainplan::features::gradient_buffers {
+namespace {
+
+constexpr std::string_view k_when = "when the gradient buffers are built";
+constexpr std::string_view k_ddp =
+  "Megatron-LM:megatron/core/distributed/distributed_data_parallel.py:DistributedDataParallel.__init__";
+
+bool uses_plain_ddp(Reader& c) {
+  return !c.on(flag::use_torch_fsdp2) && !c.on(flag::use_custom_fsdp) && !is_enabled_by(c, flag::layerzero);
+}
+
+bool has_optimizer_instances(Reader& c) {
+  return c[flag::num_distributed_optimizer_instances] > 1 && uses_plain_ddp(c);
+}
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "optimizer-instances-with-expert-parallel",
+    .moment = Moment::train,
+    .when = k_when,
+    .why = "The experts' data-parallel groups are not cut into optimizer instances in this release.",
+    .upstream = k_ddp,
+    .bad = "--use-distributed-optimizer --num-distributed-optimizer-instances 2 --num-experts 8 --disable-bias-linear "
+           "--expert-model-parallel-size 2",
+    .good = "--use-distributed-optimizer --num-distributed-optimizer-instances 2 --num-experts 8 --disable-bias-linear",
+    .check =
+      [](Context& c) {
+        if (has_optimizer_instances(c)) {
+          c.require_equal(flag::num_distributed_optimizer_instances, flag::expert_model_parallel_size, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "optimizer-instances-without-distributed-optimizer",
+    .moment = Moment::train,
+    .when = k_when,
+    .why = "An instance is a group of ranks that shard one copy of the optimizer's state, which only the distributed "
+           "optimizer does.",
+    .upstream = k_ddp,
+    .bad = "--num-distributed-optimizer-instances 2",
+    .good = "--num-distributed-optimizer-instances 2 --use-distributed-optimizer",
+    .check =
+      [](Context& c) {
+        if (has_optimizer_instances(c)) {
+          c.require_on(flag::num_distributed_optimizer_instances, flag::use_distributed_optimizer);
+        }
+      },
+  },
+  Rule{
+    .name = "per-token-loss-with-averaging-collective",
+    .moment = Moment::train,
+    .when = k_when,
+    .why = "A per-token loss is summed over the ranks and divided by the tokens afterwards, so the collective must "
+           "not average it as well.",
+    .upstream = k_ddp,
+    .bad = "--calculate-per-token-loss --ddp-average-in-collective",
+    .good = "--calculate-per-token-loss",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::ddp_average_in_collective) && c.on(flag::calculate_per_token_loss) && uses_plain_ddp(c)) {
+          c.require_off(flag::calculate_per_token_loss, flag::ddp_average_in_collective);
+        }
+      },
+  },
+  Rule{
+    .name = "custom-fsdp-with-averaging-collective",
+    .moment = Moment::train,
+    .when = k_when,
+    .why = "Megatron's own FSDP has no gradient scaling for an averaging collective yet.",
+    .upstream = "Megatron-LM:megatron/core/distributed/custom_fsdp/fully_sharded_data_parallel.py:"
+                "_init_fsdp_param_and_grad_buffer",
+    .bad = "--use-distributed-optimizer --use-custom-fsdp --ddp-average-in-collective",
+    .good = "--use-distributed-optimizer --use-custom-fsdp",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::ddp_average_in_collective) && c.on(flag::use_custom_fsdp) &&
+            !c.on(flag::calculate_per_token_loss)) {
+          c.require_off(flag::use_custom_fsdp, flag::ddp_average_in_collective);
+        }
+      },
+  },
+  Rule{
+    .name = "meta-device-without-fsdp",
+    .moment = Moment::train,
+    .when = "when the weights are first used",
+    .why = "The model is built without storage, and only FSDP gives its weights any afterwards.",
+    .upstream = "Megatron-LM:megatron/training/training.py:get_model",
+    .bad = "--init-model-with-meta-device",
+    .good = "--init-model-with-meta-device --use-custom-fsdp --use-distributed-optimizer",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::init_model_with_meta_device) && uses_plain_ddp(c)) {
+          c.report(flag::init_model_with_meta_device, "--init-model-with-meta-device needs FSDP")
+            .missing(flag::use_custom_fsdp)
+            .fix_by_removing(flag::init_model_with_meta_device);
+        }
+      },
+  },
+  Rule{
+    .name = "expert-tp-without-expert-parallel",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .when = "in every step",
+    .why = "Experts get gradient groups of their own only with expert parallelism. Without it they use the dense "
+           "layers' groups, which hold the right replicas only if both are split alike.",
+    .upstream = "Megatron-LM:megatron/core/transformer/moe/experts.py:GroupedMLP.__init__",
+    .bad = "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 2 --sequence-parallel "
+           "--expert-tensor-parallel-size 1",
+    .good = "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 2 --sequence-parallel "
+            "--expert-tensor-parallel-size 1 --expert-model-parallel-size 2",
+    .check =
+      [](Context& c) {
+        if (!c.is_given(flag::expert_tensor_parallel_size) || c[flag::expert_model_parallel_size] != 1 ||
+            !architecture::has_stock_moe_layers(c)) {
+          return;
+        }
+        const Int dense = c[flag::tensor_model_parallel_size];
+        if (const Int experts = c[flag::expert_tensor_parallel_size]; experts != dense) {
+          c.report(flag::expert_tensor_parallel_size,
+                   "with expert TP {}, TP {} and no expert parallelism, the experts' gradients are averaged over the "
+                   "wrong ranks",
+                   experts, dense)
+            .missing(flag::expert_model_parallel_size)
+            .fix_by_removing(flag::expert_tensor_parallel_size);
+        }
+      },
+  },
+};
+
+const Registration k_registration({.name = "model-layers", .part = 2, .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::gradient_buffers

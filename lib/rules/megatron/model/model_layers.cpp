@@ -1,0 +1,164 @@
+// What fails, or is silently left out, while the embedding, the norms and the dense MLPs are built.
+
+#include "engine/context.hpp"
+#include "job/architecture.hpp"
+
+namespace trainplan::features::model_layers {
+namespace {
+
+using architecture::Spec;
+
+void check_spec_words(Context& c) {
+  if (!c.has(flag::spec) || !architecture::builds_gpt(c)) {
+    return;
+  }
+  // Flags that name no entry script may well be BERT's.
+  if (!c.is_entry_given() && !c.is_stack(k_llm) && c.includes(flag::spec, "local")) {
+    return;
+  }
+  if (const std::size_t words = c[flag::spec].size(); words != 2) {
+    c.report(flag::spec, "--spec takes two words, a Python module and a name in it, and not {}", words)
+      .help("for Megatron's own layers, leave --spec out and choose with --transformer-impl");
+  }
+}
+
+void check_torch_rms_norm(Context& c) {
+  if (!c.is(flag::normalization, "RMSNorm") || architecture::uses_transformer_engine(c) ||
+      architecture::layer_spec(c) != Spec::stock) {
+    return;
+  }
+  const auto refuse = [&c](Flag option, bool is_at_fault) {
+    if (is_at_fault) {
+      c.report(option, "RMSNorm in local layers cannot be used with {}", c.spelling(option))
+        .fix(flag::transformer_impl, "transformer_engine")
+        .fix_by_removing(option);
+    }
+  };
+  if (!c.on(flag::no_persist_layer_norm)) {
+    c.report(flag::normalization, "RMSNorm in local layers needs --no-persist-layer-norm")
+      .missing(flag::no_persist_layer_norm)
+      .fix(flag::no_persist_layer_norm, true)
+      .fix(flag::transformer_impl, "transformer_engine");
+  }
+  refuse(flag::sequence_parallel, c.on(flag::sequence_parallel));
+  refuse(flag::apply_layernorm_1p, c.on(flag::apply_layernorm_1p));
+}
+
+void check_dropout(Context& c) {
+  for (const RealFlag rate : {flag::hidden_dropout, flag::attention_dropout}) {
+    if ((c[rate] >= 0 && c[rate] <= 1) || !architecture::is_known_model(c)) {
+      continue;
+    }
+    if (rate == flag::hidden_dropout || !architecture::uses_transformer_engine(c)) {
+      c.report(rate, "{} is not a probability between 0 and 1", c.shown(rate)).fix_by_removing(rate);
+    }
+  }
+}
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "spec-not-module-and-name",
+    .moment = Moment::model,
+    .why = "The GPT scripts import the layer spec from a module by name. Only the BERT script knows the word `local`.",
+    .upstream = "Megatron-LM:megatron/core/transformer/spec_utils.py:import_module",
+    .bad = "pretrain_gpt.py --spec local",
+    .good = "pretrain_gpt.py --spec my_model.specs layer_spec",
+    .check = check_spec_words,
+  },
+  Rule{
+    .name = "vocabulary-not-divisible-by-tp",
+    .moment = Moment::model,
+    .stacks = k_llm,
+    .why = "The embedding's rows are split evenly across the tensor-parallel ranks, and a size that is given with "
+           "--padded-vocab-size is not padded any further.",
+    .upstream = "Megatron-LM:megatron/core/tensor_parallel/utils.py:vocab_range_from_global_vocab_size",
+    .bad = "--use-flash-attn --tokenizer-type PretrainedFromHF --tokenizer-name-or-path model "
+           "--tensor-model-parallel-size 4 --padded-vocab-size 32002",
+    .good = "--use-flash-attn --tokenizer-type PretrainedFromHF --tokenizer-name-or-path model "
+            "--tensor-model-parallel-size 4 --padded-vocab-size 32004",
+    .check =
+      [](Context& c) {
+        if (c.is_given(flag::padded_vocab_size) && c.has(flag::padded_vocabulary) &&
+            c[flag::padded_vocabulary] % c[flag::tensor_model_parallel_size] != 0) {
+          c.report(flag::padded_vocab_size, "a vocabulary of {} cannot be split across {} tensor-parallel ranks",
+                   c[flag::padded_vocabulary], c[flag::tensor_model_parallel_size])
+            .fix(flag::padded_vocab_size, round_up(c[flag::padded_vocabulary], c[flag::tensor_model_parallel_size]));
+        }
+      },
+  },
+  Rule{
+    .name = "ffn-not-divisible-by-tp",
+    .moment = Moment::model,
+    .why = "Each tensor-parallel rank holds an equal slice of the MLP's hidden units.",
+    .upstream = "Megatron-LM:megatron/core/tensor_parallel/layers.py:RowParallelLinear.__init__",
+    .bad = "--ffn-hidden-size 2730 --tensor-model-parallel-size 4",
+    .good = "--ffn-hidden-size 2732 --tensor-model-parallel-size 4",
+    .check =
+      [](Context& c) {
+        if (c[flag::tensor_model_parallel_size] != 1 && !is_enabled_by(c, flag::unaligned_linear) &&
+            architecture::has_dense_layers(c)) {
+          c.require_multiple(flag::ffn_hidden_size, flag::tensor_model_parallel_size);
+        }
+      },
+  },
+  Rule{
+    .name = "local-rmsnorm-unsupported-option",
+    .moment = Moment::model,
+    // The Ascend stacks put norms of their own in this one's place.
+    .stacks = k_megatron,
+    .why = "Without Transformer Engine, RMSNorm is PyTorch's plain one. It has no persistent kernel, which is asked "
+           "for by default, no sequence parallelism and no zero-centred weight.",
+    .upstream = "Megatron-LM:megatron/core/transformer/torch_norm.py:WrappedTorchNorm",
+    .bad = "--normalization RMSNorm",
+    .good = "--normalization RMSNorm --no-persist-layer-norm",
+    .check = check_torch_rms_norm,
+  },
+  Rule{
+    .name = "dropout-not-a-probability",
+    .moment = Moment::model,
+    .why = "The value goes to torch.nn.Dropout, which takes the share of the elements to drop.",
+    .upstream = "Megatron-LM:megatron/core/models/common/embeddings/language_model_embedding.py:"
+                "LanguageModelEmbedding.__init__",
+    .bad = "--hidden-dropout 10",
+    .good = "--hidden-dropout 0.1",
+    .check = check_dropout,
+  },
+  Rule{
+    .name = "two-kinds-of-cuda-graph",
+    .moment = Moment::model,
+    .why = "Either Megatron captures each layer's graph itself, or the training script does.",
+    .upstream = "Megatron-LM:megatron/core/transformer/transformer_layer.py:TransformerLayer.__init__",
+    .bad = "--enable-cuda-graph --external-cuda-graph",
+    .good = "--enable-cuda-graph",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::external_cuda_graph) && c.on(flag::enable_cuda_graph) && architecture::is_known_model(c)) {
+          c.require_off(flag::enable_cuda_graph, flag::external_cuda_graph);
+        }
+      },
+  },
+  Rule{
+    .name = "fp8-ignored-by-local-layers",
+    .severity = Severity::warning,
+    .moment = Moment::model,
+    // The Ascend stacks refuse this in validation.
+    .stacks = k_megatron,
+    .why = "Only Transformer Engine's layers look at the FP8 context. Megatron's local layers compute as without it.",
+    .upstream = "Megatron-LM:megatron/core/models/gpt/gpt_layer_specs.py:get_gpt_layer_local_spec",
+    .bad = "--fp8-format e4m3",
+    .good = "--fp8-format e4m3 --transformer-impl transformer_engine",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::fp8) && !architecture::uses_transformer_engine(c) &&
+            architecture::layer_spec(c) == Spec::stock) {
+          c.report(flag::fp8, "no layer computes in FP8 with --transformer-impl local")
+            .fix(flag::transformer_impl, "transformer_engine");
+        }
+      },
+  },
+};
+
+const Registration k_registration({.name = "model-layers", .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::model_layers

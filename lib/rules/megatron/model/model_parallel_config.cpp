@@ -1,0 +1,104 @@
+// ModelParallelConfig's checks. The features that replace TransformerConfig's checks still run these.
+
+#include "engine/context.hpp"
+
+namespace trainplan::features::model_parallel_config {
+namespace {
+
+constexpr std::string_view k_post_init =
+  "Megatron-LM:megatron/core/model_parallel_config.py:ModelParallelConfig.__post_init__";
+
+// The Ascend stacks refuse --defer-embedding-wgrad-compute altogether, so its rules are for Megatron alone.
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "deferred-wgrad-without-pipeline",
+    .moment = Moment::config,
+    .stacks = k_megatron,
+    .why = "The embedding's weight gradient is put off until the pipeline drains, and one stage never drains.",
+    .upstream = k_post_init,
+    .bad = "--defer-embedding-wgrad-compute",
+    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::defer_embedding_wgrad_compute)) {
+          c.require_at_least(flag::defer_embedding_wgrad_compute, flag::pipeline_model_parallel_size, 2);
+        }
+      },
+  },
+  Rule{
+    .name = "deferred-wgrad-without-accumulation-fusion",
+    .moment = Moment::config,
+    .stacks = k_megatron,
+    .why = "The deferred gradient is computed after autograd has finished, so only the fused kernel can add it in.",
+    .upstream = k_post_init,
+    .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --no-gradient-accumulation-fusion",
+    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::defer_embedding_wgrad_compute)) {
+          c.require_on(flag::defer_embedding_wgrad_compute, flag::gradient_accumulation_fusion);
+        }
+      },
+  },
+  Rule{
+    .name = "negative-wgrad-deferral-limit",
+    .moment = Moment::config,
+    .stacks = k_megatron,
+    .why = "The limit counts microbatches, and 0 stands for all of them.",
+    .upstream = k_post_init,
+    .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit -1",
+    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit 0",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::defer_embedding_wgrad_compute)) {
+          c.require_at_least(flag::defer_embedding_wgrad_compute, flag::wgrad_deferral_limit, 0);
+        }
+      },
+  },
+  Rule{
+    .name = "expert-and-tensor-parallel-without-sequence-parallel",
+    .moment = Moment::config,
+    .why = "The token dispatcher expects each tensor-parallel rank to hold different tokens, which only sequence "
+           "parallelism arranges.",
+    .upstream = k_post_init,
+    .bad = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 2 --tensor-model-parallel-size 2",
+    .good = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 2 --tensor-model-parallel-size 2 "
+            "--sequence-parallel",
+    .check =
+      [](Context& c) {
+        // With --tp-2d the fault is expert parallelism itself, which that feature reports.
+        if (c[flag::expert_model_parallel_size] > 1 && !c.on(flag::sequence_parallel) &&
+            c[flag::tensor_model_parallel_size] > 1 && !c.on(flag::tp_2d)) {
+          c.report(flag::expert_model_parallel_size, "{} together with {} needs --sequence-parallel",
+                   c.shown(flag::expert_model_parallel_size), c.shown(flag::tensor_model_parallel_size))
+            .missing(flag::sequence_parallel)
+            .fix(flag::sequence_parallel, true);
+        }
+      },
+  },
+  Rule{
+    .name = "p2p-warmup-overlap-without-p2p-overlap",
+    .moment = Moment::config,
+    .why = "The flag extends the overlap of pipeline messages to the warm-up and the flush. That overlap exists only "
+           "in the interleaved schedule, and is switched off without virtual stages.",
+    .upstream = k_post_init,
+    .bad = "--pipeline-model-parallel-size 4 --overlap-p2p-communication-warmup-flush",
+    .good = "--pipeline-model-parallel-size 4 --overlap-p2p-communication-warmup-flush "
+            "--num-layers-per-virtual-pipeline-stage 1",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::overlap_p2p_comm_warmup_flush) && !c.on(flag::overlap_p2p_comm)) {
+          c.report(flag::overlap_p2p_comm_warmup_flush, "{} needs virtual pipeline stages, with their overlap left on",
+                   c.spelling(flag::overlap_p2p_comm_warmup_flush))
+            .missing(flag::num_layers_per_virtual_pipeline_stage)
+            .fix_by_removing(flag::overlap_p2p_comm)
+            .fix_by_removing(flag::overlap_p2p_comm_warmup_flush);
+        }
+      },
+  },
+};
+
+const Registration k_registration({.name = "model-parallel-config", .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::model_parallel_config

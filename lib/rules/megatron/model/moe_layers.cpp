@@ -1,0 +1,246 @@
+// What fails while MoE layers are built: which layers have experts, the experts themselves, and the dispatchers.
+
+#include <algorithm>
+
+#include "engine/context.hpp"
+#include "job/architecture.hpp"
+
+namespace trainplan::features::moe_layers {
+namespace {
+
+using architecture::has_moe_layers;
+using architecture::Spec;
+
+constexpr std::string_view k_block_spec =
+  "Megatron-LM:megatron/core/models/gpt/gpt_layer_specs.py:get_gpt_decoder_block_spec";
+constexpr std::string_view k_flex =
+  "Megatron-LM:megatron/core/transformer/moe/token_dispatcher.py:MoEFlexTokenDispatcher.__init__";
+
+/// MindSpeed-LLM reads --moe-layer-freq in its own way.
+constexpr StackSet k_reads_pattern = k_megatron | k_mindspeed;
+
+bool reads_pattern(Reader& c) {
+  return c.is_given(flag::moe_layer_freq) && c.on(flag::num_experts) && architecture::layer_spec(c) == Spec::stock;
+}
+
+void check_pattern_length(Context& c) {
+  if (!reads_pattern(c)) {
+    return;
+  }
+  const Value& pattern = c.value(flag::moe_layer_freq);
+  if (pattern.type() == Value::Type::list && c[flag::num_layers] != pattern.list().size()) {
+    c.report(flag::moe_layer_freq, "--moe-layer-freq has {} entries for {} layers", pattern.list().size(),
+             c[flag::num_layers])
+      .help("give a 1 (experts) or a 0 (dense) for every layer, noop layers included")
+      .invalidates(flag::moe_layer_freq);
+  }
+}
+
+void check_pattern_values(Context& c) {
+  if (!reads_pattern(c)) {
+    return;
+  }
+  const Value& pattern = c.value(flag::moe_layer_freq);
+  const auto is_bit = [](const Value& item) { return item == Value(0) || item == Value(1); };
+  if (pattern.type() == Value::Type::text) {
+    c.report(flag::moe_layer_freq, "--moe-layer-freq reaches the job with its quotes, which make it text and no list")
+      .help("remove the inner quotes")
+      .invalidates(flag::moe_layer_freq);
+  } else if (pattern.type() == Value::Type::list ? !std::ranges::all_of(pattern.list(), is_bit)
+                                                 : !pattern.is_truthy()) {
+    c.report(flag::moe_layer_freq, "--moe-layer-freq must be a period other than 0, or a list of only 0 and 1")
+      .invalidates(flag::moe_layer_freq);
+  }
+}
+
+void check_expert_width(Context& c) {
+  if (!has_moe_layers(c) || architecture::spreads_experts_over_tp(c)) {
+    return;
+  }
+  const IntFlag width = architecture::expert_width_flag(c);
+  const Int ranks = architecture::expert_tensor_parallel_size(c);
+  // The older grouped experts split all the local experts' units as one matrix.
+  const Int together = c.on(flag::moe_grouped_gemm) ? c[flag::num_experts] / c[flag::expert_model_parallel_size] : 1;
+  const bool is_one_matrix = !architecture::uses_transformer_engine(c) || c.on(flag::moe_use_legacy_grouped_gemm) ||
+                             c.is_stack(k_mindspeed | k_llm);
+  if (c[width] * (is_one_matrix ? together : 1) % ranks == 0) {
+    return;
+  }
+  if (width != flag::ffn_hidden_size || ranks != c[flag::tensor_model_parallel_size] ||
+      !architecture::has_dense_layers(c)) {
+    c.report(width, "experts of width {} cannot be split across {} tensor-parallel ranks", c[width], ranks)
+      .fix_to_divisor(flag::expert_tensor_parallel_size, c[width])
+      .fix_to_multiple(width, ranks);
+  }
+}
+
+/// These check for a bias when they are built. One MLP for each expert fails only when it runs.
+bool refuses_bias_at_once(Reader& c) {
+  return c.on(flag::moe_grouped_gemm) || c.has(flag::moe_shared_expert_intermediate_size) ||
+         is_enabled_by(c, flag::moe_alltoall_mc2);
+}
+
+bool has_experts_with_bias(Reader& c) {
+  return c.on(flag::num_experts) && c.on(flag::add_bias_linear) && has_moe_layers(c);
+}
+
+bool has_flex_dispatcher(Reader& c) {
+  // LoRA builds the alltoall_seq dispatcher whatever the flag says.
+  return c.is(flag::moe_token_dispatcher_type, "flex") && architecture::has_stock_moe_layers(c) &&
+         !c.on(flag::lora_target_modules);
+}
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "moe-layer-pattern-wrong-length",
+    .moment = Moment::model,
+    .stacks = k_reads_pattern,
+    .why = "The list says of each layer of the whole model whether it has experts.",
+    .upstream = k_block_spec,
+    .bad = "--num-experts 8 --disable-bias-linear --moe-layer-freq '[0]*1+[1]*11'",
+    .good = "--num-experts 8 --disable-bias-linear --moe-layer-freq '[0]*1+[1]*7'",
+    .check = check_pattern_length,
+  },
+  Rule{
+    .name = "moe-layer-pattern-invalid",
+    .moment = Moment::model,
+    .stacks = k_reads_pattern,
+    .why = "A number N gives experts to every Nth layer, and is divided by. In a list, 1 means experts and 0 dense.",
+    .upstream = k_block_spec,
+    .bad = "--num-experts 8 --disable-bias-linear --moe-layer-freq 0",
+    .good = "--num-experts 8 --disable-bias-linear --moe-layer-freq 2",
+    .check = check_pattern_values,
+  },
+  Rule{
+    .name = "moe-spec-without-experts",
+    .moment = Moment::model,
+    .stacks = k_llm,
+    .why = "These specs choose their expert class only if there are experts, and then use it in any case.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/spec/qwen2_moe_spec.py:layer_spec",
+    .bad = "--use-flash-attn --disable-bias-linear --spec mindspeed_llm.tasks.models.spec.qwen2_moe_spec layer_spec",
+    .good = "--use-flash-attn --disable-bias-linear --spec mindspeed_llm.tasks.models.spec.qwen2_moe_spec layer_spec "
+            "--num-experts 8",
+    .check =
+      [](Context& c) {
+        if (const Spec spec = architecture::layer_spec(c); spec == Spec::qwen2_moe || spec == Spec::qwen3_next) {
+          c.require_on(flag::spec, flag::num_experts);
+        }
+      },
+  },
+  Rule{
+    .name = "expert-width-not-divisible-by-tp",
+    .moment = Moment::model,
+    .why = "Each rank of an expert's tensor-parallel group holds an equal slice of its hidden units.",
+    .upstream = "Megatron-LM:megatron/core/transformer/moe/experts.py:SequentialMLP.__init__",
+    .bad = "--num-experts 8 --disable-bias-linear --expert-tensor-parallel-size 4 --moe-ffn-hidden-size 1026",
+    .good = "--num-experts 8 --disable-bias-linear --expert-tensor-parallel-size 4 --moe-ffn-hidden-size 1024",
+    .check = check_expert_width,
+  },
+  Rule{
+    .name = "shared-expert-not-divisible-by-tp",
+    .moment = Moment::model,
+    .why = "The shared experts are one dense MLP, which is split across the dense layers' tensor-parallel ranks.",
+    .upstream = "Megatron-LM:megatron/core/transformer/moe/shared_experts.py:SharedExpertMLP.__init__",
+    .bad = "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 4 --sequence-parallel "
+           "--moe-shared-expert-intermediate-size 1026",
+    .good = "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 4 --sequence-parallel "
+            "--moe-shared-expert-intermediate-size 1024",
+    .check =
+      [](Context& c) {
+        if (c.has(flag::moe_shared_expert_intermediate_size) && has_moe_layers(c)) {
+          c.require_multiple(flag::moe_shared_expert_intermediate_size, flag::tensor_model_parallel_size);
+        }
+      },
+  },
+  Rule{
+    .name = "grouped-or-shared-experts-with-bias",
+    .moment = Moment::model,
+    .stacks = k_llm,
+    .why = "MindSpeed-LLM lets experts with a bias, which is the default, through validation. Grouped and shared "
+           "experts have no place for one.",
+    .upstream = "Megatron-LM:megatron/core/transformer/moe/experts.py:GroupedMLP.__init__",
+    .bad = "--use-flash-attn --num-experts 8 --moe-grouped-gemm",
+    .good = "--use-flash-attn --num-experts 8 --moe-grouped-gemm --disable-bias-linear",
+    .check =
+      [](Context& c) {
+        if (has_experts_with_bias(c) && refuses_bias_at_once(c)) {
+          c.require_off(flag::num_experts, flag::add_bias_linear);
+        }
+      },
+  },
+  Rule{
+    .name = "sequential-experts-with-bias",
+    .moment = Moment::train,
+    .stacks = k_llm,
+    .when = "in the first step",
+    .why = "MindSpeed-LLM lets experts with a bias, which is the default, through validation. An expert scales its "
+           "output by the router's score, and refuses to when a bias is left to add.",
+    .upstream = "Megatron-LM:megatron/core/transformer/mlp.py:MLP.forward",
+    .bad = "--use-flash-attn --num-experts 8",
+    .good = "--use-flash-attn --num-experts 8 --disable-bias-linear",
+    .check =
+      [](Context& c) {
+        if (has_experts_with_bias(c) && !refuses_bias_at_once(c) && !c.on(flag::tp_2d) &&
+            !c.on(flag::recompute_activation_function)) {
+          c.require_off(flag::num_experts, flag::add_bias_linear);
+        }
+      },
+  },
+  Rule{
+    .name = "flex-dispatcher-on-one-rank",
+    .moment = Moment::model,
+    .why = "The flex dispatcher is a wrapper around an exchange between ranks, and has no path for a group of one.",
+    .upstream = k_flex,
+    .bad = "--num-experts 8 --disable-bias-linear --moe-token-dispatcher-type flex --moe-enable-deepep",
+    .good = "--num-experts 8 --disable-bias-linear --moe-token-dispatcher-type flex --moe-enable-deepep "
+            "--expert-model-parallel-size 2",
+    .check =
+      [](Context& c) {
+        if (has_flex_dispatcher(c) &&
+            c[flag::expert_model_parallel_size] * architecture::expert_tensor_parallel_size(c) == 1) {
+          c.report(flag::moe_token_dispatcher_type, "the flex dispatcher needs the experts to span two ranks or more")
+            .missing(flag::expert_model_parallel_size)
+            .fix(flag::moe_token_dispatcher_type, "alltoall")
+            .fix_by_search(flag::expert_model_parallel_size);
+        }
+      },
+  },
+  Rule{
+    .name = "flex-dispatcher-without-deepep",
+    .moment = Moment::model,
+    .why = "DeepEP is the flex dispatcher's only back end, and must be switched on by name.",
+    .upstream = k_flex,
+    .bad = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 2 --moe-token-dispatcher-type flex",
+    .good = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 2 --moe-token-dispatcher-type flex "
+            "--moe-enable-deepep",
+    .check =
+      [](Context& c) {
+        if (has_flex_dispatcher(c) && !c.on(flag::moe_enable_deepep)) {
+          Finding& finding = c.report(flag::moe_token_dispatcher_type, "the flex dispatcher needs --moe-enable-deepep");
+          if (c.is_stack(k_megatron)) {
+            finding.fix(flag::moe_enable_deepep, true);
+          }
+          finding.missing(flag::moe_enable_deepep).fix(flag::moe_token_dispatcher_type, "alltoall");
+        }
+      },
+  },
+  Rewrite{
+    .moment = Moment::model,
+    .because = "the experts call a library that is installed apart from the stack",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::moe_enable_deepep) && has_flex_dispatcher(c)) {
+          c.need_from_machine("deep_ep");
+        }
+        if (c.is_stack(k_megatron) && c.on(flag::moe_grouped_gemm) && has_moe_layers(c) &&
+            (!architecture::uses_transformer_engine(c) || c.on(flag::moe_use_legacy_grouped_gemm))) {
+          c.need_from_machine("grouped_gemm");
+        }
+      },
+  },
+};
+
+const Registration k_registration({.name = "moe-layers", .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::moe_layers

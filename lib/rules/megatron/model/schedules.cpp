@@ -1,0 +1,252 @@
+// What fails in the first step as microbatches pass through the pipeline: their number, their shape, and recompute.
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "engine/context.hpp"
+#include "job/architecture.hpp"
+#include "job/placement.hpp"
+#include "job/rampup.hpp"
+#include "job/training_run.hpp"
+
+namespace trainplan::features::schedules {
+namespace {
+
+constexpr std::string_view k_first_step = "in the first step";
+constexpr std::string_view k_interleaved =
+  "Megatron-LM:megatron/core/pipeline_parallel/schedules.py:forward_backward_pipelining_with_interleaving";
+constexpr std::string_view k_checkpointed =
+  "Megatron-LM:megatron/core/transformer/transformer_block.py:TransformerBlock._checkpointed_forward";
+
+constexpr IntFlag k_group_size = flag::microbatch_group_size_per_vp_stage;
+
+/// The features named here bring interleaved schedules of their own.
+bool runs_megatron_interleaving(Reader& c) {
+  if (!c.has(flag::virtual_pipeline_model_parallel_size) || c[flag::pipeline_model_parallel_size] == 1) {
+    return false;
+  }
+  const Flag others[] = {flag::moe_fb_overlap,       flag::recompute_in_bubble,
+                         flag::recompute_in_advance, flag::use_multiparameter_pipeline_model_parallel,
+                         flag::dist_train,           flag::layerwise_disaggregated_training};
+  return std::ranges::none_of(others, [&c](Flag other) { return is_enabled_by(c, other); });
+}
+
+Int group_size(Reader& c) {
+  // TP-2D brings an older form of the schedule, whose groups always have the default size.
+  return c[c.has(k_group_size) && !is_enabled_by(c, flag::tp_2d) ? k_group_size : flag::pipeline_model_parallel_size];
+}
+
+/// The global batch sizes that the schedule is run with, the final one first.
+std::vector<Int> batch_sizes(Reader& c) {
+  std::vector<Int> sizes = rampup::training_batches(c);
+  // Evaluation takes the final size from the start.
+  if (c.has(flag::rampup_batch_size) && c[flag::eval_iters] > 0) {
+    sizes.insert(sizes.begin(), c[flag::global_batch_size]);
+  }
+  return sizes;
+}
+
+/// These say what is wrong with a number of microbatches, or nothing.
+std::string lacks_whole_group(Int count, Int group, Int /*stages*/) {
+  return count < group ? fmt::format("at least {}", group) : "";
+}
+
+std::string has_short_last_group(Int count, Int group, Int stages) {
+  if (count < group || count % group == 0 || count % group >= stages) {
+    return {};
+  }
+  return fmt::format("a multiple of {}{}", group, group == stages ? "" : fmt::format(", or {} or more over", stages));
+}
+
+/// Reports the first batch size whose number of microbatches has the fault.
+template <std::string (*UnmetNeed)(Int count, Int group, Int stages)>
+void check_microbatches(Context& c) {
+  if (!runs_megatron_interleaving(c) || training_run::only_converts(c)) {
+    return;
+  }
+  const Int stages = c[flag::pipeline_model_parallel_size];
+  const Int group = group_size(c);
+  if (group < stages || !c.is_known(flag::num_microbatches)) {
+    return;
+  }
+  for (const Int size : batch_sizes(c)) {
+    if (const std::string need = UnmetNeed(size / rampup::pass_size(c), group, stages); !need.empty()) {
+      rampup::report_batch(c, size, rampup::pass_size(c) * group, "the interleaved schedule needs " + need);
+      return;
+    }
+  }
+}
+
+void check_sequence_split(Context& c) {
+  if (!c.on(flag::sequence_parallel) || c.on(flag::variable_seq_lengths) || is_enabled_by(c, flag::unaligned_linear) ||
+      !architecture::builds_gpt(c)) {
+    return;
+  }
+  const Int tp = c[flag::tensor_model_parallel_size];
+  const Int cp = c[flag::context_parallel_size];
+  if (const Int tokens = c[flag::seq_length]; tokens % cp == 0 && tokens / cp % tp != 0) {
+    c.report(flag::seq_length, "sequence parallelism cannot split {} tokens{} across {} tensor-parallel ranks",
+             tokens / cp, cp == 1 ? "" : " of each context-parallel rank", tp)
+      .fix_to_multiple(flag::seq_length, cp == 1 ? tp : 2 * tp * cp)
+      .fix_by_removing(flag::sequence_parallel);
+  }
+}
+
+bool recomputes_uniformly(Reader& c) {
+  return c.is(flag::recompute_method, "uniform") && c.is(flag::recompute_granularity, "full") &&
+         c.has(flag::recompute_num_layers) && !is_enabled_by(c, flag::swap_attention) &&
+         !is_enabled_by(c, flag::moe_fb_overlap) && !c.on(flag::skip_train) && architecture::is_known_model(c);
+}
+
+void check_uniform_runs(Context& c) {
+  if (!recomputes_uniformly(c) || c[flag::recompute_num_layers] <= 1) {
+    return;
+  }
+  const Int run = c[flag::recompute_num_layers];
+  for (const std::vector<ChunkLayers>& stage : place_layers(c)) {
+    for (const ChunkLayers& chunk : stage) {
+      if (chunk.count > 0 && chunk.count % run != 0) {
+        c.report(flag::recompute_num_layers, "a chunk of {} cannot be recomputed in runs of {}",
+                 counted(chunk.count.value(), "layer"), run)
+          .fix_to_divisor(flag::recompute_num_layers, chunk.count)
+          .fix(flag::recompute_num_layers, 1);
+        return;
+      }
+    }
+  }
+}
+
+void check_method_has_granularity(Context& c) {
+  if (!c.has(flag::recompute_method) || c.has(flag::recompute_granularity)) {
+    return;
+  }
+  const Flag readers[] = {flag::swap_attention, flag::recompute_norm, flag::recompute_activation_function,
+                          flag::recompute_in_bubble, flag::recompute_in_advance};
+  if (std::ranges::none_of(readers, [&c](Flag reader) { return c.on(reader); })) {
+    c.report(flag::recompute_method, "{} recomputes nothing without --recompute-granularity full",
+             c.shown(flag::recompute_method))
+      .missing(flag::recompute_granularity)
+      .fix(flag::recompute_granularity, "full")
+      .fix_by_removing(flag::recompute_method);
+  }
+}
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "microbatch-group-below-pp",
+    .moment = Moment::train,
+    .when = k_first_step,
+    .why = "A stage turns to its next chunk after one group of microbatches. By then the first of them must have "
+           "gone once through all the stages.",
+    .upstream = k_interleaved,
+    .bad = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 "
+           "--microbatch-group-size-per-virtual-pipeline-stage 2",
+    .good = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 "
+            "--microbatch-group-size-per-virtual-pipeline-stage 8",
+    .check =
+      [](Context& c) {
+        if (c.has(k_group_size) && runs_megatron_interleaving(c) &&
+            group_size(c) < c[flag::pipeline_model_parallel_size]) {
+          c.report(k_group_size, "groups of {} microbatches cannot fill {} pipeline stages", c[k_group_size],
+                   c[flag::pipeline_model_parallel_size])
+            .fix_by_removing(k_group_size);
+        }
+      },
+  },
+  Rule{
+    .name = "too-few-microbatches-for-interleaving",
+    .moment = Moment::train,
+    .when = k_first_step,
+    .why = "The interleaved schedule runs microbatches in groups, by default as many as there are pipeline stages, "
+           "and needs one whole group.",
+    .upstream = k_interleaved,
+    .bad = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --global-batch-size 4",
+    .good = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --global-batch-size 8",
+    .check = check_microbatches<lacks_whole_group>,
+  },
+  Rule{
+    .name = "microbatches-not-divisible-for-interleaving",
+    .moment = Moment::train,
+    .when = k_first_step,
+    .why = "The interleaved schedule runs microbatches in groups, and refuses a last group that is too short to fill "
+           "the pipeline.",
+    .upstream = k_interleaved,
+    .bad = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --global-batch-size 12",
+    .good = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --global-batch-size 16",
+    .check = check_microbatches<has_short_last_group>,
+  },
+  Rule{
+    .name = "sequence-not-divisible-by-tp",
+    .moment = Moment::train,
+    .when = k_first_step,
+    .why = "Between the layers' matrix products, each tensor-parallel rank holds an equal part of the sequence.",
+    .upstream = "Megatron-LM:megatron/core/tensor_parallel/mappings.py:_split_along_first_dim",
+    .bad = "--tensor-model-parallel-size 4 --sequence-parallel --seq-length 4090",
+    .good = "--tensor-model-parallel-size 4 --sequence-parallel --seq-length 4092",
+    .check = check_sequence_split,
+  },
+  Rule{
+    .name = "uniform-recompute-overruns-chunk",
+    .moment = Moment::train,
+    .when = k_first_step,
+    .why = "With `uniform`, the count is how many layers share one saved input, not how many recompute. Every run "
+           "has the full length, so a shorter last one reads past the chunk's end.",
+    .upstream = k_checkpointed,
+    .bad = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 3",
+    .good = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 4",
+    .check = check_uniform_runs,
+  },
+  Rule{
+    .name = "uniform-recompute-never-ends",
+    .moment = Moment::train,
+    .when = k_first_step,
+    .why = "The loop over the layers advances by this count.",
+    .upstream = k_checkpointed,
+    .bad = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 0",
+    .good = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1",
+    .check =
+      [](Context& c) {
+        if (recomputes_uniformly(c) && c[flag::recompute_num_layers] <= 0) {
+          c.report(flag::recompute_num_layers, "uniform recompute in runs of {} layers never reaches the last layer",
+                   c[flag::recompute_num_layers])
+            .fix(flag::recompute_num_layers, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "recompute-method-without-granularity",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .when = k_first_step,
+    .why = "The method and the count only say how full recompute is done. The granularity switches it on, and without "
+           "it every activation is kept.",
+    .upstream = "Megatron-LM:megatron/core/transformer/transformer_block.py:TransformerBlock.forward",
+    .bad = "--recompute-method block --recompute-num-layers 4",
+    .good = "--recompute-method block --recompute-num-layers 4 --recompute-granularity full",
+    .check = check_method_has_granularity,
+  },
+  Rule{
+    .name = "recompute-modules-without-selective",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .when = k_first_step,
+    .why = "The list only says what selective recompute covers. The granularity switches it on.",
+    .upstream = "Megatron-LM:megatron/core/transformer/transformer_layer.py:TransformerLayer.__init__",
+    .bad = "--recompute-modules mlp",
+    .good = "--recompute-modules mlp --recompute-granularity selective",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::recompute_modules) && !c.has(flag::recompute_granularity)) {
+          c.report(flag::recompute_modules, "{} recomputes nothing without --recompute-granularity selective",
+                   c.shown(flag::recompute_modules))
+            .missing(flag::recompute_granularity)
+            .fix(flag::recompute_granularity, "selective");
+        }
+      },
+  },
+};
+
+const Registration k_registration({.name = "schedules", .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::schedules

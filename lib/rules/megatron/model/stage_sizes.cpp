@@ -1,0 +1,282 @@
+// Whether the layers divide into pipeline stages and virtual chunks, where Megatron's validate_args has not checked.
+
+#include <algorithm>
+
+#include "engine/context.hpp"
+#include "job/architecture.hpp"
+#include "job/placement.hpp"
+
+namespace trainplan::features::stage_sizes {
+namespace {
+
+constexpr std::string_view k_post_init =
+  "Megatron-LM:megatron/core/transformer/transformer_config.py:TransformerConfig.__post_init__";
+constexpr std::string_view k_layers_to_build =
+  "Megatron-LM:megatron/core/transformer/transformer_block.py:get_num_layers_to_build";
+
+constexpr IntFlag k_end_stages[] = {flag::decoder_first_pipeline_num_layers, flag::decoder_last_pipeline_num_layers};
+
+/// The stages whose size no flag gives, and the layers that they share.
+struct Rest {
+  Int stages;
+  Int layers;
+};
+
+IntFlag sized_end(Reader& c) {
+  return c.has(k_end_stages[1]) ? k_end_stages[1] : k_end_stages[0];
+}
+
+Rest rest_of_pipeline(Reader& c) {
+  Rest rest{c[flag::pipeline_model_parallel_size], c[flag::num_layers]};
+  for (const IntFlag end : k_end_stages) {
+    if (c.has(end)) {
+      rest.stages -= 1;
+      rest.layers -= c[end];
+    }
+  }
+  return rest;
+}
+
+Int chunks_per_stage(Reader& c) {
+  return c.value_or(flag::virtual_pipeline_model_parallel_size, 1);
+}
+
+bool counts_layers_as_megatron(Reader& c) {
+  return !uses_dualpipev(c) && !is_enabled_by(c, flag::pipeline_num_transformer_layers) &&
+         !is_enabled_by(c, flag::num_layer_list);
+}
+
+void check_ends_with_accounting(Context& c) {
+  if (!has_uneven_ends(c) || end_slots(c) == 0) {
+    return;
+  }
+  const Flag accounted = c.on(flag::account_for_loss_in_pipeline_split) ? flag::account_for_loss_in_pipeline_split
+                                                                        : flag::account_for_embedding_in_pipeline_split;
+  c.report(accounted, "{} cannot be used with {}", c.spelling(accounted), c.shown(sized_end(c)))
+    .fix_by_removing(accounted)
+    .invalidates(sized_end(c));
+}
+
+void check_rest_exists(Context& c) {
+  if (has_uneven_ends(c) && rest_of_pipeline(c).stages == 0) {
+    const IntFlag end = sized_end(c);
+    c.report(end, "every pipeline stage has a given size, so the other layers are divided by zero stages")
+      .also(flag::pipeline_model_parallel_size)
+      .fix_by_removing(end)
+      .invalidates(end);
+  }
+}
+
+void check_rest_divides(Context& c) {
+  if (!has_uneven_ends(c)) {
+    return;
+  }
+  const Rest rest = rest_of_pipeline(c);
+  if (const IntFlag end = sized_end(c); rest.layers % rest.stages != 0) {
+    c.report(end, "the other {} layers cannot be split evenly across the other {} pipeline stages", rest.layers,
+             rest.stages)
+      .fix_by_search(end)
+      .invalidates(end);
+  }
+}
+
+void check_uneven_chunks(Context& c) {
+  if (!has_uneven_ends(c) || !c.has(flag::virtual_pipeline_model_parallel_size)) {
+    return;
+  }
+  const Int chunks = chunks_per_stage(c);
+  for (const IntFlag end : k_end_stages) {
+    if (c.has(end) && c[end] % chunks != 0) {
+      c.report(end, "{} cannot be split into {} virtual stages", c.shown(end), chunks)
+        .fix_to_multiple(end, chunks)
+        .invalidates(end);
+      return;
+    }
+  }
+  const Rest rest = rest_of_pipeline(c);
+  if (const Int layers = rest.layers / rest.stages; layers % chunks != 0) {
+    c.report(sized_end(c), "the {} layers of each other pipeline stage cannot be split into {} virtual stages", layers,
+             chunks)
+      .fix_by_search(sized_end(c))
+      .invalidates(sized_end(c));
+  }
+}
+
+void check_even_split(Context& c) {
+  const Int stages = c[flag::pipeline_model_parallel_size];
+  const Int chunks = chunks_per_stage(c);
+  const Int extra = end_slots(c);
+  const Int layers = c[flag::num_layers];
+  if ((layers + extra) % (stages * chunks) == 0) {
+    return;
+  }
+  const std::string counted_too = extra == 0 ? "" : fmt::format(" ({} with the embedding or loss)", layers + extra);
+  const std::string of_chunks = chunks == 1 ? "" : fmt::format(" of {} virtual stages each", chunks);
+  const bool has_count = c.has(flag::num_virtual_stages_per_pipeline_rank);
+  Finding& finding = c.report(has_count ? flag::num_virtual_stages_per_pipeline_rank : flag::num_layers,
+                              "{} layers{} cannot be split evenly across {} pipeline stages{}", layers, counted_too,
+                              stages, of_chunks);
+  if (has_count) {
+    finding.fix_to_divisor(flag::num_virtual_stages_per_pipeline_rank, (layers + extra) / stages);
+  }
+  finding.fix_to_divisor(flag::pipeline_model_parallel_size, layers + extra)
+    .fix(flag::num_layers, round_up(layers + extra, stages * chunks) - extra)
+    .invalidates(flag::virtual_pipeline_model_parallel_size);
+}
+
+template <void (*Check)(Context&)>
+void if_config_checks(Context& c) {
+  if (has_uneven_ends(c) && architecture::runs_stock_config_checks(c)) {
+    Check(c);
+  }
+}
+
+/// With TransformerConfig's checks replaced, the same sums fail when the layers are counted.
+void check_unvalidated_ends(Context& c) {
+  if (!has_uneven_ends(c) || architecture::runs_stock_config_checks(c) || !counts_layers_as_megatron(c) ||
+      !architecture::is_known_model(c)) {
+    return;
+  }
+  const Rest rest = rest_of_pipeline(c);
+  if (end_slots(c) != 0) {
+    check_ends_with_accounting(c);
+  } else if (rest.stages == 0) {
+    check_rest_exists(c);
+  } else if (rest.layers % rest.stages != 0) {
+    check_rest_divides(c);
+  } else {
+    check_uneven_chunks(c);
+  }
+}
+
+void check_layer_total(Context& c) {
+  if (!has_uneven_ends(c) || !counts_layers_as_megatron(c)) {
+    return;
+  }
+  const Rest rest = rest_of_pipeline(c);
+  const Int built = rest.stages < 0 ? c[k_end_stages[1]] : c[flag::num_layers] - std::min(rest.layers, Int(0));
+  if (built != c[flag::num_layers]) {
+    c.report(sized_end(c), "the stage sizes add up to {} layers, but the model has {}", built, c[flag::num_layers])
+      .fix_by_search(sized_end(c));
+  }
+}
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "uneven-stages-with-accounted-ends",
+    .moment = Moment::config,
+    .why = "These are two ways to lighten the stages that hold the embedding and the loss, and they do not combine.",
+    .upstream = k_post_init,
+    .bad = "--pipeline-model-parallel-size 2 --decoder-last-pipeline-num-layers 3 --account-for-loss-in-pipeline-split",
+    .good = "--pipeline-model-parallel-size 2 --decoder-last-pipeline-num-layers 3",
+    .check = if_config_checks<check_ends_with_accounting>,
+  },
+  Rule{
+    .name = "end-stage-without-layers",
+    .moment = Moment::config,
+    .why = "A first or last stage whose size is given must hold at least one layer.",
+    .upstream = k_post_init,
+    .bad = "--pipeline-model-parallel-size 2 --decoder-last-pipeline-num-layers 0",
+    .good = "--pipeline-model-parallel-size 2 --decoder-last-pipeline-num-layers 1",
+    .check =
+      [](Context& c) {
+        for (const IntFlag end : k_end_stages) {
+          if (c.has(end) && c[end] <= 0 && architecture::runs_stock_config_checks(c)) {
+            c.report(end, "{} must be 1 or more, not {}", c.spelling(end), c[end]).fix_by_search(end).invalidates(end);
+          }
+        }
+      },
+  },
+  Rule{
+    .name = "uneven-stages-leave-no-stage",
+    .moment = Moment::config,
+    .why = "Megatron shares the remaining layers among the stages whose size is not given, and needs one such stage "
+           "even when no layer remains. On two stages, give the size of only one.",
+    .upstream = k_post_init,
+    .bad =
+      "--pipeline-model-parallel-size 2 --decoder-first-pipeline-num-layers 5 --decoder-last-pipeline-num-layers 3",
+    .good = "--pipeline-model-parallel-size 2 --decoder-first-pipeline-num-layers 5",
+    .check = if_config_checks<check_rest_exists>,
+  },
+  Rule{
+    .name = "middle-layers-not-divisible",
+    .moment = Moment::config,
+    .why = "All the stages whose size is not given hold the same number of layers.",
+    .upstream = k_post_init,
+    .bad = "--pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 1",
+    .good =
+      "--pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 1 --decoder-last-pipeline-num-layers 1",
+    .check = if_config_checks<check_rest_divides>,
+  },
+  Rule{
+    .name = "uneven-stage-not-divisible-by-vpp",
+    .moment = Moment::config,
+    .why = "Every stage, whatever its size, is cut into the same number of equal chunks.",
+    .upstream = k_post_init,
+    .bad = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 "
+           "--decoder-first-pipeline-num-layers 3",
+    .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 "
+            "--decoder-first-pipeline-num-layers 2",
+    .check = if_config_checks<check_uneven_chunks>,
+  },
+  Rule{
+    .name = "accounted-layers-not-divisible",
+    .moment = Moment::config,
+    .why = "An embedding or loss that is accounted for takes the slot of one layer, and all chunks have as many slots.",
+    .upstream = k_post_init,
+    .bad = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 "
+           "--account-for-loss-in-pipeline-split",
+    .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 "
+            "--account-for-loss-in-pipeline-split --num-layers 7",
+    .check =
+      [](Context& c) {
+        if (end_slots(c) != 0 && !has_uneven_ends(c) && architecture::runs_stock_config_checks(c)) {
+          check_even_split(c);
+        }
+      },
+  },
+  Rule{
+    .name = "layers-not-divisible-by-virtual-stages",
+    .moment = Moment::model,
+    .why = "All chunks hold the same number of layers. Validation checks this when the size of a chunk is given, but "
+           "not when the number of chunks is.",
+    .upstream = k_layers_to_build,
+    .bad = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 3",
+    .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
+    .check =
+      [](Context& c) {
+        if (c.has(flag::num_virtual_stages_per_pipeline_rank) && !has_uneven_ends(c) && counts_layers_as_megatron(c) &&
+            architecture::builds_gpt(c)) {
+          check_even_split(c);
+        }
+      },
+  },
+  Rule{
+    .name = "uneven-stages-cannot-be-built",
+    .moment = Moment::model,
+    .stacks = k_mindspeed | k_llm,
+    .why = "--tp-2d and --unaligned-linear switch off the validation of uneven stages, but the layers must still "
+           "divide when they are built.",
+    .upstream = k_layers_to_build,
+    .bad = "--use-flash-attn --unaligned-linear --pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 1",
+    .good =
+      "--use-flash-attn --unaligned-linear --pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 2",
+    .check = check_unvalidated_ends,
+  },
+  Rule{
+    .name = "stage-sizes-differ-from-layers",
+    .severity = Severity::warning,
+    .moment = Moment::model,
+    .why = "Nothing compares the given stage sizes with --num-layers, so the job builds a model of another depth than "
+           "the one that was asked for.",
+    .upstream = k_layers_to_build,
+    .bad = "--pipeline-model-parallel-size 2 --decoder-first-pipeline-num-layers 10",
+    .good = "--pipeline-model-parallel-size 2 --decoder-first-pipeline-num-layers 3",
+    .check = check_layer_total,
+  },
+};
+
+const Registration k_registration({.name = "transformer-config", .part = 2, .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::stage_sizes

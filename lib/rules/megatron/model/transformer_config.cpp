@@ -1,0 +1,242 @@
+// TransformerConfig's checks on attention, activations and FP8.
+
+#include "engine/context.hpp"
+#include "job/architecture.hpp"
+
+namespace trainplan::features::transformer_config {
+namespace {
+
+using architecture::runs_stock_config_checks;
+
+constexpr std::string_view k_from_args = "Megatron-LM:megatron/training/arguments.py:core_transformer_config_from_args";
+constexpr std::string_view k_post_init =
+  "Megatron-LM:megatron/core/transformer/transformer_config.py:TransformerConfig.__post_init__";
+
+void require_split_over_tp(Context& c, IntFlag heads, std::string_view noun) {
+  const Int ranks = c[flag::tensor_model_parallel_size];
+  if (ranks != 1 && runs_stock_config_checks(c) && c[heads] % ranks != 0) {
+    c.report(flag::tensor_model_parallel_size, "{} {} cannot be split across {} tensor-parallel ranks", c[heads], noun,
+             ranks)
+      .also(heads)
+      .fix_to_divisor(flag::tensor_model_parallel_size, c[heads])
+      .fix_to_multiple(heads, ranks);
+  }
+}
+
+void check_bf16_layer_counts(Context& c) {
+  if (!c.on(flag::first_last_layers_bf16) || !c.on(flag::fp8) || !runs_stock_config_checks(c)) {
+    return;
+  }
+  const Int most = c[flag::num_layers] / c[flag::pipeline_model_parallel_size];
+  for (const IntFlag count : {flag::num_layers_at_start_in_bf16, flag::num_layers_at_end_in_bf16}) {
+    if (c[count] < 0 || c[count] > most) {
+      c.report(count, "{} is not between 0 and the {} layers of a pipeline stage", c.shown(count), most)
+        .fix(count, c[count] < 0 ? Int(0) : most);
+    }
+  }
+}
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "mla-with-heterogeneous-layers",
+    .moment = Moment::config,
+    .why = "Each of the two needs a config class of its own, and a model has only one.",
+    .upstream = k_from_args,
+    .bad = "--use-flash-attn --multi-latent-attention --heterogeneous-layers-config-path blocks.json",
+    .good = "--use-flash-attn --heterogeneous-layers-config-path blocks.json --swiglu --group-query-attention "
+            "--num-query-groups 8 "
+            "--use-rope-scaling --use-rotary-position-embeddings --position-embedding-type rope --normalization "
+            "RMSNorm --transformer-impl transformer_engine",
+    .check =
+      [](Context& c) {
+        if (c.has(flag::heterogeneous_layers_config_path)) {
+          c.require_off(flag::heterogeneous_layers_config_path, flag::multi_latent_attention);
+        }
+      },
+  },
+  Rule{
+    .name = "squared-relu-with-swiglu",
+    .moment = Moment::config,
+    .why = "Both choose the MLP's activation function.",
+    .upstream = k_from_args,
+    .bad = "--squared-relu --swiglu",
+    .good = "--swiglu",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::swiglu)) {
+          c.require_off(flag::swiglu, flag::squared_relu);
+        }
+      },
+  },
+  Rule{
+    .name = "xavier-init-unsupported",
+    .moment = Moment::config,
+    // MindSpeed's wrapper of the constructor sets unknown arguments aside.
+    .stacks = k_megatron | k_llm,
+    .why = "The flag passes TransformerConfig an argument, scaled_init_method, that the class no longer has.",
+    .upstream = k_from_args,
+    .bad = "--init-method-xavier-uniform",
+    .good = "--init-method-std 0.02",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::init_method_xavier_uniform)) {
+          c.report(flag::init_method_xavier_uniform, "--init-method-xavier-uniform stops this release with a TypeError")
+            .fix_by_removing(flag::init_method_xavier_uniform);
+        }
+      },
+  },
+  Rule{
+    .name = "heads-not-divisible-by-tp",
+    .moment = Moment::config,
+    .why = "Each tensor-parallel rank computes a whole number of attention heads.",
+    .upstream = k_post_init,
+    .bad = "--num-attention-heads 4 --tensor-model-parallel-size 8",
+    .good = "--num-attention-heads 4 --tensor-model-parallel-size 4",
+    .check = [](Context& c) { require_split_over_tp(c, flag::num_attention_heads, "attention heads"); },
+  },
+  Rule{
+    .name = "query-groups-not-divisible-by-tp",
+    .moment = Moment::config,
+    .why = "Each tensor-parallel rank holds a whole number of key/value heads.",
+    .upstream = k_post_init,
+    .bad = "--group-query-attention --num-query-groups 4 --tensor-model-parallel-size 8",
+    .good = "--group-query-attention --num-query-groups 4 --tensor-model-parallel-size 4",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::group_query_attention)) {
+          require_split_over_tp(c, flag::num_query_groups, "query groups");
+        }
+      },
+  },
+  Rule{
+    .name = "bf16-end-layers-with-delayed-scaling",
+    .moment = Moment::config,
+    .why = "Delayed scaling keeps one FP8 context around the whole block, so single layers cannot step out of it.",
+    .upstream = k_post_init,
+    .bad = "--use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3 --first-last-layers-bf16",
+    .good = "--use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3 --first-last-layers-bf16 "
+            "--fp8-recipe tensorwise",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::first_last_layers_bf16) && c.on(flag::fp8) && c.is(flag::fp8_recipe, "delayed") &&
+            runs_stock_config_checks(c)) {
+          c.report(flag::first_last_layers_bf16, "--first-last-layers-bf16 does not work with the delayed FP8 recipe")
+            .missing(flag::fp8_recipe)
+            .fix(flag::fp8_recipe, "tensorwise")
+            .fix_by_removing(flag::first_last_layers_bf16);
+        }
+      },
+  },
+  Rule{
+    .name = "bf16-end-layers-out-of-range",
+    .moment = Moment::config,
+    .why = "The layers kept in BF16 at each end must all lie on the first or the last pipeline stage.",
+    .upstream = k_post_init,
+    .bad = "--use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe tensorwise "
+           "--first-last-layers-bf16 "
+           "--num-layers-at-end-in-bf16 9",
+    .good = "--use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe tensorwise "
+            "--first-last-layers-bf16 "
+            "--num-layers-at-end-in-bf16 2",
+    .check = check_bf16_layer_counts,
+  },
+  Rule{
+    .name = "fp8-param-gather-with-mxfp8",
+    .moment = Moment::config,
+    .why = "This release cannot keep or gather weights in the block-scaled MXFP8 form.",
+    .upstream = k_post_init,
+    .bad = "--use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe mxfp8 "
+           "--use-distributed-optimizer "
+           "--fp8-param-gather",
+    .good = "--use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe mxfp8 "
+            "--use-distributed-optimizer",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::fp8_param_gather) && c.on(flag::fp8) && c.is(flag::fp8_recipe, "mxfp8") &&
+            runs_stock_config_checks(c)) {
+          c.require_off(flag::fp8_recipe, flag::fp8_param_gather);
+        }
+      },
+  },
+  Rule{
+    .name = "fp8-param-gather-without-fp8",
+    .moment = Moment::config,
+    .why = "Weights can be stored and gathered in FP8 only if the layers compute in FP8.",
+    .upstream = k_post_init,
+    .bad = "--use-flash-attn --transformer-impl transformer_engine --use-distributed-optimizer --fp8-param-gather",
+    .good = "--use-flash-attn --transformer-impl transformer_engine --use-distributed-optimizer",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::fp8_param_gather) && runs_stock_config_checks(c)) {
+          c.require_on(flag::fp8_param_gather, flag::fp8);
+        }
+      },
+  },
+  Rule{
+    .name = "squared-relu-with-bias-fusion",
+    .moment = Moment::config,
+    .why = "Fusing the bias into the activation is on by default, and its kernels exist only for GELU and SwiGLU.",
+    .upstream = k_post_init,
+    .bad = "--squared-relu",
+    .good = "--squared-relu --no-bias-gelu-fusion",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::squared_relu) && !c.on(flag::swiglu)) {
+          c.require_off(flag::squared_relu, flag::bias_gelu_fusion);
+        }
+      },
+  },
+  Rule{
+    .name = "mla-with-rope-fusion",
+    .moment = Moment::config,
+    // Both Ascend stacks hide the fusion from this check.
+    .stacks = k_megatron,
+    .why = "Latent attention rotates only a part of each head, which the fused kernel, on by default, cannot do.",
+    .upstream = k_post_init,
+    .bad = "--transformer-impl transformer_engine --multi-latent-attention --position-embedding-type rope",
+    .good = "--transformer-impl transformer_engine --multi-latent-attention --position-embedding-type rope "
+            "--no-rope-fusion",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::multi_latent_attention)) {
+          c.require_off(flag::multi_latent_attention, flag::apply_rope_fusion);
+        }
+      },
+  },
+  Rule{
+    .name = "mla-with-interleaved-rotary",
+    .moment = Moment::config,
+    .why = "Latent attention lays out the rotary part of each head in its own way.",
+    .upstream = k_post_init,
+    .bad = "--use-flash-attn --transformer-impl transformer_engine --multi-latent-attention --rotary-interleaved",
+    .good = "--use-flash-attn --transformer-impl transformer_engine --multi-latent-attention",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::multi_latent_attention) && runs_stock_config_checks(c)) {
+          c.require_off(flag::multi_latent_attention, flag::rotary_interleaved);
+        }
+      },
+  },
+  Rule{
+    .name = "cp-comm-type-wrong-length",
+    .moment = Moment::config,
+    .why = "The flag takes one kind of communication for the whole model, or one for each layer.",
+    .upstream = k_post_init,
+    .bad = "--transformer-impl transformer_engine --context-parallel-size 2 --cp-comm-type p2p a2a",
+    .good = "--transformer-impl transformer_engine --context-parallel-size 2 --cp-comm-type p2p",
+    .check =
+      [](Context& c) {
+        const std::vector<std::string_view> kinds = c[flag::cp_comm_type];
+        if (kinds.size() > 1 && c[flag::context_parallel_size] > 1 && c[flag::num_layers] != kinds.size() &&
+            runs_stock_config_checks(c)) {
+          c.report(flag::cp_comm_type, "--cp-comm-type has {} entries for {} layers", kinds.size(), c[flag::num_layers])
+            .fix(flag::cp_comm_type, Value(Value::List{Value(kinds.front())}));
+        }
+      },
+  },
+};
+
+const Registration k_registration({.name = "transformer-config", .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::transformer_config

@@ -1,0 +1,181 @@
+// The distributed optimizer, and overlapping its communication.
+
+#include "engine/context.hpp"
+#include "rules/megatron/upstream.hpp"
+
+namespace trainplan::features::data_parallel {
+namespace {
+
+/// The flag that the user wrote to get overlapped parameter gathers.
+Flag gather_cause(Reader& c) {
+  return c.is(flag::data_parallel_sharding_strategy, "optim_grads_params") ? Flag(flag::data_parallel_sharding_strategy)
+                                                                           : Flag(flag::overlap_param_gather);
+}
+
+/// The fix adds both of the gather's companions, since either alone leaves the job broken.
+void require_for_gather(Context& c, Flag companion) {
+  if (c.on(flag::overlap_param_gather) && !c.on(companion)) {
+    const Flag cause = gather_cause(c);
+    Finding& finding = c.report(cause, "{} needs {}", c.shown(cause), c.spelling(companion)).missing(companion);
+    std::vector<Edit> additions;
+    for (const Flag flag : {flag::use_distributed_optimizer, flag::overlap_grad_reduce}) {
+      if (!c.on(flag)) {
+        additions.emplace_back(flag, true);
+      }
+    }
+    finding.fix(additions).fix_by_removing(cause);
+  }
+}
+
+constexpr Step k_steps[] = {
+  Rewrite{
+    .moment = Moment::arguments,
+    .sets = {flag::overlap_param_gather, flag::overlap_grad_reduce},
+    .because = "the sharding strategy needs it",
+    .apply =
+      [](Context& c) {
+        if (c.is(flag::data_parallel_sharding_strategy, "optim_grads_params")) {
+          c.set(flag::overlap_param_gather, true);
+        }
+        if (c.is_one_of(flag::data_parallel_sharding_strategy, {"optim_grads", "optim_grads_params"})) {
+          c.set(flag::overlap_grad_reduce, true);
+        }
+      },
+  },
+  Rule{
+    .name = "param-gather-overlap-without-distributed-optimizer",
+    .moment = Moment::arguments,
+    .why = "Only the distributed optimizer shards the parameters, so without it there is no gather to overlap.",
+    .upstream = k_validate_args,
+    .bad = "--overlap-param-gather --overlap-grad-reduce",
+    .good = "--overlap-param-gather --overlap-grad-reduce --use-distributed-optimizer",
+    .check = [](Context& c) { require_for_gather(c, flag::use_distributed_optimizer); },
+  },
+  Rule{
+    .name = "param-gather-overlap-without-grad-overlap",
+    .moment = Moment::arguments,
+    .why = "Parameters are gathered bucket by bucket, and the buffer is cut into buckets only when gradient reduction "
+           "is overlapped.",
+    .upstream = k_validate_args,
+    .bad = "--overlap-param-gather --use-distributed-optimizer",
+    .good = "--overlap-param-gather --overlap-grad-reduce --use-distributed-optimizer",
+    .check = [](Context& c) { require_for_gather(c, flag::overlap_grad_reduce); },
+  },
+  Rule{
+    .name = "step-overlap-without-param-gather-overlap",
+    .moment = Moment::arguments,
+    .why = "The flag starts the distributed optimizer's overlapped gather early, so both must be on.",
+    .upstream = k_validate_args,
+    .bad = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
+           "--num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch",
+    .good = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
+            "--num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch --use-distributed-optimizer "
+            "--overlap-param-gather --overlap-grad-reduce",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::overlap_param_gather_with_optimizer_step) && !c.on(flag::overlap_param_gather)) {
+          c.report(flag::overlap_param_gather_with_optimizer_step,
+                   "--overlap-param-gather-with-optimizer-step needs --overlap-param-gather{}",
+                   c.on(flag::use_distributed_optimizer) ? "" : " and --use-distributed-optimizer")
+            .missing(flag::overlap_param_gather)
+            .fix({Edit(flag::overlap_param_gather, true), Edit(flag::overlap_grad_reduce, true),
+                  Edit(flag::use_distributed_optimizer, true)})
+            .fix_by_removing(flag::overlap_param_gather_with_optimizer_step);
+        }
+      },
+  },
+  Rule{
+    .name = "step-overlap-without-virtual-stages",
+    .moment = Moment::arguments,
+    .why = "The first virtual stage's parameters are gathered while the optimizer steps the others. MindSpeed-LLM "
+           "hides --num-layers-per-virtual-pipeline-stage from this check when PP is 2.",
+    .upstream = k_validate_args,
+    .bad = "--overlap-param-gather-with-optimizer-step --ckpt-format torch --use-distributed-optimizer "
+           "--overlap-param-gather --overlap-grad-reduce",
+    .good = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
+            "--num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch --use-distributed-optimizer "
+            "--overlap-param-gather --overlap-grad-reduce",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::overlap_param_gather_with_optimizer_step) &&
+            !c.has(flag::virtual_pipeline_model_parallel_size)) {
+          c.report(flag::overlap_param_gather_with_optimizer_step,
+                   "--overlap-param-gather-with-optimizer-step needs virtual pipeline stages{}",
+                   c.has(flag::num_layers_per_virtual_pipeline_stage)
+                     ? ", given as --num-virtual-stages-per-pipeline-rank when PP is 2"
+                     : "")
+            .missing(flag::num_virtual_stages_per_pipeline_rank)
+            .fix_by_removing(flag::overlap_param_gather_with_optimizer_step);
+        }
+      },
+  },
+  Rule{
+    .name = "step-overlap-with-distributed-checkpoint",
+    .moment = Moment::arguments,
+    .why = "The overlap splits the optimizer in two, which distributed checkpoints cannot describe.",
+    .upstream = k_validate_args,
+    .bad = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
+           "--num-virtual-stages-per-pipeline-rank 2 --use-distributed-optimizer --overlap-param-gather "
+           "--overlap-grad-reduce",
+    .good = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
+            "--num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch --use-distributed-optimizer "
+            "--overlap-param-gather --overlap-grad-reduce",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::overlap_param_gather_with_optimizer_step)) {
+          c.require_one_of(flag::overlap_param_gather_with_optimizer_step, flag::ckpt_format, {"torch"});
+        }
+      },
+  },
+  Rule{
+    .name = "fp8-param-gather-without-sharding",
+    .moment = Moment::arguments,
+    .why = "Parameters are gathered only when they are sharded, by the distributed optimizer or by FSDP2.",
+    .upstream = k_validate_args,
+    .bad = "--fp8-param-gather --fp8-format hybrid --transformer-impl transformer_engine --use-flash-attn",
+    .good = "--fp8-format hybrid --transformer-impl transformer_engine --use-flash-attn",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::fp8_param_gather) && !c.on(flag::use_torch_fsdp2)) {
+          c.require_on(flag::fp8_param_gather, flag::use_distributed_optimizer);
+        }
+      },
+  },
+  Rule{
+    .name = "gloo-needed-by-torch-checkpoints",
+    .moment = Moment::arguments,
+    .why = "In the torch format, the distributed optimizer's state is collected in host memory over Gloo groups.",
+    .upstream = k_validate_args,
+    .bad = "--disable-gloo-process-groups --use-distributed-optimizer --ckpt-format torch",
+    .good = "--disable-gloo-process-groups --use-distributed-optimizer --ckpt-format torch_dist",
+    .check =
+      [](Context& c) {
+        if (!c.on(flag::enable_gloo_process_groups) && c.on(flag::use_distributed_optimizer) &&
+            c.is(flag::ckpt_format, "torch")) {
+          c.report(
+             flag::enable_gloo_process_groups,
+             "--disable-gloo-process-groups cannot be used with the distributed optimizer and --ckpt-format torch")
+            .fix_by_removing(flag::enable_gloo_process_groups);
+        }
+      },
+  },
+  Rule{
+    .name = "cpu-offload-without-precision-aware-optimizer",
+    .moment = Moment::arguments,
+    .why = "The optimizer that runs partly on the host is built on the precision-aware optimizer's code path.",
+    .upstream = k_validate_args,
+    .bad = "--optimizer-cpu-offload --use-distributed-optimizer",
+    .good = "--optimizer-cpu-offload --use-distributed-optimizer --use-precision-aware-optimizer",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::optimizer_cpu_offload)) {
+          c.require_on(flag::optimizer_cpu_offload, flag::use_precision_aware_optimizer);
+        }
+      },
+  },
+};
+
+const Registration k_registration({.name = "data-parallel", .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::data_parallel

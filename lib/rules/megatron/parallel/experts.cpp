@@ -1,0 +1,148 @@
+// What validation demands of a mixture of experts.
+
+#include "engine/context.hpp"
+#include "rules/megatron/upstream.hpp"
+
+namespace trainplan::features::experts {
+namespace {
+
+constexpr Step k_steps[] = {
+  Rewrite{
+    .moment = Moment::arguments,
+    .sets = {flag::num_experts},
+    .because = "zero experts means a dense model",
+    .apply =
+      [](Context& c) {
+        if (c.value_or(flag::num_experts, 1) == 0) {
+          c.set(flag::num_experts, Value());
+        }
+      },
+  },
+  Rewrite{
+    .moment = Moment::arguments,
+    .sets = {flag::moe_ffn_hidden_size},
+    .because = "experts are as wide as the dense MLP by default",
+    .apply =
+      [](Context& c) {
+        if (!c.has(flag::moe_ffn_hidden_size)) {
+          c.set(flag::moe_ffn_hidden_size, c[flag::ffn_hidden_size]);
+        }
+      },
+  },
+  Rule{
+    .name = "grouped-gemm-without-bf16",
+    .moment = Moment::arguments,
+    .why = "Megatron accepts the grouped matrix multiplication of experts only in bf16.",
+    .upstream = k_validate_args,
+    .bad = "--num-experts 4 --disable-bias-linear --moe-grouped-gemm without --bf16",
+    .good = "--num-experts 4 --disable-bias-linear --moe-grouped-gemm",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::moe_grouped_gemm) && !c.on(flag::bf16)) {
+          c.report(flag::moe_grouped_gemm, "--moe-grouped-gemm needs --bf16")
+            .missing(flag::bf16)
+            .fix({Edit(flag::fp16, Value()), Edit(flag::bf16, true)})
+            .fix_by_removing(flag::moe_grouped_gemm);
+        }
+      },
+  },
+  Rule{
+    .name = "spec-with-experts",
+    .moment = Moment::arguments,
+    .stacks = k_megatron | k_mindspeed,
+    .why = "Megatron builds the layer spec of an MoE model itself, and would ignore the one that is named.",
+    .upstream = k_validate_args,
+    .bad = "--num-experts 4 --disable-bias-linear --spec my_specs layer_spec",
+    .good = "--num-experts 4 --disable-bias-linear",
+    .check =
+      [](Context& c) {
+        if (c.has(flag::spec) && c.has(flag::num_experts)) {
+          c.report(flag::spec, "--spec cannot be used with --num-experts").fix_by_removing(flag::spec);
+        }
+      },
+  },
+  Rule{
+    .name = "expert-parallel-without-experts",
+    .moment = Moment::arguments,
+    .why = "Expert parallelism spreads experts over ranks, and a dense model has none.",
+    .upstream = k_validate_args,
+    .bad = "--expert-model-parallel-size 2",
+    .good = "--expert-model-parallel-size 2 --num-experts 4 --disable-bias-linear",
+    .check =
+      [](Context& c) {
+        if (c[flag::expert_model_parallel_size] > 1 && !c.has(flag::num_experts)) {
+          c.report(flag::expert_model_parallel_size, "{} needs --num-experts",
+                   c.shown(flag::expert_model_parallel_size))
+            .missing(flag::num_experts)
+            .fix_by_removing(flag::expert_model_parallel_size)
+            .invalidates(flag::expert_model_parallel_size);
+        }
+      },
+  },
+  Rule{
+    .name = "experts-not-divisible-by-ep",
+    .moment = Moment::arguments,
+    .why = "Each expert-parallel rank holds the same number of experts.",
+    .upstream = k_validate_args,
+    .bad = "--expert-model-parallel-size 4 --num-experts 6 --disable-bias-linear",
+    .good = "--expert-model-parallel-size 2 --num-experts 6 --disable-bias-linear",
+    .check =
+      [](Context& c) {
+        if (c[flag::expert_model_parallel_size] > 1 && c.has(flag::num_experts) &&
+            c[flag::num_experts] % c[flag::expert_model_parallel_size] != 0) {
+          c.report(flag::expert_model_parallel_size,
+                   "{} experts cannot be split evenly across {} expert-parallel ranks", c[flag::num_experts],
+                   c[flag::expert_model_parallel_size])
+            .fix_to_divisor(flag::expert_model_parallel_size, c[flag::num_experts])
+            .fix_to_multiple(flag::num_experts, c[flag::expert_model_parallel_size]);
+        }
+      },
+  },
+  Rule{
+    .name = "expert-parallel-with-fp16",
+    .moment = Moment::arguments,
+    .why = "With expert parallelism the experts get an optimizer of their own, and two optimizers cannot share one "
+           "fp16 loss scale.",
+    .upstream = k_validate_args,
+    .bad = "--expert-model-parallel-size 2 --num-experts 4 --disable-bias-linear --fp16 without --bf16",
+    .good = "--expert-model-parallel-size 2 --num-experts 4 --disable-bias-linear",
+    .check =
+      [](Context& c) {
+        if (c[flag::expert_model_parallel_size] > 1 && c.on(flag::fp16)) {
+          c.report(flag::fp16, "--fp16 cannot be used with {}", c.shown(flag::expert_model_parallel_size))
+            .fix({Edit(flag::fp16, Value()), Edit(flag::bf16, true)});
+        }
+      },
+  },
+  Rule{
+    .name = "upcycling-without-save",
+    .moment = Moment::arguments,
+    .why = "Upcycling turns a dense checkpoint into an MoE one, and writes the result before it trains.",
+    .upstream = k_validate_args,
+    .bad = "--moe-use-upcycling --num-experts 4 --disable-bias-linear --load dense",
+    .good = "--moe-use-upcycling --num-experts 4 --disable-bias-linear --load dense --save moe --save-interval 50",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::moe_use_upcycling) && !c.has(flag::save)) {
+          c.require_on(flag::moe_use_upcycling, flag::save);
+        }
+      },
+  },
+  Rewrite{
+    .moment = Moment::arguments,
+    .sets = {flag::no_load_optim, flag::no_load_rng},
+    .because = "upcycling takes only the weights of the dense checkpoint",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::moe_use_upcycling)) {
+          c.set(flag::no_load_optim, true);
+          c.set(flag::no_load_rng, true);
+        }
+      },
+  },
+};
+
+const Registration k_registration({.name = "experts", .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::experts

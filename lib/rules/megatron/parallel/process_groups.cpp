@@ -1,0 +1,122 @@
+// What Megatron's process groups need of the parallel sizes.
+
+#include "engine/context.hpp"
+
+namespace trainplan::features::process_groups {
+namespace {
+
+constexpr std::string_view k_groups = "Megatron-LM:megatron/core/parallel_state.py:initialize_model_parallel";
+
+Int expert_grid(Reader& c) {
+  return c[flag::expert_tensor_parallel_size] * c[flag::expert_model_parallel_size];
+}
+
+void check_expert_grid(Context& c) {
+  const Int grid = expert_grid(c);
+  const Int replica = c[flag::tensor_model_parallel_size] * c[flag::context_parallel_size];
+  if (replica % grid == 0) {
+    return;
+  }
+  const Int stage = replica * c[flag::data_parallel_size];
+  if (stage % grid != 0) {
+    c.report(
+       c[flag::expert_model_parallel_size] > 1 ? flag::expert_model_parallel_size : flag::expert_tensor_parallel_size,
+       "the {} devices of a pipeline stage cannot be split into expert grids of {} (expert TP {} x EP {})", stage, grid,
+       c[flag::expert_tensor_parallel_size], c[flag::expert_model_parallel_size])
+      .fix_to_divisor(flag::expert_model_parallel_size, stage)
+      .fix_to_divisor(flag::expert_tensor_parallel_size, stage)
+      .invalidates(flag::expert_tensor_parallel_size);
+  }
+}
+
+void check_ucc(Context& c) {
+  if (!c.is(flag::pipeline_model_parallel_comm_backend, "ucc")) {
+    return;
+  }
+  const auto connections = c.env("CUDA_DEVICE_MAX_CONNECTIONS");
+  if (connections == "1") {
+    c.report(flag::pipeline_model_parallel_comm_backend,
+             "the ucc backend cannot be used with CUDA_DEVICE_MAX_CONNECTIONS=1")
+      .fix_by_removing(flag::pipeline_model_parallel_comm_backend);
+  } else if (!connections && !c.on(flag::use_custom_fsdp) && !c.on(flag::use_torch_fsdp2)) {
+    // Context parallelism alone is exempt on the newest GPUs.
+    const bool splits_tensors = c[flag::tensor_model_parallel_size] > 1;
+    if (!splits_tensors && (c.is_stack(k_megatron) || c[flag::context_parallel_size] == 1)) {
+      return;
+    }
+    c.report(flag::pipeline_model_parallel_comm_backend,
+             "the ucc backend refuses CUDA_DEVICE_MAX_CONNECTIONS=1, which {} parallelism needs",
+             splits_tensors ? "tensor" : "context")
+      .fix_by_removing(flag::pipeline_model_parallel_comm_backend);
+  }
+}
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "expert-grid-does-not-divide-stage",
+    .moment = Moment::groups,
+    .why = "The devices of a pipeline stage are laid out a second time for the experts, as expert TP x EP x expert DP. "
+           "Expert TP defaults to TP.",
+    .upstream = k_groups,
+    .bad = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 8 --tensor-model-parallel-size 2 "
+           "--sequence-parallel",
+    .good = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 8 --tensor-model-parallel-size 2 "
+            "--sequence-parallel --expert-tensor-parallel-size 1",
+    .check = check_expert_grid,
+  },
+  Rule{
+    .name = "tp-pp-dp-mapping-with-unequal-grids",
+    .moment = Moment::groups,
+    .why = "With the pipeline inside the data-parallel axis, a device is on the same stage for attention and for "
+           "experts only if both grids have the same size. Dense models are held to this too.",
+    .upstream = k_groups,
+    .bad = "--use-tp-pp-dp-mapping --pipeline-model-parallel-size 2 --num-experts 4 --disable-bias-linear "
+           "--expert-model-parallel-size 2",
+    .good = "--use-tp-pp-dp-mapping --pipeline-model-parallel-size 2 --num-experts 4 --disable-bias-linear",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_tp_pp_dp_mapping) && c[flag::pipeline_model_parallel_size] != 1 &&
+            expert_grid(c) != c[flag::tensor_model_parallel_size] * c[flag::context_parallel_size]) {
+          c.report(flag::use_tp_pp_dp_mapping, "--use-tp-pp-dp-mapping needs TP x CP ({}) to equal expert TP x EP ({})",
+                   c[flag::tensor_model_parallel_size] * c[flag::context_parallel_size], expert_grid(c))
+            .fix_by_removing(flag::use_tp_pp_dp_mapping);
+        }
+      },
+  },
+  Rule{
+    .name = "optimizer-instances-do-not-divide-dp",
+    .moment = Moment::groups,
+    .why = "Each instance of the distributed optimizer is sharded over an equal part of the data- and context-parallel "
+           "ranks.",
+    .upstream = k_groups,
+    .bad = "--use-distributed-optimizer --num-distributed-optimizer-instances 3",
+    .good = "--use-distributed-optimizer --num-distributed-optimizer-instances 2",
+    .check =
+      [](Context& c) {
+        const Int instances = c[flag::num_distributed_optimizer_instances];
+        if (instances == 1) {
+          return;
+        }
+        if (const Int replicas = c[flag::data_parallel_size] * c[flag::context_parallel_size];
+            replicas % instances != 0) {
+          c.report(flag::num_distributed_optimizer_instances,
+                   "{} ranks (DP x CP) cannot be split into {} optimizer instances", replicas, instances)
+            .fix_to_divisor(flag::num_distributed_optimizer_instances, replicas);
+        }
+      },
+  },
+  Rule{
+    .name = "ucc-with-one-device-connection",
+    .moment = Moment::groups,
+    .why = "UCC's transfers run beside the computation only on a hardware queue of their own.",
+    .upstream = k_groups,
+    .bad = "CUDA_DEVICE_MAX_CONNECTIONS=1 --pipeline-model-parallel-size 2 --pipeline-model-parallel-comm-backend ucc",
+    .good = "CUDA_DEVICE_MAX_CONNECTIONS=8 --pipeline-model-parallel-size 2 --pipeline-model-parallel-comm-backend ucc",
+    .check = check_ucc,
+  },
+};
+
+const Registration k_registration({.name = "process-groups", .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::process_groups

@@ -1,0 +1,117 @@
+// Sequence parallelism, and the order of communication that tensor parallelism relies on.
+
+#include "engine/context.hpp"
+#include "rules/megatron/upstream.hpp"
+
+namespace trainplan::features::sequence_parallel {
+namespace {
+
+constexpr std::string_view k_connections = "CUDA_DEVICE_MAX_CONNECTIONS";
+
+bool needs_one_connection(Reader& c) {
+  return (c[flag::tensor_model_parallel_size] > 1 || c[flag::context_parallel_size] > 1) &&
+         !c.on(flag::use_torch_fsdp2) && !c.on(flag::use_custom_fsdp);
+}
+
+/// Blackwell GPUs are exempt unless there is tensor parallelism. Both Ascend stacks report an older architecture.
+bool depends_on_gpu(Reader& c) {
+  return c.is_stack(k_megatron) && c[flag::tensor_model_parallel_size] == 1;
+}
+
+/// UCC refuses a single connection, so with it the job can start only on a GPU that is exempt.
+bool counts_on_exemption(Reader& c) {
+  return c.is(flag::pipeline_model_parallel_comm_backend, "ucc") && depends_on_gpu(c);
+}
+
+bool has_wrong_connections(Reader& c) {
+  const auto value = c.env(k_connections);
+  return value && *value != "1" && needs_one_connection(c);
+}
+
+void check_connections(Context& c) {
+  if (has_wrong_connections(c) && !depends_on_gpu(c)) {
+    c.report_env(k_connections, "{} parallelism needs {}=1",
+                 c[flag::tensor_model_parallel_size] > 1 ? "tensor" : "context", k_connections)
+      .help(fmt::format("export {}=1", k_connections));
+  }
+}
+
+constexpr Step k_steps[] = {
+  Rewrite{
+    .moment = Moment::arguments,
+    .sets = {flag::sequence_parallel},
+    .because = "there is no tensor parallelism",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::sequence_parallel) && c[flag::tensor_model_parallel_size] == 1) {
+          c.set(flag::sequence_parallel, false);
+        }
+      },
+  },
+  Rule{
+    .name = "tp-overlap-without-sequence-parallel",
+    .moment = Moment::arguments,
+    .why = "What is overlapped is the all-gather and reduce-scatter of sequence parallelism, which is switched off "
+           "when TP is 1.",
+    .upstream = k_validate_args,
+    .bad = "--tp-comm-overlap --tensor-model-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn",
+    .good = "--tensor-model-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn",
+    .check =
+      [](Context& c) {
+        if (!c.on(flag::tp_comm_overlap) || c.on(flag::sequence_parallel)) {
+          return;
+        }
+        if (c.is_given(flag::sequence_parallel)) {
+          c.require_at_least(flag::tp_comm_overlap, flag::tensor_model_parallel_size, 2);
+        } else {
+          c.require_on(flag::tp_comm_overlap, flag::sequence_parallel);
+        }
+      },
+  },
+  Rule{
+    .name = "device-connections-not-one",
+    .moment = Moment::arguments,
+    .why = "Megatron overlaps communication by launching it just before a kernel, and only a single hardware queue "
+           "keeps that order. It makes the check on NPUs too.",
+    .upstream = k_validate_args,
+    .bad = "CUDA_DEVICE_MAX_CONNECTIONS=8 --tensor-model-parallel-size 2",
+    .good = "CUDA_DEVICE_MAX_CONNECTIONS=1 --tensor-model-parallel-size 2",
+    .check = check_connections,
+  },
+  Rewrite{
+    .moment = Moment::arguments,
+    .apply =
+      [](Context& c) {
+        if (needs_one_connection(c) && !counts_on_exemption(c)) {
+          c.need_env(k_connections, "1");
+        }
+      },
+  },
+  Rule{
+    .name = "device-connections-need-blackwell",
+    .severity = Severity::warning,
+    .moment = Moment::arguments,
+    .stacks = k_megatron,
+    .why = "With context parallelism alone, Megatron insists on a single hardware queue only on GPUs before Blackwell, "
+           "and trainplan cannot see the GPU.",
+    .upstream = k_validate_args,
+    .bad =
+      "CUDA_DEVICE_MAX_CONNECTIONS=8 --context-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn",
+    .good =
+      "CUDA_DEVICE_MAX_CONNECTIONS=1 --context-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn",
+    .check =
+      [](Context& c) {
+        if (needs_one_connection(c) && counts_on_exemption(c) && c.env(k_connections) != "1") {
+          c.report(flag::pipeline_model_parallel_comm_backend,
+                   "before Blackwell, context parallelism needs {}=1, which the ucc backend refuses", k_connections);
+        } else if (has_wrong_connections(c) && depends_on_gpu(c)) {
+          c.report_env(k_connections, "before Blackwell, context parallelism stops the job unless {}=1", k_connections);
+        }
+      },
+  },
+};
+
+const Registration k_registration({.name = "sequence-parallel", .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::sequence_parallel

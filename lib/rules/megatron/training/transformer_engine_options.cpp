@@ -1,0 +1,76 @@
+// Options that call into Transformer Engine's own package, of which the Ascend stacks have only a stand-in.
+
+#include "engine/context.hpp"
+#include "job/architecture.hpp"
+#include "job/training_run.hpp"
+
+namespace trainplan::features::transformer_engine_options {
+namespace {
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "tp-comm-overlap-on-ascend",
+    .moment = Moment::tokenizer,
+    .stacks = k_ascend,
+    .when = "at start-up",
+    .why = "The overlap runs on Transformer Engine's user buffers, which MindSpeed's stand-in for that package lacks.",
+    .upstream = "Megatron-LM:megatron/training/initialize.py:_initialize_tp_communicators",
+    .bad = "--tensor-model-parallel-size 2 --sequence-parallel --tp-comm-overlap",
+    .good = "--tensor-model-parallel-size 2 --sequence-parallel --use-ascend-mc2",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::tp_comm_overlap) && c.on(flag::sequence_parallel)) {
+          c.report(flag::tp_comm_overlap, "--tp-comm-overlap needs a part of Transformer Engine that NPUs lack")
+            .note("--use-ascend-mc2 and --use-ascend-coc overlap the same communication")
+            .fix_by_removing(flag::tp_comm_overlap);
+        }
+      },
+  },
+  Rule{
+    .name = "precision-aware-optimizer-on-ascend",
+    .moment = Moment::train,
+    .stacks = k_ascend,
+    .when = "when the optimizer is built",
+    .why = "The narrow states live in Transformer Engine's FusedAdam, which MindSpeed's stand-in for that package "
+           "lacks. Only the optimizer that is offloaded to the host does without it.",
+    .upstream = "Megatron-LM:megatron/core/optimizer/optimizer_config.py:OptimizerConfig.__post_init__",
+    .bad = "--use-distributed-optimizer --use-precision-aware-optimizer",
+    .good = "--use-distributed-optimizer",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_precision_aware_optimizer) && c.on(flag::use_distributed_optimizer) &&
+            !c.on(flag::optimizer_cpu_offload) && training_run::checks_optimizer_config(c)) {
+          c.report(flag::use_precision_aware_optimizer,
+                   "--use-precision-aware-optimizer needs a part of Transformer Engine that NPUs lack")
+            .note("--quant-states and --quant-grads are MindSpeed's way to narrow the optimizer")
+            .fix_by_removing(flag::use_precision_aware_optimizer);
+        }
+      },
+  },
+  Rule{
+    .name = "engine-cross-entropy-on-ascend",
+    .moment = Moment::train,
+    .stacks = k_ascend,
+    .when = "in the first step",
+    .why = "The `te` kernel is Transformer Engine's, and MindSpeed's stand-in for that package lacks it.",
+    .upstream = "Megatron-LM:megatron/core/models/common/language_module/language_module.py:"
+                "compute_language_model_loss",
+    .bad = "--cross-entropy-loss-fusion --cross-entropy-fusion-impl te",
+    .good = "--cross-entropy-loss-fusion --cross-entropy-fusion-impl native",
+    .check =
+      [](Context& c) {
+        // MindSpeed-LLM's fine-tuning and its chunked loss may take the logits and compute the loss themselves.
+        if (c.on(flag::cross_entropy_loss_fusion) && c.is(flag::cross_entropy_fusion_impl, "te") &&
+            c.entry() == "pretrain_gpt.py" && architecture::builds_gpt(c) && !c.is(flag::loss_compute_mode, "chunk")) {
+          c.report(flag::cross_entropy_fusion_impl,
+                   "--cross-entropy-fusion-impl te needs a part of Transformer Engine that NPUs lack")
+            .fix_by_removing(flag::cross_entropy_fusion_impl);
+        }
+      },
+  },
+};
+
+const Registration k_registration({.name = "optimizer", .part = 1, .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::transformer_engine_options

@@ -1,0 +1,58 @@
+// --use-fusion-attn-v2: the version of the attention kernel that takes a position bias.
+
+#include "engine/context.hpp"
+
+namespace trainplan::features::fusion_attention_v2 {
+namespace {
+
+void switch_on_flash_attention(Context& c) {
+  if (c.on(flag::use_fusion_attn_v2)) {
+    c.set(flag::use_flash_attn, true);
+  }
+}
+
+constexpr Step k_steps[] = {
+  Rewrite{
+    .sets = {flag::use_flash_attn},
+    .because = "--use-fusion-attn-v2 is a kind of flash attention",
+    .apply = switch_on_flash_attention,
+  },
+  // ALiBi asks for version 2 only after the step above, so this takes effect when MindSpeed validates the config.
+  Rewrite{
+    .moment = Moment::config,
+    .stacks = k_mindspeed,
+    .sets = {flag::use_flash_attn},
+    .because = "fused ALiBi is a kind of flash attention",
+    .apply = switch_on_flash_attention,
+  },
+  Rule{
+    .name = "fusion-attention-v2-without-flash-attention",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .why = "The validator switches flash attention on, but only after the patches were chosen. The job prints it as on "
+           "and runs Megatron's unfused attention.",
+    .upstream =
+      "MindSpeed:mindspeed/features_manager/transformer/flash_attention/fusion_attention_v2_feature.py:validate_args",
+    .bad = "--use-fusion-attn-v2",
+    .good = "--use-fusion-attn-v2 --use-flash-attn",
+    .check =
+      [](Context& c) {
+        if (c.is_installed("fusion-attention-v2") && c.is(flag::transformer_impl, "local") &&
+            !c.is_installed("fusion-attention") && !c.is_installed("context-parallel") && !c.is_installed("alibi")) {
+          c.report(flag::use_fusion_attn_v2,
+                   "--use-fusion-attn-v2 installs no fused attention without --use-flash-attn")
+            .missing(flag::use_flash_attn)
+            .fix(flag::use_flash_attn, true);
+        }
+      },
+  },
+};
+
+const Registration k_registration({
+  .name = "fusion-attention-v2",
+  .is_installed = [](Reader& c) { return is_enabled_by(c, flag::use_fusion_attn_v2); },
+  .steps = k_steps,
+});
+
+}  // namespace
+}  // namespace trainplan::features::fusion_attention_v2

@@ -1,0 +1,198 @@
+// Multi-head latent attention on Ascend: MindSpeed's older flag names, and MindSpeed-LLM's memory and overlap options.
+
+#include "engine/context.hpp"
+
+namespace trainplan::features::multi_latent_attention {
+namespace {
+
+constexpr std::string_view k_mindspeed_validator =
+  "MindSpeed:mindspeed/features_manager/transformer/multi_head_latent_attention/mla_feature.py:validate_args";
+constexpr std::string_view k_llm_validator =
+  "MindSpeed-LLM:mindspeed_llm/features_manager/transformer/multi_latent_attention/mla_feature.py:validate_args";
+
+/// MindSpeed's name for a part of a head, and Megatron's.
+constexpr std::pair<IntFlag, IntFlag> k_head_parts[] = {
+  {flag::qk_rope_head_dim, flag::qk_pos_emb_head_dim},
+  {flag::qk_nope_head_dim, flag::qk_head_dim},
+};
+
+void check_head_parts_are_given(Context& c) {
+  if (!c.on(flag::multi_head_latent_attention)) {
+    return;
+  }
+  for (const auto& [own, megatron] : k_head_parts) {
+    if (!c.has(own)) {
+      c.report(flag::multi_head_latent_attention, "--multi-head-latent-attention needs {}", c.spelling(own))
+        .missing(own)
+        .invalidates(own)
+        .fix(own, c[megatron]);
+    }
+  }
+}
+
+void check_head_parts_are_used(Context& c) {
+  for (const auto& [own, megatron] : k_head_parts) {
+    if (c.has(own) && !c.on(flag::multi_head_latent_attention) && c.on(flag::multi_latent_attention) &&
+        c[own] != c[megatron]) {
+      c.report(own, "{} is ignored without --multi-head-latent-attention; the model uses {}", c.shown(own),
+               c.shown(megatron))
+        .fix({{own, Value()}, {megatron, c[own]}});
+    }
+  }
+}
+
+bool is_latent_with(Reader& c, Flag option) {
+  return c.on(option) && c.on(flag::multi_latent_attention);
+}
+
+constexpr Step k_steps[] = {
+  Patches{
+    .stacks = k_mindspeed,
+    .apply =
+      [](Context& c) {
+        c.patch("megatron.core.transformer.multi_latent_attention.MultiLatentAttention.__init__",
+                "multi_latent_attention_init_impl");
+      },
+  },
+  Rule{
+    .name = "latent-head-dimension-missing",
+    .stacks = k_mindspeed,
+    .why =
+      "This spelling of latent attention copies its own two head sizes over Megatron's, and they have no defaults.",
+    .upstream = k_mindspeed_validator,
+    .bad = "--position-embedding-type rope --multi-head-latent-attention --qk-rope-head-dim 64",
+    .good = "--position-embedding-type rope --multi-head-latent-attention --qk-rope-head-dim 64 --qk-nope-head-dim 128",
+    .check = check_head_parts_are_given,
+  },
+  Rule{
+    .name = "latent-head-dimension-ignored",
+    .severity = Severity::warning,
+    .stacks = k_mindspeed,
+    .why = "MindSpeed's names for the head sizes count only together with its own name for latent attention.",
+    .upstream = k_mindspeed_validator,
+    .bad = "--position-embedding-type rope --multi-latent-attention --qk-rope-head-dim 32",
+    .good = "--position-embedding-type rope --multi-latent-attention --qk-pos-emb-head-dim 32",
+    .check = check_head_parts_are_used,
+  },
+  Rewrite{
+    .stacks = k_mindspeed,
+    .sets = {flag::multi_latent_attention},
+    .because = "--multi-head-latent-attention is MindSpeed's name for it",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::multi_head_latent_attention)) {
+          c.set(flag::multi_latent_attention, true);
+        }
+      },
+  },
+  Rewrite{
+    .stacks = k_mindspeed,
+    .sets = {flag::qk_head_dim, flag::qk_pos_emb_head_dim},
+    .because = "--multi-head-latent-attention takes it from --qk-nope-head-dim or --qk-rope-head-dim",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::multi_head_latent_attention)) {
+          for (const auto& [own, megatron] : k_head_parts) {
+            c.set(megatron, c[own]);
+          }
+        }
+      },
+  },
+  Rule{
+    .name = "mla-padded-base-length-not-positive",
+    .stacks = k_llm,
+    .why = "Head sizes are padded up to a multiple of this length for the attention kernel.",
+    .upstream = k_llm_validator,
+    .bad = "--position-embedding-type rope --multi-latent-attention --padded-base-length 0",
+    .good = "--position-embedding-type rope --multi-latent-attention --padded-base-length 64",
+    .check =
+      [](Context& c) {
+        if (c[flag::padded_base_length] < 1 && c.on(flag::multi_latent_attention)) {
+          c.report(flag::padded_base_length, "--padded-base-length must be 1 or more, not {}",
+                   c[flag::padded_base_length])
+            .fix_by_removing(flag::padded_base_length);
+        }
+      },
+  },
+  Rule{
+    .name = "mla-up-projection-overlap-without-companions",
+    .stacks = k_llm,
+    .why =
+      "The overlap hides the gathers of sequence parallelism behind the separate matmuls that --mla-mm-split makes "
+      "of the up-projection.",
+    .upstream = k_llm_validator,
+    .bad = "--position-embedding-type rope --multi-latent-attention --tensor-model-parallel-size 2 --sequence-parallel "
+           "--mla-up-proj-tp-overlap",
+    .good = "--position-embedding-type rope --multi-latent-attention --tensor-model-parallel-size 2 "
+            "--sequence-parallel --mla-up-proj-tp-overlap --mla-mm-split",
+    .check =
+      [](Context& c) {
+        if (!is_latent_with(c, flag::mla_up_proj_tp_overlap)) {
+          return;
+        }
+        c.require_on(flag::mla_up_proj_tp_overlap, flag::mla_mm_split);
+        // Megatron has cleared --sequence-parallel if there is no tensor parallelism.
+        if (c[flag::tensor_model_parallel_size] == 1) {
+          c.require_at_least(flag::mla_up_proj_tp_overlap, flag::tensor_model_parallel_size, 2);
+        } else {
+          c.require_on(flag::mla_up_proj_tp_overlap, flag::sequence_parallel);
+        }
+      },
+  },
+  Rule{
+    .name = "mla-up-projection-recompute-without-overlap",
+    .stacks = k_llm,
+    .why = "Only the overlapped up-projection knows how to recompute itself.",
+    .upstream = k_llm_validator,
+    .bad = "--position-embedding-type rope --multi-latent-attention --recompute-mla-up-proj",
+    .good = "--position-embedding-type rope --multi-latent-attention --recompute-mla-up-proj "
+            "--tensor-model-parallel-size 2 --sequence-parallel --mla-up-proj-tp-overlap --mla-mm-split",
+    .check =
+      [](Context& c) {
+        if (is_latent_with(c, flag::recompute_mla_up_proj)) {
+          c.require_on(flag::recompute_mla_up_proj, flag::mla_up_proj_tp_overlap);
+        }
+      },
+  },
+  Rule{
+    .name = "mla-up-projection-recompute-with-zero-memory",
+    .stacks = k_llm,
+    .why = "--mla-zero-memory already recomputes the whole projection, and both would discard the same tensors.",
+    .upstream = k_llm_validator,
+    .bad = "--position-embedding-type rope --multi-latent-attention --recompute-mla-up-proj --mla-zero-memory",
+    .good = "--position-embedding-type rope --multi-latent-attention --mla-zero-memory",
+    .check =
+      [](Context& c) {
+        if (is_latent_with(c, flag::recompute_mla_up_proj)) {
+          c.require_off(flag::recompute_mla_up_proj, flag::mla_zero_memory);
+        }
+      },
+  },
+  Rule{
+    .name = "mla-swap-without-overlapped-dualpipev",
+    .stacks = k_llm,
+    .why = "The swapped attention output is fetched back by the forward-backward overlap of the DualPipeV schedule.",
+    .upstream = k_llm_validator,
+    .bad = "--position-embedding-type rope --multi-latent-attention --mla-swap-core-attn-out",
+    .good = "--position-embedding-type rope --multi-latent-attention",
+    .check =
+      [](Context& c) {
+        if (is_latent_with(c, flag::mla_swap_core_attn_out)) {
+          c.require_one_of(flag::mla_swap_core_attn_out, flag::schedules_method, {"dualpipev"});
+          c.require_on(flag::mla_swap_core_attn_out, flag::moe_fb_overlap);
+        }
+      },
+  },
+};
+
+const Registration k_registration({
+  .name = "multi-latent-attention",
+  .is_installed =
+    [](Reader& c) {
+      return is_enabled_by(c, flag::multi_latent_attention) || is_enabled_by(c, flag::multi_head_latent_attention);
+    },
+  .steps = k_steps,
+});
+
+}  // namespace
+}  // namespace trainplan::features::multi_latent_attention

@@ -1,0 +1,141 @@
+// --reset-attention-mask on Ascend: documents packed into one sequence do not attend to each other.
+
+#include "engine/context.hpp"
+
+namespace trainplan::features::reset_attention_mask {
+namespace {
+
+constexpr PatchRow k_shared[] = {
+  {"megatron.core.datasets.gpt_dataset.GPTDataset.__getitem__", "eod_gptdataset_getitem"},
+  {"megatron.core.datasets.gpt_dataset._get_ltor_masks_and_position_ids", "_get_ltor_masks_and_position_ids"},
+  {"megatron.training.utils.get_batch_on_this_tp_rank", "get_batch_on_this_tp_rank"},
+  {"megatron.core.transformer.attention.Attention.forward", "attention_forward"},
+  {"megatron.core.models.common.embeddings.rotary_pos_embedding._apply_rotary_pos_emb_thd", "apply_rotary_pos_emb_thd"},
+  {"megatron.core.models.common.embeddings.rotary_pos_embedding.RotaryEmbedding.forward", "rotary_forward"},
+  {"megatron.core.models.common.embeddings.rotary_pos_embedding.RotaryEmbedding.get_rotary_seq_len",
+   "Eod_get_rotary_seq_len"},
+};
+
+constexpr PatchRow k_pipeline_transfers[] = {
+  {"megatron.core.pipeline_parallel.p2p_communication._p2p_ops", "_p2p_ops_eod"},
+  {"megatron.core.pipeline_parallel.p2p_communication._batched_p2p_ops", "_p2p_ops_eod"},
+};
+
+constexpr PatchRow k_context_parallel[] = {
+  {"megatron.core.transformer.dot_product_attention.DotProductAttention", "MindSpeedCPDotProductAttention"},
+  {"megatron.core.parallel_state.get_context_parallel_group_for_send_recv_overlap",
+   "get_context_parallel_group_for_send_recv_overlap"},
+  {"megatron.training.utils.get_batch_on_this_cp_rank", "get_batch_on_this_cp_rank"},
+  {"megatron.core.models.common.embeddings.rotary_pos_embedding.get_pos_emb_on_this_cp_rank",
+   "get_pos_emb_on_this_cp_rank"},
+};
+
+void patch_mindspeed(Context& c) {
+  c.patch(k_pipeline_transfers);
+  if (c.on(flag::multi_latent_attention)) {
+    c.patch("megatron.core.transformer.multi_latent_attention.MLASelfAttention", "MindSpeedMLASelfAttention");
+  }
+}
+
+void patch_llm(Context& c) {
+  c.patch("mindspeed.core.fusions.fused_rope.apply_rotary_pos_emb_bshd", "apply_rotary_pos_emb_bshd");
+  if (c[flag::context_parallel_size] <= 1) {
+    return;
+  }
+  c.patch(k_pipeline_transfers);
+  c.patch(k_context_parallel);
+  if (c.is(flag::transformer_impl, "transformer_engine")) {
+    c.patch("megatron.core.extensions.transformer_engine.TEDotProductAttention",
+            c.is(flag::context_parallel_algo, "kvallgather_cp_algo") ? "MindSpeedTEDotProductAttention"
+                                                                     : "MindSpeedCPDotProductAttention");
+  }
+}
+
+void check_attention_takes_documents(Context& c) {
+  if (!c.is_installed("reset-attention-mask") || !c.is(flag::transformer_impl, "local") ||
+      c.entry() != "pretrain_gpt.py" || c.has(flag::spec) || c.on(flag::use_legacy_models)) {
+    return;
+  }
+  if (!c.is_installed("fusion-attention") && !c.is_installed("context-parallel") && !c.is_installed("alibi")) {
+    c.report(flag::reset_attention_mask, "--reset-attention-mask needs --use-flash-attn on Ascend")
+      .missing(flag::use_flash_attn)
+      .fix(flag::use_flash_attn, true);
+  }
+}
+
+constexpr Step k_steps[] = {
+  Patches{.apply = [](Context& c) { c.patch(k_shared); }},
+  Patches{.stacks = k_mindspeed, .apply = patch_mindspeed},
+  Patches{.stacks = k_llm, .apply = patch_llm},
+  Rule{
+    .name = "packed-causal-cp-without-variable-lengths",
+    .stacks = k_mindspeed,
+    .why = "Each document is padded so that it splits evenly across the context-parallel ranks, which gives every "
+           "microbatch its own length. The pipeline must be told to expect that.",
+    .upstream =
+      "MindSpeed:mindspeed/features_manager/transformer/flash_attention/reset_attention_mask_feature.py:validate_args",
+    .bad = "--context-parallel-size 2 --reset-attention-mask",
+    .good = "--context-parallel-size 2 --reset-attention-mask --attention-mask-type general",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::reset_attention_mask) && c[flag::context_parallel_size] > 1 &&
+            c.is(flag::attention_mask_type, "causal") && !c.on(flag::variable_seq_lengths)) {
+          c.report(flag::reset_attention_mask,
+                   "--reset-attention-mask with {} and a causal mask needs --variable-seq-lengths",
+                   c.shown(flag::context_parallel_size))
+            .missing(flag::variable_seq_lengths)
+            .fix(flag::variable_seq_lengths, true)
+            .fix(flag::attention_mask_type, "general");
+        }
+      },
+  },
+  Rule{
+    .name = "packed-documents-without-flash-attention",
+    .moment = Moment::train,
+    .when = "in the first step",
+    .why = "The document boundaries reach attention as a list of lengths instead of a mask, and Megatron's unfused "
+           "attention refuses such a list.",
+    .upstream = "Megatron-LM:megatron/core/transformer/dot_product_attention.py:DotProductAttention.forward",
+    .bad = "--reset-attention-mask",
+    .good = "--reset-attention-mask --use-flash-attn",
+    .check = check_attention_takes_documents,
+  },
+  Rule{
+    .name = "packed-causal-with-unsupported-cp-algo",
+    .moment = Moment::train,
+    .when = "in the first step",
+    .why = "Documents are padded and their lengths scaled for the plain ring only. The hybrid and adaptive algorithms "
+           "then take the ring's way of dealing out tokens, with lengths that point beyond the batch or a ring size "
+           "that was never set.",
+    .upstream = "MindSpeed:mindspeed/core/context_parallel/get_batch_utils.py:"
+                "_get_batch_on_this_cp_rank_in_megatron_cp_eod_padding",
+    .bad = "--reset-attention-mask --variable-seq-lengths --context-parallel-size 4 "
+           "--context-parallel-algo hybrid_cp_algo --ulysses-degree-in-cp 2",
+    .good = "--reset-attention-mask --context-parallel-size 4 --context-parallel-algo hybrid_cp_algo "
+            "--ulysses-degree-in-cp 2 --attention-mask-type general",
+    .check =
+      [](Context& c) {
+        if (c.is_installed("reset-attention-mask") && c[flag::context_parallel_size] > 1 &&
+            c.is(flag::attention_mask_type, "causal") && c.entry() == "pretrain_gpt.py" &&
+            c.is_one_of(flag::context_parallel_algo,
+                        {"hybrid_cp_algo", "adaptive_cp_algo", "hybrid_adaptive_cp_algo"})) {
+          c.report(flag::context_parallel_algo,
+                   "{} cannot split the packed documents of a causal --reset-attention-mask",
+                   c.shown(flag::context_parallel_algo))
+            .also(flag::reset_attention_mask)
+            .missing(flag::attention_mask_type)
+            .fix(flag::context_parallel_algo, "megatron_cp_algo")
+            .fix(flag::attention_mask_type, "general");
+        }
+      },
+  },
+};
+
+const Registration k_registration({
+  .name = "reset-attention-mask",
+  .is_installed = [](Reader& c) { return is_enabled_by(c, flag::reset_attention_mask); },
+  .steps = k_steps,
+});
+
+}  // namespace
+}  // namespace trainplan::features::reset_attention_mask

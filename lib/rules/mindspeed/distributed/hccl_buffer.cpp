@@ -1,0 +1,114 @@
+// --hccl-group-buffer and --hccl-group-buffer-adaptive: a buffer size for each kind of process group.
+
+#include <algorithm>
+
+#include "base/number.hpp"
+#include "base/text.hpp"
+#include "engine/context.hpp"
+
+namespace trainplan::features::hccl_buffer {
+namespace {
+
+constexpr std::string_view k_groups =
+  "dp dp_cp cp mp mp_exp tp pp embd tp_dp_cp tp_dp tp_cp tp_exp exp dp_modulo_exp pp_new_stream cp2 cp_ulysses "
+  "cp_ring cp_ring_intra cp_ring_intra_overlap nd1_dim1 ag_x_sd_rcv_overlap nd1_dim2 ag_y_sd_rcv_overlap nd2_dim1 "
+  "nd2_dim2";
+
+/// What is wrong with one `group:megabytes` entry, or nothing.
+std::string fault_in(std::string_view entry) {
+  const std::vector<std::string_view> halves = split(entry, ':');
+  if (halves.size() != 2) {
+    return trim(entry).empty() ? "an empty entry" : fmt::format("'{}', which is not group:size", abridged(entry));
+  }
+  const std::string group = replace_all(trim(halves[0]), " ", "");
+  const std::vector<std::string_view> groups = split_words(k_groups);
+  if (std::ranges::count(groups, group) == 0) {
+    return fmt::format("the unknown group '{}'", abridged(group));
+  }
+  const std::string size = replace_all(trim(halves[1]), " ", "");
+  if (!is_python_int(size) || size.starts_with('-') || parse_python_int(size) == 0) {
+    return fmt::format("'{}' for {}, which is not a positive whole number of megabytes", abridged(size), group);
+  }
+  return {};
+}
+
+constexpr Step k_given_steps[] = {
+  Rule{
+    .name = "hccl-group-buffer-malformed",
+    .moment = Moment::groups,
+    .why = "The value is a list such as \"dp:200;tp:300\", with sizes in megabytes and no semicolon at its end. It is "
+           "read just before the process groups are made.",
+    .upstream = "MindSpeed:mindspeed/core/hccl_buffer/hccl_adaptive_func.py:parse_hccl_buffer_string",
+    .bad = "--hccl-group-buffer 'dp:200;ep:300'",
+    .good = "--hccl-group-buffer 'dp:200;exp:300'",
+    .check =
+      [](Context& c) {
+        if (!c.is_installed("hccl-group-buffer")) {
+          return;
+        }
+        for (const std::string_view entry : split(c[flag::hccl_group_buffer], ';')) {
+          if (const std::string fault = fault_in(entry); !fault.empty()) {
+            c.report(flag::hccl_group_buffer, "--hccl-group-buffer has {}", fault)
+              .note(fmt::format("the groups are {}", k_groups))
+              .help("write it as \"dp:200;tp:300;exp:400\"")
+              .invalidates(flag::hccl_group_buffer);
+            return;
+          }
+        }
+      },
+  },
+  Rule{
+    .name = "hccl-group-buffer-ignored",
+    .severity = Severity::warning,
+    .moment = Moment::groups,
+    .why = "The sizes are parsed and logged, but reach HCCL only when the adaptive switch is on too. The given sizes "
+           "then override the worked-out ones.",
+    .upstream = "MindSpeed:mindspeed/core/hccl_buffer/adaptor.py:get_nccl_options_wrapper",
+    .bad = "--hccl-group-buffer dp:200",
+    .good = "--hccl-group-buffer dp:200 --hccl-group-buffer-adaptive",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::hccl_group_buffer)) {
+          c.require_on(flag::hccl_group_buffer, flag::hccl_group_buffer_adaptive);
+        }
+      },
+  },
+};
+
+constexpr Step k_adaptive_steps[] = {
+  Rule{
+    .name = "adaptive-buffer-without-ulysses-degree",
+    .moment = Moment::groups,
+    .why = "For the hybrid algorithm the buffer sizes are worked out from the Ulysses degree, even when there is no "
+           "context parallelism and nothing else asks for it.",
+    .upstream = "MindSpeed:mindspeed/core/hccl_buffer/hccl_adaptive_func.py:hccl_buffer_auto_adaptive",
+    .bad = "--hccl-group-buffer-adaptive --context-parallel-algo hybrid_cp_algo",
+    .good = "--hccl-group-buffer-adaptive",
+    .check =
+      [](Context& c) {
+        if (c.is_installed("hccl-group-buffer-adaptive") && c.is(flag::context_parallel_algo, "hybrid_cp_algo") &&
+            c[flag::context_parallel_size] == 1 && !c.on(flag::ulysses_degree_in_cp)) {
+          c.report(flag::context_parallel_algo,
+                   "--hccl-group-buffer-adaptive with hybrid_cp_algo needs --ulysses-degree-in-cp")
+            .also(flag::hccl_group_buffer_adaptive)
+            .missing(flag::ulysses_degree_in_cp)
+            .fix_by_removing(flag::context_parallel_algo);
+        }
+      },
+  },
+};
+
+const Registration k_given({
+  .name = "hccl-group-buffer",
+  .is_installed = [](Reader& c) { return is_enabled_by(c, flag::hccl_group_buffer); },
+  .steps = k_given_steps,
+});
+
+const Registration k_adaptive({
+  .name = "hccl-group-buffer-adaptive",
+  .is_installed = [](Reader& c) { return is_enabled_by(c, flag::hccl_group_buffer_adaptive); },
+  .steps = k_adaptive_steps,
+});
+
+}  // namespace
+}  // namespace trainplan::features::hccl_buffer

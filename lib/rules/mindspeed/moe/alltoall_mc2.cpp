@@ -1,0 +1,156 @@
+// --moe-alltoall-mc2: the token exchange and the experts' matrix multiplication in one kernel.
+
+#include "rules/mindspeed/moe/moe_layer.hpp"
+#include "rules/two_flag_checks.hpp"
+
+namespace trainplan::features::moe_alltoall_mc2 {
+namespace {
+
+constexpr BoolFlag k_switch = flag::moe_alltoall_mc2;
+constexpr TextFlag k_dispatcher = flag::moe_token_dispatcher_type;
+constexpr IntFlag k_shared_width = flag::moe_shared_expert_intermediate_size;
+constexpr std::string_view k_validator = "MindSpeed:mindspeed/features_manager/moe/moe_alltoall_mc2.py:validate_args";
+
+void check_other_layers(Context& c) {
+  if (!c.on(k_switch)) {
+    return;
+  }
+  c.require_off(k_switch, flag::moe_fb_overlap);
+  for (const auto& [feature, other] : {std::pair{"moe-alltoall-overlap-comm", flag::moe_alltoall_overlap_comm},
+                                       std::pair{"moe-allgather-overlap-comm", flag::moe_allgather_overlap_comm},
+                                       std::pair{"moe-tp-extend-ep", flag::moe_tp_extend_ep}}) {
+    // When both are installed, their patches have collided already.
+    if (!c.is_installed(feature)) {
+      c.require_off(k_switch, other);
+    }
+  }
+}
+
+/// This validator counts the shared experts of every job, with or without its own flag.
+bool counts_shared_experts(Reader& c) {
+  return !c.has(flag::n_shared_experts) && c.has(k_shared_width);
+}
+
+constexpr Step k_steps[] = {
+  Patches{.apply = [](Context& c) { c.patch(k_moe_layer_target, "MindSpeedAlltoAllMC2MoeLayerAdaptor"); }},
+  Rule{
+    .name = "alltoall-mc2-with-mc2",
+    .why = "MindSpeed does not run its fused kernels for tensor parallelism and for experts in one job.",
+    .upstream = k_validator,
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu "
+           "--tensor-model-parallel-size 2 --sequence-parallel --expert-tensor-parallel-size 1 "
+           "--moe-token-dispatcher-type alltoall --moe-alltoall-mc2 --use-ascend-mc2",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu "
+            "--tensor-model-parallel-size 2 --sequence-parallel --expert-tensor-parallel-size 1 "
+            "--moe-token-dispatcher-type alltoall --moe-alltoall-mc2",
+    .check = excludes<k_switch, flag::use_ascend_mc2>,
+  },
+  Rule{
+    .name = "alltoall-mc2-with-other-moe-layer",
+    .why = "Each of these features brings an MoE layer of its own, and a model has only one kind.",
+    .upstream = k_validator,
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --moe-alltoall-mc2",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-alltoall-mc2",
+    .check = check_other_layers,
+  },
+  Rule{
+    .name = "alltoall-mc2-with-other-dispatcher",
+    .why = "The kernel contains an all-to-all exchange, which only these two dispatchers make.",
+    .upstream = k_validator,
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-alltoall-mc2",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-alltoall-mc2",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch)) {
+          c.require_one_of(k_switch, k_dispatcher, {"alltoall", "alltoall_seq"});
+        }
+      },
+  },
+  Rule{
+    .name = "alltoall-mc2-with-sliced-experts",
+    .why = "The kernel multiplies by whole experts. The alltoall dispatcher slices them by expert tensor parallelism, "
+           "which follows TP unless it is given, and alltoall_seq by TP itself.",
+    .upstream = k_validator,
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--tensor-model-parallel-size 2 --sequence-parallel --moe-token-dispatcher-type alltoall "
+           "--moe-alltoall-mc2",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--tensor-model-parallel-size 2 --sequence-parallel --moe-token-dispatcher-type alltoall "
+            "--moe-alltoall-mc2 --expert-tensor-parallel-size 1",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch) && c.is_one_of(k_dispatcher, {"alltoall", "alltoall_seq"})) {
+          c.require_equal(
+            k_switch,
+            c.is(k_dispatcher, "alltoall") ? flag::expert_tensor_parallel_size : flag::tensor_model_parallel_size, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "alltoall-mc2-with-capacity-factor",
+    .why = "The fused alltoall dispatcher neither drops nor pads tokens.",
+    .upstream = k_validator,
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-alltoall-mc2 --moe-expert-capacity-factor 1.0",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-alltoall-mc2",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch) && c.is(k_dispatcher, "alltoall") && c.has(flag::moe_expert_capacity_factor)) {
+          c.report(flag::moe_expert_capacity_factor,
+                   "--moe-alltoall-mc2 cannot be used with --moe-expert-capacity-factor")
+            .fix_by_removing(flag::moe_expert_capacity_factor);
+        }
+      },
+  },
+  Rewrite{
+    .sets = {flag::moe_shared_expert_overlap},
+    .because = "the fused layer runs the shared expert while tokens travel",
+    .apply =
+      [](Context& c) {
+        if (c.on(k_switch) && c.has(k_shared_width) && c.is(k_dispatcher, "alltoall")) {
+          c.set(flag::moe_shared_expert_overlap, true);
+        }
+      },
+  },
+  Rule{
+    .name = "shared-expert-with-zero-expert-width",
+    .why = "MindSpeed counts shared experts by dividing their width by an expert's, and raises a ZeroDivisionError.",
+    .upstream = k_validator,
+    .bad = "--num-experts 8 --disable-bias-linear --swiglu --moe-shared-expert-intermediate-size 2048 "
+           "--moe-ffn-hidden-size 0",
+    .good = "--num-experts 8 --disable-bias-linear --swiglu --moe-shared-expert-intermediate-size 2048 "
+            "--moe-ffn-hidden-size 1024",
+    .check =
+      [](Context& c) {
+        if (counts_shared_experts(c) && c[flag::moe_ffn_hidden_size] == 0) {
+          c.report(flag::moe_ffn_hidden_size, "the shared expert cannot be measured in experts of width 0")
+            .fix_by_removing(flag::moe_ffn_hidden_size)
+            .invalidates(flag::moe_ffn_hidden_size);
+        }
+      },
+  },
+  Rewrite{
+    .sets = {flag::n_shared_experts},
+    .because = "it is the shared expert's width over the width of an expert",
+    .apply =
+      [](Context& c) {
+        if (counts_shared_experts(c)) {
+          c.set(flag::n_shared_experts, c[k_shared_width] / c[flag::moe_ffn_hidden_size]);
+        }
+      },
+  },
+};
+
+const Registration k_registration({
+  .name = "moe-alltoall-mc2",
+  .is_installed = [](Reader& c) { return is_enabled_by(c, k_switch) && c.is_given(k_dispatcher); },
+  .steps = k_steps,
+});
+
+}  // namespace
+}  // namespace trainplan::features::moe_alltoall_mc2

@@ -1,0 +1,189 @@
+// The pipelines that --moe-fb-overlap can schedule.
+
+#include "rules/mindspeed/pipeline/layer_lists.hpp"
+#include "rules/mindspeed/pipeline/whole_rounds.hpp"
+#include "rules/two_flag_checks.hpp"
+
+namespace trainplan::features::moe_fb_overlap_schedule {
+namespace {
+
+constexpr BoolFlag k_switch = flag::moe_fb_overlap;
+constexpr IntFlag k_chunk_size = flag::num_layers_per_virtual_pipeline_stage;
+constexpr std::string_view k_validator = "MindSpeed:mindspeed/features_manager/moe/fb_overlap.py:validate_args";
+constexpr std::string_view k_post_validator =
+  "MindSpeed:mindspeed/features_manager/moe/fb_overlap.py:post_validate_args";
+
+bool limits_noop_layers(Reader& c) {
+  return c.on(k_switch) && c.on(flag::noop_layers) && !c.on(flag::schedules_method);
+}
+
+Int last_chunk_start(Reader& c) {
+  return c[flag::num_layers] - c[k_chunk_size];
+}
+
+/// The validator looks at whichever noop layer a Python set happens to yield first.
+Int noop_layer_that_is_checked(Reader& c) {
+  return first_of_python_set(parse_noop_layers(c.parsed(flag::noop_layers).text()).value_or(std::vector<Int>()));
+}
+
+void report_early_noop_layer(Context& c, Int layer) {
+  c.report(flag::noop_layers, "noop layer {} lies before the last virtual stage, which starts at layer {}", layer,
+           last_chunk_start(c))
+    .help("move the noop layers to the end of the model, or use --schedules-method dualpipev");
+}
+
+void check_schedule(Context& c) {
+  if (!c.on(k_switch) || c.on(flag::schedules_method) || c.has(k_chunk_size) ||
+      c[flag::pipeline_model_parallel_size] == 1) {
+    return;
+  }
+  c.report(k_switch, "--moe-fb-overlap on {} pipeline stages needs {} or DualPipeV",
+           c[flag::pipeline_model_parallel_size], c.spelling(k_chunk_size))
+    .missing(k_chunk_size)
+    .fix(k_chunk_size, 1)
+    .fix({{k_chunk_size, 1}, {flag::num_virtual_stages_per_pipeline_rank, Value()}})
+    .fix(flag::schedules_method, "dualpipev")
+    .fix_by_removing(k_switch);
+}
+
+void check_two_rounds(Context& c) {
+  if (c.on(k_switch) && c.has(flag::virtual_pipeline_model_parallel_size) &&
+      c[flag::global_batch_size] < round_of_samples(c) * 2) {
+    c.report(flag::global_batch_size, "--moe-fb-overlap needs a global batch of {} (2 x micro batch x PP x DP), not {}",
+             round_of_samples(c) * 2, c[flag::global_batch_size])
+      .fix(flag::global_batch_size, round_of_samples(c) * 2);
+  }
+}
+
+void check_whole_rounds(Context& c) {
+  // The validator has refused fewer than two rounds.
+  if (c.is_installed("moe-fb-overlap") && c.has(k_chunk_size) &&
+      c[flag::global_batch_size] >= round_of_samples(c) * 2) {
+    require_whole_rounds(c, k_switch);
+  }
+}
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "fb-overlap-noop-layers-without-pipeline",
+    .moment = Moment::post_validate,
+    .why = "The validator looks for the noop layers in the last virtual stage, whose size is None here, and raises a "
+           "TypeError.",
+    .upstream = k_post_validator,
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --noop-layers 7",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --noop-layers 7 --pipeline-model-parallel-size 2 "
+            "--num-layers-per-virtual-pipeline-stage 2",
+    .check =
+      [](Context& c) {
+        if (limits_noop_layers(c) && !c.has(k_chunk_size) && c[flag::pipeline_model_parallel_size] == 1) {
+          c.report(flag::noop_layers, "--moe-fb-overlap takes noop layers only in an interleaved or DualPipeV pipeline")
+            .missing(k_chunk_size)
+            .help("drop the noop layers, and lower --num-layers by their number");
+        }
+      },
+  },
+  Rule{
+    .name = "fb-overlap-noop-layer-too-early",
+    .moment = Moment::post_validate,
+    .why = "MindSpeed supports noop layers in the overlapped interleaved schedule only at the end of the model.",
+    .upstream = k_post_validator,
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+           "--num-layers-per-virtual-pipeline-stage 2 --noop-layers 5",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+            "--num-layers-per-virtual-pipeline-stage 2 --noop-layers 6",
+    .check =
+      [](Context& c) {
+        if (limits_noop_layers(c) && c.has(k_chunk_size) && noop_layer_that_is_checked(c) < last_chunk_start(c)) {
+          report_early_noop_layer(c, noop_layer_that_is_checked(c));
+        }
+      },
+  },
+  Rule{
+    .name = "fb-overlap-noop-layer-escapes-check",
+    .severity = Severity::warning,
+    .moment = Moment::post_validate,
+    .why = "All noop layers must be in the last virtual stage. The validator tests only the first item of an "
+           "unordered set, and here misses one that is not.",
+    .upstream = k_post_validator,
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --num-layers 12 --pipeline-model-parallel-size 2 "
+           "--num-layers-per-virtual-pipeline-stage 2 --noop-layers 5,10",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --num-layers 12 --pipeline-model-parallel-size 2 "
+            "--num-layers-per-virtual-pipeline-stage 2 --noop-layers 10,11",
+    .check =
+      [](Context& c) {
+        if (limits_noop_layers(c) && c.has(k_chunk_size) && noop_layer_that_is_checked(c) >= last_chunk_start(c)) {
+          if (const Int lowest = c.integers(flag::noop_layers).front(); lowest < last_chunk_start(c)) {
+            report_early_noop_layer(c, lowest);
+          }
+        }
+      },
+  },
+  Rule{
+    .name = "fb-overlap-with-other-schedule",
+    .why = "Each of these features takes charge of the pipeline schedule.",
+    .upstream = k_validator,
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+           "--num-layers-per-virtual-pipeline-stage 2 --recompute-in-bubble",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+            "--num-layers-per-virtual-pipeline-stage 2",
+    .check =
+      [](Context& c) {
+        excludes<k_switch, flag::automated_pipeline>(c);
+        excludes<k_switch, flag::recompute_in_bubble>(c);
+        excludes<k_switch, flag::recompute_in_advance>(c);
+      },
+  },
+  Rule{
+    .name = "fb-overlap-with-plain-pipeline",
+    .why = "There are overlapped schedules for one stage, for DualPipeV, and for interleaving that is given as layers "
+           "per virtual stage. There is none for a plain pipeline.",
+    .upstream = k_validator,
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+            "--num-layers-per-virtual-pipeline-stage 2",
+    .check = check_schedule,
+  },
+  Rule{
+    .name = "fb-overlap-too-few-microbatches",
+    .why = "With fewer than 2 x PP microbatches, the interleaved schedule never runs a forward and a backward pass "
+           "together.",
+    .upstream = k_validator,
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+           "--num-layers-per-virtual-pipeline-stage 2 --global-batch-size 8",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+            "--num-layers-per-virtual-pipeline-stage 2 --global-batch-size 16",
+    .check = check_two_rounds,
+  },
+  Rule{
+    .name = "fb-overlap-microbatches-not-divisible-by-pp",
+    .moment = Moment::train,
+    .when = "in the first step",
+    .why = "The schedule predates microbatch groups of a chosen size, and always takes PP microbatches at a time.",
+    .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/fb_overlap/"
+                "vpp_schedules.py:forward_backward_pipelining_with_interleaving",
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+           "--num-layers-per-virtual-pipeline-stage 2 --global-batch-size 20",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+            "--num-layers-per-virtual-pipeline-stage 2 --global-batch-size 24",
+    .check = check_whole_rounds,
+  },
+};
+
+const Registration k_registration({.name = "moe-fb-overlap", .part = 1, .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::moe_fb_overlap_schedule

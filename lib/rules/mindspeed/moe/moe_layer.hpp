@@ -1,0 +1,23 @@
+#pragma once
+
+#include "engine/context.hpp"
+
+namespace trainplan {
+
+/// The class that several features replace, each with a layer of its own.
+inline constexpr std::string_view k_moe_layer_target = "megatron.core.transformer.moe.moe_layer.MoELayer";
+inline constexpr std::string_view k_moe_forward_target = "megatron.core.transformer.moe.moe_layer.MoELayer.forward";
+
+/// Patches are chosen before Megatron's parser has filled in its defaults, so they see only a dispatcher that is given.
+inline bool is_dispatcher_given(Reader& c, std::initializer_list<std::string_view> types) {
+  return c.is_given(flag::moe_token_dispatcher_type) && c.is_one_of(flag::moe_token_dispatcher_type, types);
+}
+
+/// Whether the model has experts, in Megatron's class of layer and not in one of MindSpeed's. Unlike
+/// architecture::has_stock_moe_layers, it does not ask whether the model is understood.
+inline bool uses_megatron_moe_class(Reader& c) {
+  return c.on(flag::num_experts) && !c.on(flag::use_legacy_models) && c.replacement_of(k_moe_layer_target).empty() &&
+         !c.is_installed("moe-fb-overlap");
+}
+
+}  // namespace trainplan

@@ -1,0 +1,286 @@
+// --schedules-method dualpipev: each rank holds two chunks, so that the model runs down the pipeline and back up.
+
+#include "rules/two_flag_checks.hpp"
+
+namespace trainplan::features::dualpipev {
+namespace {
+
+/// DualPipeV is the flag's only choice.
+constexpr TextFlag k_switch = flag::schedules_method;
+constexpr std::string_view k_validator =
+  "MindSpeed:mindspeed/features_manager/pipeline_parallel/dualpipev_feature.py:validate_args";
+constexpr std::string_view k_chunks =
+  "MindSpeed:mindspeed/core/pipeline_parallel/dualpipev/dualpipev_chunks.py:get_num_layers_to_build";
+
+constexpr PatchRow k_patches[] = {
+  {"megatron.training.training.get_model", "get_model"},
+  {"megatron.training.training.train_step", "train_step"},
+  {"megatron.core.pipeline_parallel.schedules.forward_backward_pipelining_without_interleaving",
+   "forward_backward_pipelining_with_cutinhalf"},
+  {"megatron.core.transformer.module.Float16Module.forward", "dualpipev_fp16forward"},
+  {"megatron.core.transformer.transformer_block.get_num_layers_to_build", "get_num_layers_to_build"},
+  {"megatron.training.utils.print_rank_last", "print_rank_0"},
+  {"megatron.core.distributed.finalize_model_grads._allreduce_embedding_grads", "_allreduce_embedding_grads_wrapper"},
+  {"megatron.training.training.evaluate", "evaluate"},
+  {"megatron.core.transformer.transformer_layer.get_transformer_layer_offset", "get_transformer_layer_offset"},
+};
+constexpr PatchRow k_mindspeed_patches[] = {
+  {"megatron.training.training.pretrain", "pretrain"},
+  {"megatron.training.utils.get_batch_on_this_tp_rank", "get_batch_on_this_tp_rank"},
+};
+constexpr PatchRow k_mtp_patches[] = {
+  {"megatron.core.models.common.language_module.language_module.LanguageModule.setup_embeddings_and_output_layer",
+   "setup_embeddings_and_output_layer_with_mtp"},
+  {"megatron.core.transformer.multi_token_prediction.get_mtp_num_layers_to_build",
+   "dualpipev_get_mtp_num_layers_to_build"},
+};
+
+void install(Context& c) {
+  c.patch(k_patches);
+  if (c.is_stack(k_mindspeed)) {
+    c.patch(k_mindspeed_patches);
+  }
+  if (c.is_stack(k_llm) || c.has(flag::mtp_num_layers)) {
+    c.patch(k_mtp_patches);
+  }
+}
+
+Int chunk_count(Reader& c) {
+  return c[flag::pipeline_model_parallel_size] * 2;
+}
+
+void check_microbatches(Context& c) {
+  if (!c.on(k_switch)) {
+    return;
+  }
+  const Int needed = chunk_count(c) - 1;
+  const Int samples = c[flag::micro_batch_size] * c[flag::data_parallel_size];
+  if (const Int microbatches = c[flag::global_batch_size] / samples; needed > 1 && microbatches < needed) {
+    c.report(flag::global_batch_size, "DualPipeV needs {} microbatches on {} pipeline stages, and a step has {}",
+             needed, c[flag::pipeline_model_parallel_size], microbatches)
+      .fix(flag::global_batch_size, (needed + 1) * samples);
+  }
+}
+
+void check_dropped_layers(Context& c) {
+  if (!c.is_installed("dualpipev")) {
+    return;
+  }
+  const Int chunks = chunk_count(c);
+  if (const Int layers = c[flag::num_layers]; layers > chunks && layers % chunks != 0) {
+    c.report(flag::num_layers, "DualPipeV builds only {} of the {} layers, because it cuts them into {} equal chunks",
+             layers - layers % chunks, layers, chunks)
+      .also(k_switch)
+      .help(
+        fmt::format("raise --num-layers to {} and list the added layers in --noop-layers", round_up(layers, chunks)));
+  }
+}
+
+void check_ignored_split(Context& c) {
+  if (!c.is_installed("dualpipev")) {
+    return;
+  }
+  for (const Flag split : std::initializer_list<Flag>{
+         flag::decoder_first_pipeline_num_layers, flag::decoder_last_pipeline_num_layers,
+         flag::account_for_embedding_in_pipeline_split, flag::account_for_loss_in_pipeline_split}) {
+    if (c.is_given(split)) {
+      c.report(split, "{} has no effect on DualPipeV's equal chunks", c.spelling(split))
+        .also(k_switch)
+        .help("even out the stages with --noop-layers instead");
+    }
+  }
+}
+
+constexpr Step k_steps[] = {
+  Patches{.apply = install},
+  Rule{
+    .name = "dualpipev-with-custom-fsdp",
+    .why = "The schedule does not gather and release sharded parameters around its two chunks.",
+    .upstream = k_validator,
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--use-custom-fsdp --use-distributed-optimizer",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+            "--use-distributed-optimizer",
+    .check = excludes<k_switch, flag::use_custom_fsdp>,
+  },
+  Rule{
+    .name = "dualpipev-with-overlap-grad-reduce",
+    .why = "The schedule may put off weight gradients, so a bucket could be reduced before it is complete.",
+    .upstream = k_validator,
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--overlap-grad-reduce",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights",
+    .check = excludes<k_switch, flag::overlap_grad_reduce>,
+  },
+  Rule{
+    .name = "dualpipev-with-tied-embeddings",
+    .why = "The embedding and the output layer sit in two chunks of the first rank, and nothing adds up their "
+           "gradients.",
+    .upstream = k_validator,
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights",
+    .check = needs<k_switch, flag::untie_embeddings_and_output_weights>,
+  },
+  Rule{
+    .name = "dualpipev-with-swap-attention",
+    .why = "Swapped activations are fetched back in the order of Megatron's own schedules, which DualPipeV does not "
+           "keep.",
+    .upstream = k_validator,
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--swap-attention",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights",
+    .check = excludes<k_switch, flag::swap_attention>,
+  },
+  Rule{
+    .name = "dualpipev-with-context-parallel",
+    .why = "MindSpeed has not adapted the schedule to sequences that are split across ranks, and refuses the pair.",
+    .upstream = k_validator,
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--context-parallel-size 2 --use-flash-attn",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch) && c[flag::context_parallel_size] > 1) {
+          c.require_equal(k_switch, flag::context_parallel_size, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "dualpipev-with-interleaving",
+    .why = "DualPipeV always gives a rank two chunks, so it takes the place of the interleaved schedule.",
+    .upstream = k_validator,
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--num-layers-per-virtual-pipeline-stage 2",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights",
+    .check = excludes<k_switch, flag::num_layers_per_virtual_pipeline_stage>,
+  },
+  Rule{
+    .name = "dualpipev-without-pipeline",
+    .why = "It is a pipeline schedule, and a single stage has nobody to exchange activations with.",
+    .upstream = k_validator,
+    .bad = "--schedules-method dualpipev --untie-embeddings-and-output-weights",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch)) {
+          c.require_at_least(k_switch, flag::pipeline_model_parallel_size, 2);
+        }
+      },
+  },
+  Rule{
+    .name = "dualpipev-too-few-layers",
+    .why = "Each rank holds two chunks, and each chunk needs a layer.",
+    .upstream = k_validator,
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--num-layers 2",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+            "--num-layers 4",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch) && c[flag::num_layers] < chunk_count(c)) {
+          c.report(flag::num_layers, "DualPipeV needs {} layers on {} pipeline stages, and the model has {}",
+                   chunk_count(c), c[flag::pipeline_model_parallel_size], c[flag::num_layers])
+            .fix_to_divisor(flag::pipeline_model_parallel_size, c[flag::num_layers] / 2)
+            .fix(flag::num_layers, chunk_count(c));
+        }
+      },
+  },
+  Rule{
+    .name = "dualpipev-too-few-microbatches",
+    .why = "It takes 2 x PP - 1 microbatches to fill the pipeline in both directions.",
+    .upstream = k_validator,
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--global-batch-size 8",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+            "--global-batch-size 12",
+    .check = check_microbatches,
+  },
+  Rule{
+    .name = "dualpipev-with-tp-2d",
+    .why = "The schedule sizes its messages for a whole hidden dimension, which 2D tensor parallelism splits.",
+    .upstream = k_validator,
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--tensor-model-parallel-size 2 --tp-2d --tp-x 2",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+            "--tensor-model-parallel-size 2",
+    .check = excludes<k_switch, flag::tp_2d>,
+  },
+  Rule{
+    .name = "dw-detach-without-dualpipev",
+    .severity = Severity::warning,
+    .why = "Only the DualPipeV schedule reads the flag.",
+    .upstream = "MindSpeed:mindspeed/core/pipeline_parallel/dualpipev/"
+                "dualpipev_schedules.py:forward_backward_pipelining_with_cutinhalf",
+    .bad = "--dualpipev-dw-detach",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+            "--dualpipev-dw-detach",
+    .check = ignored_without<flag::dualpipev_dw_detach, k_switch>,
+  },
+  Rule{
+    .name = "dualpipev-below-level-2",
+    .moment = Moment::model,
+    .stacks = k_llm,
+    .why = "MindSpeed-LLM's layer builder asks which of the two chunks it is building. Only the level-2 patch records "
+           "that, so the question raises an AttributeError.",
+    .upstream = "MindSpeed:mindspeed/core/transformer/transformer_block.py:_get_layer_offset",
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--optimization-level 1",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch) && !c.on(flag::use_legacy_models)) {
+          c.require_at_least(k_switch, flag::optimization_level, 2);
+        }
+      },
+  },
+  Rule{
+    .name = "dualpipev-drops-layers",
+    .severity = Severity::warning,
+    .moment = Moment::model,
+    .why = "The chunk size is rounded down, and the layers that are left over in the middle of the model are never "
+           "built.",
+    .upstream = k_chunks,
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--num-layers 6",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+            "--num-layers 8",
+    .check = check_dropped_layers,
+  },
+  Rule{
+    .name = "dualpipev-ignores-uneven-split",
+    .severity = Severity::warning,
+    .moment = Moment::model,
+    .why = "DualPipeV replaces the functions that read Megatron's flags for lighter first and last stages.",
+    .upstream = k_chunks,
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--decoder-first-pipeline-num-layers 3",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights",
+    .check = check_ignored_split,
+  },
+  Rule{
+    .name = "dualpipev-with-virtual-stage-count",
+    .moment = Moment::train,
+    .when = "in the first step",
+    .why = "The validator misses this spelling of interleaving. Megatron then runs its interleaved schedule on a "
+           "model that was cut for DualPipeV, whose first stage asks for a chunk number that was never set.",
+    .upstream = "MindSpeed:mindspeed/core/pipeline_parallel/dualpipev/dualpipev_schedules.py:get_dualpipe_chunk",
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--num-virtual-stages-per-pipeline-rank 2",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights",
+    .check =
+      [](Context& c) {
+        if (c.is_installed("dualpipev") && c.value_or(flag::num_virtual_stages_per_pipeline_rank, 1) > 1) {
+          c.require_off(k_switch, flag::num_virtual_stages_per_pipeline_rank);
+        }
+      },
+  },
+};
+
+const Registration k_registration({
+  .name = "dualpipev",
+  .is_installed = [](Reader& c) { return is_enabled_by(c, k_switch); },
+  .steps = k_steps,
+});
+
+}  // namespace
+}  // namespace trainplan::features::dualpipev

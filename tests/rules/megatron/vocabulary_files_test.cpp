@@ -1,0 +1,54 @@
+#include "rules/megatron/model/vocabulary_files.hpp"
+
+#include <doctest/doctest.h>
+
+#include "engine/reader.hpp"
+#include "flags/handles.hpp"
+#include "input/reading.hpp"
+#include "support/example.hpp"
+
+namespace trainplan::vocabulary_files_test {
+namespace {
+
+using Files = std::vector<std::pair<std::string, std::string>>;
+
+/// Three pieces, and then another field.
+constexpr const char* k_sentencepiece = "\n\x01x\n\x02yz\n\x01w\x12\x01t";
+
+/// The size that a job gets from a Hugging Face folder with these files, or -1.
+std::int64_t size_from(const Files& files, bool checks_paths = true) {
+  const testing::ScratchFolder folder;
+  for (const auto& [name, content] : files) {
+    folder.write(name, content);
+  }
+  const testing::Example example = testing::check_example(
+    "megatron", "--tokenizer-type HuggingFaceTokenizer --tokenizer-model " + folder.path(),
+    {.checks_paths = checks_paths});
+  return Reader(example.checked.resolution).value_or(flag::tokenizer_size, -1).value();
+}
+
+TEST_CASE("the vocabulary's size is read from a Hugging Face folder") {
+  const std::string pairs =
+    R"({"added_tokens": [{"id": 1}, {"id": 3}], "model": {"vocab": {"a": 0, "b": 1, "id": 2}}})";
+  const std::string config = R"({"vision_config": {"vocab_size": 5}, "vocab_size": 128})";
+  CHECK(size_from({{"tokenizer.json", pairs}, {"config.json", config}}) == 4);
+  CHECK(size_from({{"tokenizer.json", R"({"model": {"vocab": [["a", 0], ["b", -1.5], ["c", -2]]}})"}}) == 3);
+  CHECK(size_from({{"vocab.json", R"({"a": 0, "b": 1})"},
+                   {"tokenizer_config.json", R"({"added_tokens_decoder": {"1": {}, "2": {}}})"}}) == 3);
+  CHECK(size_from({{"tokenizer.model", k_sentencepiece}, {"added_tokens.json", R"({"<pad>": 3})"}}) == 4);
+  CHECK(size_from({{"config.json", config}}) == 128);
+  CHECK(size_from({{"tokenizer.json", pairs}}, false) == -1);
+}
+
+TEST_CASE("damaged tokenizer files give no size") {
+  CHECK(size_from({}) == -1);
+  CHECK(size_from({{"tokenizer.json", R"({"model": {"vocab": {"a": 0, "b": 1)"}}) == -1);
+  CHECK(size_from({{"tokenizer.json", std::string(100'000, '[')}}) == -1);
+  CHECK(size_from({{"vocab.json", R"({"a": 0.5})"}}) == -1);
+  CHECK(size_from({{"tokenizer.model", "\n\x7Fshort"}}) == -1);
+  CHECK(size_from({{"tokenizer.model", "version https://git-lfs.github.com/spec/v1\n"}}) == -1);
+  CHECK(size_from({{"config.json", R"({"vocab_size": -3})"}}) == -1);
+}
+
+}  // namespace
+}  // namespace trainplan::vocabulary_files_test
