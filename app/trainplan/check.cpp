@@ -28,7 +28,11 @@ constexpr Option k_check_options[] = {
 /// An installer that unpacks itself has a script's ending, and binary data after its first lines.
 bool may_be_script(const std::string& path) {
   constexpr std::size_t k_telling_bytes = std::size_t{1} << 20;
-  return has_script_ending(path) && decode_text(start_of_file(path, k_telling_bytes)).encoding != Encoding::binary;
+  try {
+    return has_script_ending(path) && decode_text(start_of_file(path, k_telling_bytes)).encoding != Encoding::binary;
+  } catch (const Error&) {
+    return true;
+  }
 }
 
 Report check_target(const Target& target, const Loader& loader, const CommandLine& line) {
@@ -42,8 +46,8 @@ Report check_target(const Target& target, const Loader& loader, const CommandLin
   Loaded loaded;
   try {
     loaded = loader.load(target.path);
-    for (const Launch& launch : loaded.input.launches) {
-      report.configs.push_back(report_on(loaded.input.path, loader.check(launch, loaded.options)));
+    for (std::size_t index = 0; index < loaded.input.launches.size(); ++index) {
+      report.configs.push_back(report_on(loaded.input.path, loader.check(loaded, index)));
     }
     if (report.configs.empty()) {
       report.skipped.push_back({loaded.input.path, no_launch_message(loaded.input), must_hold_launch});

@@ -102,7 +102,7 @@ Exit run_fit(const CommandLine& line) {
   Loaded loaded = loader.load_one(path);
   loaded.options.guesses_world_size = false;
   const Launch& launch = loaded.input.launches.front();
-  const Checked checked = check_launch(launch, loaded.options);
+  const Checked checked = check_launch(launch, loaded.options, {loaded.request});
   if (!checked.world_size() && !launch.is_unreadable) {
     throw Error("fit needs a world size: give --world-size N, or --nodes N and --devices-per-node N");
   }

@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/file.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "check/rule_list.hpp"
-#include "engine/reader.hpp"
-#include "input/command_words.hpp"
 #include "plan/memory/assessment.hpp"
+#include "workspace/disk.hpp"
 
 namespace trainplan::app {
 namespace {
@@ -39,8 +39,12 @@ Loader::Loader(const CommandLine& line)
                       .is_partial = line.has("partial"),
                       .checks_paths = line.has("check-paths"),
                       .may_hold_back = !line.has("baseline") && !line.has("write-baseline")},
-      m_cluster(cluster_from(line)),
+      m_overrides{.launch = line.integer("launch", 1, limits::k_list_items),
+                  .job_flags = line.job_flags().value_or(Words()),
+                  .entry = line.has("entry") ? std::optional(line.text("entry")) : std::nullopt,
+                  .cluster = cluster_from(line)},
       m_device(device_from(line)) {
+  m_check_options.files = m_read_options.files = std::make_shared<Disk>();
   m_read_options.env = env_from(line);
   m_check_options.runs_on_gpus = m_device && m_device->is_gpu();
   refuse_unknown_rules(m_check_options.ignored, "--ignore");
@@ -63,10 +67,11 @@ const Project* Loader::project_for(const std::string& path) const {
     const auto slash = path.rfind('/');
     const std::string folder = slash == std::string::npos ? "." : path.substr(0, slash + 1);
     const auto known = m_project_paths.find(folder);
-    file = known != m_project_paths.end() ? known->second : m_project_paths[folder] = find_project_file(folder);
+    file = known != m_project_paths.end() ? known->second
+                                          : m_project_paths[folder] = find_project_file(*m_read_options.files, folder);
   }
   if (file && !m_projects.contains(*file)) {
-    Project project = read_project(*file);
+    Project project = read_project(*m_read_options.files, *file);
     refuse_unknown_rules(project.ignored, *file);
     for (const Project::PathIgnore& entry : project.ignored_by_path) {
       refuse_unknown_rules(entry.names, *file);
@@ -76,55 +81,7 @@ const Project* Loader::project_for(const std::string& path) const {
   return file ? &m_projects.at(*file) : nullptr;
 }
 
-void Loader::apply_cluster(Cluster& cluster) const {
-  if (m_cluster.world_size) {
-    cluster.world_size = m_cluster.world_size;
-    cluster.devices_per_node = m_cluster.nodes              ? m_cluster.devices_per_node
-                               : m_cluster.devices_per_node ? m_cluster.devices_per_node
-                                                            : cluster.devices_per_node;
-    cluster.nodes = m_cluster.nodes;
-    cluster.where = {};
-    cluster.is_doubtful = false;
-  } else if (m_cluster.nodes || m_cluster.devices_per_node) {
-    cluster.nodes = m_cluster.nodes ? m_cluster.nodes : cluster.nodes;
-    cluster.devices_per_node = m_cluster.devices_per_node ? m_cluster.devices_per_node : cluster.devices_per_node;
-    if (cluster.nodes && cluster.devices_per_node) {
-      cluster.world_size = decided([&] { return (Int(*cluster.nodes) * *cluster.devices_per_node).value(); });
-      cluster.where = {};
-      cluster.is_doubtful = false;
-    } else if (!cluster.world_size) {
-      throw Error("--nodes and --devices-per-node go together, unless the file gives the other or the world size");
-    } else if (*cluster.world_size % (m_cluster.nodes ? *m_cluster.nodes : *m_cluster.devices_per_node) != 0) {
-      throw Error(fmt::format("the file's world size, {}, does not agree with --nodes or --devices-per-node",
-                              *cluster.world_size));
-    }
-  }
-  cluster.master_addr = m_cluster.master_addr ? m_cluster.master_addr : cluster.master_addr;
-  cluster.master_port = m_cluster.master_port ? m_cluster.master_port : cluster.master_port;
-  cluster.node_rank = m_cluster.node_rank ? m_cluster.node_rank : cluster.node_rank;
-}
-
-void Loader::apply_to(Launch& launch, Sources& sources) const {
-  for (Word& word : words_from_command_line(m_line.job_flags().value_or(Words()), sources)) {
-    launch.argv.push_back(std::move(word));
-  }
-  apply_cluster(launch.cluster);
-  if (m_line.has("entry")) {
-    launch.entry = Word{.text = m_line.text("entry")};
-  }
-  // A script starts in the given environment and may change it. In a document, the option has the last word.
-  const bool overrides = launch.spelling == Launch::Spelling::keys || !launch.where;
-  for (const auto& [name, value] : m_read_options.env) {
-    const auto known = std::ranges::find(launch.env, name, &Variable::name);
-    if (known == launch.env.end()) {
-      launch.env.push_back({name, {.text = value}});
-    } else if (overrides) {
-      known->value = {.text = value};
-    }
-  }
-}
-
-Loaded Loader::load(const std::string& path, std::optional<std::string> bytes) const {
+Loaded Loader::load(const std::string& path, std::optional<std::string> bytes, bool is_meant_to_run) const {
   Loaded loaded{.options = m_check_options};
   ReadOptions read_options = m_read_options;
   if (const Project* project = project_for(path)) {
@@ -133,27 +90,18 @@ Loaded Loader::load(const std::string& path, std::optional<std::string> bytes) c
     append(loaded.options.added_features, project->added_features);
     append(loaded.options.ignored, path.empty() || path == "-" ? project->ignored : project->ignored_for(path));
   }
-  if (path.empty()) {
-    loaded.input = {.path = std::string(k_command_line_name), .launches = {Launch()}};
-  } else {
-    loaded.input = bytes ? read_input_bytes(path, std::move(*bytes), read_options) : read_input(path, read_options);
+  if (!bytes && !path.empty()) {
+    bytes = read_file(path, limits::k_file_bytes, Pipes::allowed);
   }
-  std::vector<Launch>& launches = loaded.input.launches;
-  if (const auto chosen = m_line.integer("launch", 1, limits::k_list_items); chosen && !launches.empty()) {
-    if (*chosen > std::ssize(launches)) {
-      throw Error(
-        fmt::format("--launch {}: {} holds {}", *chosen, loaded.input.path, counted(std::ssize(launches), "launch")));
-    }
-    launches = {Launch(launches[static_cast<std::size_t>(*chosen - 1)])};
-  }
-  for (Launch& launch : launches) {
-    apply_to(launch, loaded.input.sources);
-  }
+  Overrides overrides = m_overrides;
+  overrides.is_meant_to_run = is_meant_to_run;
+  loaded.request = std::make_shared<ReadRequest>(ReadRequest{path, bytes.value_or(""), read_options, overrides});
+  loaded.input = read_request(*loaded.request);
   return loaded;
 }
 
 Loaded Loader::load_one(const std::string& path, std::optional<std::string> bytes) const {
-  Loaded loaded = load(path, std::move(bytes));
+  Loaded loaded = load(path, std::move(bytes), true);
   const Input& input = loaded.input;
   if (input.launches.empty()) {
     throw Error(no_launch_message(input));
@@ -163,8 +111,6 @@ Loaded Loader::load_one(const std::string& path, std::optional<std::string> byte
   }
   protect(input);
   loaded.options.guesses_world_size = true;
-  // Whoever picks a launch means it to run, so its errors count whatever test it stands under.
-  loaded.input.launches.front().condition = {};
   return loaded;
 }
 
@@ -179,8 +125,9 @@ void Loader::protect(const Input& input) const {
   refuse_overwriting(m_line, paths);
 }
 
-Checked Loader::check(const Launch& launch, const CheckOptions& options) const {
-  Checked checked = check_launch(launch, options);
+Checked Loader::check(const Loaded& loaded, std::size_t index) const {
+  const std::vector<Launch>& launches = loaded.input.launches;
+  Checked checked = check_launch(launches[index], loaded.options, {loaded.request, index, launches.size()});
   if (m_device) {
     memory::check_memory(checked, *m_device);
   }

@@ -14,6 +14,7 @@ namespace trainplan::app {
 struct Loaded {
   Input input;
   CheckOptions options;
+  std::shared_ptr<const ReadRequest> request;
 };
 
 /// Reads inputs as the job options say. It can be used from several threads.
@@ -24,13 +25,13 @@ public:
 
   /// An empty path stands for the bare flags after `--`. Throws Error if the path cannot be read.
   /// `bytes` are its content, where the caller has had to read that already.
-  Loaded load(const std::string& path, std::optional<std::string> bytes = {}) const;
+  Loaded load(const std::string& path, std::optional<std::string> bytes = {}, bool is_meant_to_run = false) const;
   /// For commands that work on one launch: it is the only one left, chosen by `--launch` if the file has several.
   Loaded load_one(const std::string& path, std::optional<std::string> bytes = {}) const;
   /// Throws Error if an output would replace one of the files that a launch was read from.
   void protect(const Input& input) const;
   /// check_launch, and then the check of memory if a device was named.
-  Checked check(const Launch& launch, const CheckOptions& options) const;
+  Checked check(const Loaded& loaded, std::size_t index) const;
   const std::optional<Device>& device() const { return m_device; }
   /// The one path among the operands, or an empty one for bare flags.
   std::string only_path() const;
@@ -39,13 +40,10 @@ public:
   const Project* project_for(const std::string& path) const;
 
 private:
-  void apply_to(Launch& launch, Sources& sources) const;
-  void apply_cluster(Cluster& cluster) const;
-
   const CommandLine& m_line;
   ReadOptions m_read_options;
   CheckOptions m_check_options;
-  Cluster m_cluster;
+  Overrides m_overrides;
   std::optional<Device> m_device;
   mutable std::mutex m_mutex;
   /// By folder, and by the project file's path.

@@ -6,8 +6,7 @@
 namespace trainplan::app {
 
 Planned::Planned(const Loader& loader, const std::string& path, std::optional<std::string> bytes)
-    : m_loaded(loader.load_one(path, std::move(bytes))),
-      m_checked(loader.check(m_loaded.input.launches.front(), m_loaded.options)) {
+    : m_loaded(loader.load_one(path, std::move(bytes))), m_checked(loader.check(m_loaded, 0)) {
   if (!m_checked.has(Severity::error)) {
     m_plan = make_plan(m_checked, loader.device());
   }

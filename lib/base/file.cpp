@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <climits>
 #include <cstring>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/number.hpp"
@@ -38,26 +39,26 @@ private:
   throw Error(fmt::format("cannot {} {}: {}", verb, path, reason));
 }
 
-/// `expected_bytes` saves growing the text, which would hold a large file twice.
+/// Stops after `most_bytes`. `expected_bytes` saves growing the text, which would hold a large file twice.
 std::string read_descriptor(int descriptor, std::string_view path, std::size_t most_bytes, std::size_t expected_bytes) {
   constexpr std::size_t k_chunk_bytes = 65536;
   std::string bytes;
   std::size_t size = 0;
-  while (std::max(size, expected_bytes) <= most_bytes) {
+  while (size < most_bytes) {
     if (size == bytes.size()) {
-      bytes.resize(size < expected_bytes ? expected_bytes + 1 : size + k_chunk_bytes);
+      bytes.resize(std::min(size < expected_bytes ? expected_bytes + 1 : size + k_chunk_bytes, most_bytes));
     }
     const ssize_t count = ::read(descriptor, bytes.data() + size, bytes.size() - size);
     if (count == 0) {
-      bytes.resize(size);
-      return bytes;
+      break;
     }
     if (count < 0 && errno != EINTR) {
       refuse("read", path, std::strerror(errno));
     }
     size += static_cast<std::size_t>(std::max<ssize_t>(count, 0));
   }
-  refuse("read", path, "it is larger than the limit of " + format_bytes(static_cast<double>(most_bytes)));
+  bytes.resize(size);
+  return bytes;
 }
 
 bool write_descriptor(int descriptor, std::string_view content) {
@@ -100,12 +101,7 @@ void replace_file(const std::string& path, std::string_view content, mode_t mode
   }
 }
 
-}  // namespace
-
-std::string read_file(const std::string& path, std::size_t most_bytes, Pipes pipes) {
-  if (path == "-" && pipes == Pipes::allowed) {
-    return read_descriptor(STDIN_FILENO, "standard input", most_bytes, 0);
-  }
+std::string read_at_most(const std::string& path, std::size_t most_bytes, Pipes pipes) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) {
     refuse("read", path, std::strerror(errno));
@@ -126,11 +122,24 @@ std::string read_file(const std::string& path, std::size_t most_bytes, Pipes pip
   return bytes;
 }
 
+}  // namespace
+
+std::string read_file(const std::string& path, std::size_t most_bytes, Pipes pipes) {
+  const bool is_input = path == "-" && pipes == Pipes::allowed;
+  const std::string name = is_input ? "standard input" : path;
+  struct stat status{};
+  if (is_input || ::stat(path.c_str(), &status) != 0 || std::cmp_less_equal(status.st_size, most_bytes)) {
+    std::string bytes = is_input ? read_descriptor(STDIN_FILENO, name, most_bytes + 1, 0)
+                                 : read_at_most(path, most_bytes + 1, pipes);
+    if (bytes.size() <= most_bytes) {
+      return bytes;
+    }
+  }
+  refuse("read", name, "it is larger than the limit of " + format_bytes(static_cast<double>(most_bytes)));
+}
+
 std::string start_of_file(const std::string& path, std::size_t most_bytes) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  std::string bytes(most_bytes, '\0');
-  bytes.resize(static_cast<std::size_t>(std::max<ssize_t>(::read(file.get(), bytes.data(), bytes.size()), 0)));
-  return bytes;
+  return read_at_most(path, most_bytes, Pipes::refused);
 }
 
 void write_output(const std::string& path, std::string_view content) {
@@ -155,11 +164,6 @@ void write_output(const std::string& path, std::string_view content) {
       refuse("write", path, errno == ENXIO ? "nothing reads from it" : std::strerror(errno));
     }
   }
-}
-
-bool has_entry(const std::string& path) {
-  struct stat status{};
-  return ::lstat(path.c_str(), &status) == 0;
 }
 
 bool is_regular_file(const std::string& path) {

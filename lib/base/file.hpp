@@ -15,14 +15,12 @@ enum class Pipes { refused, allowed };
 std::string read_file(const std::string& path, std::size_t most_bytes = limits::k_file_bytes,
                       Pipes pipes = Pipes::refused);
 
-/// The first bytes of a regular file, or none if it cannot be read.
+/// The first bytes of a regular file. Throws Error.
 std::string start_of_file(const std::string& path, std::size_t most_bytes);
 
 /// Writes to standard output if the path is empty or "-". A file is replaced whole or not at all. Throws Error.
 void write_output(const std::string& path, std::string_view content);
 
-/// Whether anything has that name, even a link that leads nowhere.
-bool has_entry(const std::string& path);
 bool is_regular_file(const std::string& path);
 bool is_directory(const std::string& path);
 

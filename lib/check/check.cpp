@@ -141,9 +141,10 @@ void Checked::add(Diagnostic diagnostic) {
   diagnostics.insert(position, std::move(diagnostic));
 }
 
-Checked check_launch(const Launch& launch, const CheckOptions& options) {
+Checked check_launch(const Launch& launch, const CheckOptions& options, const LaunchOrigin& origin) {
   StackChoice choice = choose_stack(launch, options);
-  Checked checked{.job = std::move(choice.jobs.front()), .stack_reason = choice.reason, .ignored = options.ignored};
+  Checked checked{
+    .job = std::move(choice.jobs.front()), .stack_reason = choice.reason, .ignored = options.ignored, .origin = origin};
   for (const Diagnostic& diagnostic : launch.diagnostics) {
     checked.add(diagnostic);
   }

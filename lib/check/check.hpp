@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/resolution.hpp"
+#include "input/request.hpp"
 
 namespace trainplan {
 
@@ -28,6 +29,8 @@ struct CheckOptions {
   /// Whether one finding may stand for the rest in a fragment or a launch for other code. In a baseline it would hide
   /// new ones.
   bool may_hold_back = true;
+  /// What rules see with `checks_paths`.
+  std::shared_ptr<const Files> files = no_files();
 };
 
 /// A launch with its verdict. It points into the launch.
@@ -45,6 +48,7 @@ struct Checked {
   bool starts_on_stock = true;
   /// The rules for such defects that are not ignored.
   std::vector<std::string_view> open_stock_defects;
+  LaunchOrigin origin;
 
   const Stack& stack() const { return job->setup->flags().stack(); }
   bool is_stack_stated() const { return stack_reason.empty(); }
@@ -56,6 +60,6 @@ struct Checked {
 };
 
 /// Throws Error for a stack or feature that does not exist.
-Checked check_launch(const Launch& launch, const CheckOptions& options);
+Checked check_launch(const Launch& launch, const CheckOptions& options, const LaunchOrigin& origin = {});
 
 }  // namespace trainplan

@@ -111,7 +111,8 @@ std::unique_ptr<Job> job_on(const Stack& stack, const Launch& launch, const Chec
                             bool is_stack_stated) {
   const Setup& setup = setup_for(stack, launch, options);
   auto job = std::make_unique<Job>(Job{&launch, &setup, parse_arguments(launch.argv, setup.flags()),
-                                       entry_from(launch.entry), options.is_partial, options.checks_paths});
+                                       entry_from(launch.entry), options.is_partial, options.checks_paths,
+                                       options.files});
   // On a stack that ships no script of this name, the script is the user's own.
   job->entry.may_add_flags = job->entry.may_add_flags || (job->entry.stacks & stack.bit) == 0;
   std::vector<Value>& values = job->arguments.values;

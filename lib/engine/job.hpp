@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
+#include "base/files.hpp"
 #include "engine/entry.hpp"
 #include "engine/setup.hpp"
 #include "flags/argparse.hpp"
@@ -19,6 +21,7 @@ struct Job {
   Entry entry;
   bool is_partial = false;
   bool checks_paths = false;
+  std::shared_ptr<const Files> files = no_files();
 };
 
 }  // namespace trainplan

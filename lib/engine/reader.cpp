@@ -180,6 +180,10 @@ bool Reader::checks_paths() const {
   return whole_job().job->checks_paths;
 }
 
+const Files& Reader::files() const {
+  return *whole_job().job->files;
+}
+
 std::string_view Reader::spelling(Flag flag) const {
   return m_resolution.job->setup->flags().spelling_of(flag);
 }

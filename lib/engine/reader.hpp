@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/files.hpp"
 #include "engine/int.hpp"
 #include "flags/flag.hpp"
 #include "flags/stack.hpp"
@@ -68,6 +69,7 @@ public:
   std::optional<std::string_view> env(std::string_view name) const;
   /// Whether `--check-paths` allows a look at the user's files.
   bool checks_paths() const;
+  const Files& files() const;
 
   /// The flag as users write it: `--num-layers`.
   std::string_view spelling(Flag flag) const;

@@ -8,7 +8,6 @@
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
-#include "base/file.hpp"
 #include "base/path.hpp"
 #include "base/text.hpp"
 #include "flags/keys.hpp"
@@ -157,9 +156,10 @@ std::vector<std::string> Project::ignored_for(const std::string& input_path) con
   return names;
 }
 
-std::optional<std::string> find_project_file(const std::string& folder) {
+std::optional<std::string> find_project_file(const Files& files, const std::string& folder) {
   for (std::string at = absolute_path(folder);; at = folder_of(at)) {
-    if (std::string candidate = (at == "/" ? "" : at) + "/.trainplan.yaml"; has_entry(candidate)) {
+    if (std::string candidate = (at == "/" ? "" : at) + "/.trainplan.yaml";
+        files.status(candidate).kind != FileStatus::Kind::missing) {
       return candidate;
     }
     if (at == "/") {
@@ -168,8 +168,8 @@ std::optional<std::string> find_project_file(const std::string& folder) {
   }
 }
 
-Project read_project(const std::string& path) {
-  DecodedText decoded = decode_text(read_file(path));
+Project read_project(const Files& files, const std::string& path) {
+  DecodedText decoded = decode_text(files.read(path));
   if (decoded.encoding == Encoding::binary) {
     throw Error(fmt::format("cannot read {}: it is a binary file", path));
   }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/files.hpp"
 #include "flags/flag_set.hpp"
 
 namespace trainplan {
@@ -29,8 +30,8 @@ struct Project {
 };
 
 /// The nearest `.trainplan.yaml` in the folder or above it.
-std::optional<std::string> find_project_file(const std::string& folder);
+std::optional<std::string> find_project_file(const Files& files, const std::string& folder);
 /// Throws Error, with the file and line, for anything that it does not understand.
-Project read_project(const std::string& path);
+Project read_project(const Files& files, const std::string& path);
 
 }  // namespace trainplan

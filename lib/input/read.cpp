@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/encoding.hpp"
-#include "base/file.hpp"
 #include "base/pasted_text.hpp"
 #include "base/text.hpp"
 #include "flags/keys.hpp"
@@ -62,10 +61,6 @@ void read_as_flag_file(Input& input, std::string text, const ReadOptions& option
 }
 
 }  // namespace
-
-Input read_input(const std::string& path, const ReadOptions& options) {
-  return read_input_bytes(path, read_file(path, limits::k_file_bytes, Pipes::allowed), options);
-}
 
 Input read_input_bytes(const std::string& path, std::string bytes, const ReadOptions& options) {
   Input input{.path = path};

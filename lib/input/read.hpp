@@ -18,10 +18,8 @@ struct Input {
   std::string declined;
 };
 
-/// Reads a script, a YAML or JSON config, a flag file, or standard input for "-". Throws Error if it cannot be read.
-Input read_input(const std::string& path, const ReadOptions& options);
-/// The same for bytes in memory. The path's ending is one clue to their form, and files that they name are found from
-/// it.
+/// Reads a script, a YAML or JSON config, or a flag file. The path's ending is one clue to the form of the bytes, and
+/// files that they name are found from it. Throws Error for an input that passes a limit.
 Input read_input_bytes(const std::string& path, std::string bytes, const ReadOptions& options);
 
 /// The rules that readers raise.

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/files.hpp"
 #include "flags/flag_set.hpp"
-#include "input/checkouts.hpp"
 
 namespace trainplan {
 
@@ -17,8 +17,8 @@ struct ReadOptions {
   /// From `--arg`: a script's $1, $2 and so on.
   std::vector<std::string> positional;
   std::vector<ExtraFlag> extra_flags;
-  /// Copies of the options share what has been found.
-  std::shared_ptr<Checkouts> checkouts = std::make_shared<Checkouts>();
+  /// Where the files are that the input names.
+  std::shared_ptr<const Files> files = no_files();
 };
 
 }  // namespace trainplan

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "input/reading.hpp"
+#include "workspace/disk.hpp"
 
 using namespace trainplan;
 using namespace trainplan::testing;
@@ -18,9 +19,9 @@ TEST_CASE("a project file sets the stack, the ignored rules and a fork's flags")
     "extra_flags:\n  my_switch: switch\n  --my_sizes: {type: int, nargs: +}\n"
     "  tags: {type: str, nargs: '*'}\n");
   folder.write("a/b/job.sh", "");
-  CHECK(find_project_file(folder.path() + "/a/b/") == path);
+  CHECK(find_project_file(Disk(), folder.path() + "/a/b/") == path);
 
-  const Project project = read_project(path);
+  const Project project = read_project(Disk(), path);
   CHECK(project.stack == "mindspeed-llm");
   CHECK(project.added_features == std::vector<std::string>{"tp-2d"});
   REQUIRE(project.extra_flags.size() == 3);
@@ -55,7 +56,7 @@ TEST_CASE("a mistake in the project file is an error with its line") {
   for (const auto& [text, cause] : cases) {
     const std::string path = folder.write("p.yaml", text);
     const char* const expected = cause;
-    CHECK_THROWS_WITH_AS(read_project(path), doctest::Contains(expected), Error);
+    CHECK_THROWS_WITH_AS(read_project(Disk(), path), doctest::Contains(expected), Error);
   }
-  CHECK(read_project(folder.write("p.yaml", "# nothing yet\n")).stack.empty());
+  CHECK(read_project(Disk(), folder.write("p.yaml", "# nothing yet\n")).stack.empty());
 }

@@ -3,8 +3,14 @@
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "workspace/disk.hpp"
 
 namespace trainplan::testing {
+
+Input read_input(const std::string& path, ReadOptions options) {
+  options.files = std::make_shared<Disk>();
+  return read_input_bytes(path, options.files->read(path), options);
+}
 
 std::string words_of(const Launch& launch) {
   std::vector<std::string> words;

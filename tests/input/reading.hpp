@@ -8,6 +8,9 @@
 
 namespace trainplan::testing {
 
+/// Reads the file, and those that it names, from the disk.
+Input read_input(const std::string& path, ReadOptions options);
+
 /// The job's words with blanks between them. An unknown word has `?` in front, and one with a blank is quoted.
 std::string words_of(const Launch& launch);
 /// Each finding as `LINE:COLUMN rule: message; help`, one a line.

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "check/examples.hpp"
 #include "check/rule_list.hpp"
+#include "workspace/disk.hpp"
 
 namespace trainplan::testing {
 
@@ -33,14 +34,17 @@ std::string Example::rules(Severity severity) const {
 Example check_example(std::string_view stack, std::string_view example, CheckOptions options) {
   Example result{input_from_example(example)};
   options.stack = stack;
+  options.files = std::make_shared<Disk>();
   result.checked = check_launch(result.input.launches.front(), options);
   return result;
 }
 
 Example check_text(const std::string& name, std::string text, const CheckOptions& options) {
-  Example result{read_input_bytes(name, std::move(text), {.extra_flags = options.extra_flags})};
+  const auto request = std::make_shared<const ReadRequest>(
+    ReadRequest{name, std::move(text), {.extra_flags = options.extra_flags, .files = std::make_shared<Disk>()}});
+  Example result{read_request(*request)};
   REQUIRE_MESSAGE(!result.input.launches.empty(), name, " holds no launch: ", result.input.declined);
-  result.checked = check_launch(result.input.launches.front(), options);
+  result.checked = check_launch(result.input.launches.front(), options, {request, 0, result.input.launches.size()});
   return result;
 }
 

@@ -2,7 +2,6 @@
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
-#include "base/file.hpp"
 #include "input/document/findings.hpp"
 #include "input/document/recognise.hpp"
 
@@ -13,7 +12,8 @@ bool builds_on_config(std::string path, Recognition recognition, const ReadOptio
   for (int depth = 0; depth < limits::k_include_depth && !recognition.base.empty(); ++depth) {
     path = path_beside(path, recognition.base);
     try {
-      recognition = recognise(path, decode_text(read_file(path, limits::k_config_bytes)).text, options.extra_flags);
+      recognition = recognise(path, decode_text(options.files->read(path, limits::k_config_bytes)).text,
+                              options.extra_flags);
     } catch (const Error&) {
       return false;
     }

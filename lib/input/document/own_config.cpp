@@ -1,5 +1,4 @@
 #include <fmt/core.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 
@@ -14,14 +13,6 @@
 
 namespace trainplan::document {
 namespace {
-
-/// Tells one file from another, whatever path leads to it.
-using FileIdentity = std::pair<dev_t, ino_t>;
-
-std::optional<FileIdentity> identity_of(const std::string& path) {
-  struct stat status{};
-  return ::stat(path.c_str(), &status) == 0 ? std::optional(FileIdentity{status.st_dev, status.st_ino}) : std::nullopt;
-}
 
 class OwnConfigReader {
 public:
@@ -60,7 +51,7 @@ private:
   }
 
   void read_file(const Node& root, const std::string& path) {
-    m_chain.emplace_back(identity_of(path), path);
+    m_chain.emplace_back(m_reading.options().files->status(path).identity, path);
     bool has_args = false;
     for (const Node::Entry& entry : root.entries) {
       const std::string name = setting_name(*entry.key);
@@ -92,8 +83,8 @@ private:
         refuse(text_rules::k_base_unreadable, "the path of this file is not known", "give " + name.needs);
       }
       const std::string path = path_beside(base->where.file->path, name.text);
-      if (const auto identity = identity_of(path);
-          identity && std::ranges::count(m_chain, identity, &Link::first) > 0) {
+      if (const FileStatus file = m_reading.options().files->status(path);
+          file.exists() && std::ranges::count(m_chain, file.identity, &Link::first) > 0) {
         std::string circle;
         for (const Link& link : m_chain) {
           circle += fmt::format("{} extends ", file_name_of(link.second));
@@ -173,7 +164,7 @@ private:
     }
   }
 
-  using Link = std::pair<std::optional<FileIdentity>, std::string>;
+  using Link = std::pair<FileStatus::Identity, std::string>;
   static constexpr std::size_t k_most_features = 500;
 
   Reading& m_reading;

@@ -6,7 +6,6 @@
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
-#include "base/file.hpp"
 #include "base/json_syntax.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
@@ -110,7 +109,7 @@ const Node& Reading::load(const std::string& path, Location reference) {
   }
   DecodedText decoded;
   try {
-    decoded = decode_text(read_file(path));
+    decoded = decode_text(m_options.files->read(path));
   } catch (const Error& error) {
     throw Refusal{finding_at(text_rules::k_base_unreadable, reference, error.what())};
   }

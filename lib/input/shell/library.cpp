@@ -1,16 +1,13 @@
 #include "input/shell/library.hpp"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <utility>
 #include <vector>
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
-#include "base/file.hpp"
 #include "base/number.hpp"
 #include "base/path.hpp"
 #include "base/text.hpp"
@@ -60,17 +57,6 @@ Location first_carriage_return_in(const Script& script) {
   return {};
 }
 
-/// Anything but a folder, so that what cannot be read is found and explained.
-bool is_file_of_any_kind(const std::string& path) {
-  struct stat status{};
-  return ::stat(path.c_str(), &status) == 0 ? !S_ISDIR(status.st_mode) : errno == ELOOP;
-}
-
-bool passes_size_limit(const std::string& path) {
-  struct stat status{};
-  return ::stat(path.c_str(), &status) == 0 && std::cmp_greater(status.st_size, limits::k_file_bytes);
-}
-
 }  // namespace
 
 bool is_lone_line_end(std::string_view code, std::size_t at) {
@@ -78,8 +64,8 @@ bool is_lone_line_end(std::string_view code, std::size_t at) {
   return next == std::string_view::npos || code[next] != '\n';
 }
 
-Library::Library(const SourceFile& file, Sources& sources, Budget& budget, Mending mending)
-    : m_sources(sources), m_budget(budget), m_mending(mending) {
+Library::Library(const SourceFile& file, const Files& files, Sources& sources, Budget& budget, Mending mending)
+    : m_files(files), m_sources(sources), m_budget(budget), m_mending(mending) {
   add(file);
 }
 
@@ -114,9 +100,9 @@ const Script& Library::add(const SourceFile& file) {
 Library::Sourced Library::load(const std::string& path) {
   DecodedText decoded;
   try {
-    decoded = decode_text(read_file(path));
+    decoded = decode_text(m_files.read(path));
   } catch (const Error& error) {
-    if (passes_size_limit(path)) {
+    if (m_files.status(path).size_bytes > limits::k_file_bytes) {
       m_budget.refuse(
         fmt::format("it sources a file that is larger than the limit of {}", format_bytes(limits::k_file_bytes)));
     }
@@ -150,7 +136,10 @@ bool Library::has_wide_text() const {
 std::string Library::locate(const std::string& path) {
   const auto exists = [&](const std::string& candidate) {
     m_budget.spend(k_lookup_bytes + candidate.size());
-    return is_file_of_any_kind(candidate) && !is_one_of(absolute_path(candidate).substr(0, 5), "/proc /sys/ /dev/");
+    // Anything but a folder, so that what cannot be read is found and explained.
+    const FileStatus file = m_files.status(candidate);
+    return file.exists() && file.kind != FileStatus::Kind::folder &&
+           !is_one_of(absolute_path(candidate).substr(0, 5), "/proc /sys/ /dev/");
   };
   std::string folder = folder_of(main().file->path);
   // A path made from $0 starts where trainplan was started.
@@ -161,7 +150,7 @@ std::string Library::locate(const std::string& path) {
     if (std::string candidate = std::string(folder).append("/").append(path); exists(candidate)) {
       return candidate;
     }
-    if (is_top_of_checkout(absolute_path(folder))) {
+    if (is_top_of_checkout(m_files, absolute_path(folder))) {
       break;
     }
   }
@@ -181,7 +170,7 @@ const Library::Sourced& Library::find(const std::string& path) {
 
 bool Library::is_in_checkout(const std::string& path) {
   const std::string folder = absolute_path(folder_of(main().file->path));
-  return (!path.starts_with('/') || path.starts_with(folder + "/")) && is_regular_file(locate(path));
+  return (!path.starts_with('/') || path.starts_with(folder + "/")) && m_files.is_regular_file(locate(path));
 }
 
 }  // namespace trainplan::shell

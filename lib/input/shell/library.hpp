@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/diagnostic.hpp"
+#include "base/files.hpp"
 #include "input/shell/pasted_syntax.hpp"
 #include "input/shell/syntax/tree.hpp"
 
@@ -31,7 +32,7 @@ public:
     std::string fault;
   };
 
-  Library(const SourceFile& file, Sources& sources, Budget& budget, Mending mending);
+  Library(const SourceFile& file, const Files& files, Sources& sources, Budget& budget, Mending mending);
 
   const Script& main() const { return m_scripts.front(); }
   /// The job's working folder is unknown, so a relative path is tried from the script's folder and then from those
@@ -54,6 +55,7 @@ private:
   std::string locate(const std::string& path);
   Sourced load(const std::string& path);
 
+  const Files& m_files;
   Sources& m_sources;
   Budget& m_budget;
   Mending m_mending;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "input/checkouts.hpp"
 #include "input/shell/launch/launcher.hpp"
 #include "input/shell/launch/launches.hpp"
 #include "input/shell/launch/retyping.hpp"
@@ -53,7 +54,7 @@ void judge_pasted_syntax(const Library& written, Library::Mending mending, const
   try {
     Budget budget(*written.main().file);
     mending.pasted_syntax = true;
-    Library library(*written.main().file, sources, budget, mending);
+    Library library(*written.main().file, *options.files, sources, budget, mending);
     Outcome retyped = read_launches(library, options, budget);
     loss = loss_by_pasting(outcome.launches, retyped.launches);
     if (!loss.empty()) {
@@ -74,14 +75,14 @@ void judge_pasted_syntax(const Library& written, Library::Mending mending, const
 
 Outcome read_within_limits(const SourceFile& file, const ReadOptions& options, Sources& sources) {
   Budget budget(file);
-  Library library(file, sources, budget, {});
+  Library library(file, *options.files, sources, budget, {});
   Outcome outcome = read_launches(library, options, budget);
   judge_pasted_syntax(library, {}, options, sources, outcome);
   if (const Location line_end = library.first_carriage_return()) {
     // Whether bash misses a launch, or a line that a lone carriage return hides, shows only with the line ends mended.
     bool is_mended = outcome.launches.empty() || outcome.launches.front().is_unreadable;
     if (is_mended || is_lone_line_end(line_end.file->text, line_end.offset)) {
-      Library mended(file, sources, budget, {.line_ends = true});
+      Library mended(file, *options.files, sources, budget, {.line_ends = true});
       Outcome meant = read_launches(mended, options, budget);
       judge_pasted_syntax(mended, {.line_ends = true}, options, sources, meant);
       is_mended = is_mended || !loss_by_pasting(outcome.launches, meant.launches).empty();
@@ -91,7 +92,7 @@ Outcome read_within_limits(const SourceFile& file, const ReadOptions& options, S
     }
     blame_line_ends(line_end, is_mended, outcome.launches);
   }
-  const std::string_view stack = outcome.launches.empty() ? "" : options.checkouts->stack_around(file.path);
+  const std::string_view stack = outcome.launches.empty() ? "" : stack_around(*options.files, file.path);
   for (Launch& launch : outcome.launches) {
     launch.repository_stack = stack;
   }

@@ -1,8 +1,6 @@
 // With --check-paths: the number of tokens, from the tokenizer's files.
 
-#include <map>
-#include <mutex>
-
+#include "base/dependencies.hpp"
 #include "engine/context.hpp"
 #include "rules/megatron/model/vocabulary_files.hpp"
 
@@ -12,16 +10,8 @@ namespace {
 using vocabulary_files::Count;
 
 /// Trying a fix runs every step again, and these files are large.
-template <Count (*Read)(const std::string&)>
-Count read_once(std::string_view path) {
-  static std::mutex guard;
-  static std::map<std::string, Count> counts;
-  const std::scoped_lock lock(guard);
-  const auto [entry, is_new] = counts.try_emplace(std::string(path));
-  if (is_new) {
-    entry->second = Read(entry->first);
-  }
-  return entry->second;
+Count read_once(Count (*read)(const Files&, const std::string&), Reader& c, std::string_view path) {
+  return *remembered(read, c.files(), std::string(path));
 }
 
 /// A path that cannot be seen leaves the size open, as it is without --check-paths.
@@ -44,14 +34,14 @@ std::optional<std::string_view> hugging_face_folder(Reader& c) {
 
 Count count_tokens(Reader& c) {
   if (c.is(flag::tokenizer_type, "GPT2BPETokenizer") && names_path(c, flag::vocab_file)) {
-    return read_once<vocabulary_files::count_json_vocabulary>(c[flag::vocab_file]);
+    return read_once(vocabulary_files::count_json_vocabulary, c, c[flag::vocab_file]);
   }
   if (c.is_one_of(flag::tokenizer_type, {"Llama2Tokenizer", "GPTSentencePieceTokenizer"}) &&
       names_path(c, flag::tokenizer_model)) {
-    return read_once<vocabulary_files::count_sentencepiece>(c[flag::tokenizer_model]);
+    return read_once(vocabulary_files::count_sentencepiece, c, c[flag::tokenizer_model]);
   }
   const std::optional<std::string_view> folder = hugging_face_folder(c);
-  return folder ? read_once<vocabulary_files::count_hugging_face>(*folder) : std::nullopt;
+  return folder ? read_once(vocabulary_files::count_hugging_face, c, *folder) : std::nullopt;
 }
 
 void set_size(Context& c, Count count) {
@@ -80,7 +70,7 @@ constexpr Step k_steps[] = {
     .apply =
       [](Context& c) {
         if (const auto folder = wants_size(c) ? hugging_face_folder(c) : std::nullopt) {
-          set_size(c, read_once<vocabulary_files::read_configured_size>(*folder));
+          set_size(c, read_once(vocabulary_files::read_configured_size, c, *folder));
         }
       },
   },

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "base/file.hpp"
 #include "base/number.hpp"
 
 namespace trainplan::vocabulary_files {
@@ -72,18 +71,18 @@ private:
   std::vector<std::size_t> m_positions;
 };
 
-std::string bytes_of(const std::string& file) {
+std::string bytes_of(const Files& files, const std::string& file) {
   try {
-    return read_file(file, k_most_bytes);
+    return files.read(file, k_most_bytes);
   } catch (const Error&) {
     return {};
   }
 }
 
-Ids scan(const std::string& file, Collector collect) {
+Ids scan(const Files& files, const std::string& file, Collector collect) {
   Ids ids;
   NumberScanner scanner(collect, ids);
-  return nlohmann::json::sax_parse(bytes_of(file), &scanner) ? ids : Ids();
+  return nlohmann::json::sax_parse(bytes_of(files, file), &scanner) ? ids : Ids();
 }
 
 void collect_token_map(const JsonPath& path, std::int64_t number, Ids& ids) {
@@ -109,8 +108,8 @@ void collect_configured_size(const JsonPath& path, std::int64_t number, Ids& ids
 }
 
 /// Here the ids are keys, and the file is small.
-Ids added_in_config(const std::string& file) {
-  const std::string bytes = bytes_of(file);
+Ids added_in_config(const Files& files, const std::string& file) {
+  const std::string bytes = bytes_of(files, file);
   if (bytes.size() > limits::k_file_bytes) {
     return {};
   }
@@ -145,14 +144,14 @@ std::optional<std::uint64_t> pop_varint(std::string_view& bytes) {
 
 }  // namespace
 
-Count count_json_vocabulary(const std::string& file) {
-  return count_distinct(scan(file, collect_token_map));
+Count count_json_vocabulary(const Files& files, const std::string& file) {
+  return count_distinct(scan(files, file, collect_token_map));
 }
 
-Count count_sentencepiece(const std::string& file) {
+Count count_sentencepiece(const Files& files, const std::string& file) {
   // The file is a protocol buffer whose fields are all length-prefixed. Field 1 is repeated for each piece.
   constexpr std::uint64_t k_length_prefixed = 2;
-  const std::string bytes = bytes_of(file);
+  const std::string bytes = bytes_of(files, file);
   std::int64_t pieces = 0;
   for (std::string_view rest = bytes; !rest.empty();) {
     const std::optional<std::uint64_t> tag = pop_varint(rest);
@@ -166,13 +165,13 @@ Count count_sentencepiece(const std::string& file) {
   return pieces == 0 ? Count() : pieces;
 }
 
-Count count_hugging_face(const std::string& folder) {
-  Ids ids = scan(folder + "/tokenizer.json", collect_fast_tokenizer);
+Count count_hugging_face(const Files& files, const std::string& folder) {
+  Ids ids = scan(files, folder + "/tokenizer.json", collect_fast_tokenizer);
   if (ids.empty()) {
-    ids = scan(folder + "/vocab.json", collect_token_map);
+    ids = scan(files, folder + "/vocab.json", collect_token_map);
   }
   if (ids.empty()) {
-    const std::int64_t pieces = count_sentencepiece(folder + "/tokenizer.model").value_or(0);
+    const std::int64_t pieces = count_sentencepiece(files, folder + "/tokenizer.model").value_or(0);
     for (std::int64_t id = 0; id < pieces; ++id) {
       ids.push_back(id);
     }
@@ -180,15 +179,15 @@ Count count_hugging_face(const std::string& folder) {
   if (ids.empty()) {
     return std::nullopt;
   }
-  for (const Ids& added :
-       {added_in_config(folder + "/tokenizer_config.json"), scan(folder + "/added_tokens.json", collect_token_map)}) {
+  for (const Ids& added : {added_in_config(files, folder + "/tokenizer_config.json"),
+                           scan(files, folder + "/added_tokens.json", collect_token_map)}) {
     ids.insert(ids.end(), added.begin(), added.end());
   }
   return count_distinct(std::move(ids));
 }
 
-Count read_configured_size(const std::string& folder) {
-  const Ids sizes = scan(folder + "/config.json", collect_configured_size);
+Count read_configured_size(const Files& files, const std::string& folder) {
+  const Ids sizes = scan(files, folder + "/config.json", collect_configured_size);
   return sizes.empty() || sizes.front() < 1 ? Count() : sizes.front();
 }
 

@@ -1,6 +1,5 @@
 // The user's files, which are looked at only with --check-paths.
 
-#include "base/file.hpp"
 #include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/training_run.hpp"
@@ -21,14 +20,14 @@ std::string shown_path(std::string_view path) {
 }
 
 void require_file(Context& c, TextFlag flag) {
-  if (const auto path = path_of(c, flag); path && !is_regular_file(*path)) {
+  if (const auto path = path_of(c, flag); path && !c.files().is_regular_file(*path)) {
     c.report(flag, "{} names {}, which is not a file", c.spelling(flag), shown_path(*path));
   }
 }
 
 bool holds_checkpoint(Reader& c, TextFlag flag) {
   const auto path = path_of(c, flag);
-  return path && is_regular_file(*path + "/latest_checkpointed_iteration.txt");
+  return path && c.files().is_regular_file(*path + "/latest_checkpointed_iteration.txt");
 }
 
 void check_tokenizer_files(Context& c) {
@@ -54,23 +53,23 @@ void check_config_files(Context& c) {
     require_file(c, flag::heterogeneous_layers_config_path);
   }
   if (const auto project = path_of(c, flag::retro_project_dir);
-      project && !is_regular_file(*project + "/config.json")) {
+      project && !c.files().is_regular_file(*project + "/config.json")) {
     c.report(flag::retro_project_dir, "there is no config.json in {}", shown_path(*project));
   }
 }
 
 void check_prefix(Context& c, Flag flag, const std::string& prefix) {
   // MindSpeed-LLM converts raw data by itself, and Megatron can read from S3.
-  const bool is_raw = c.is_stack(k_llm) && (is_regular_file(prefix) || is_directory(prefix));
+  const bool is_raw = c.is_stack(k_llm) && (c.files().is_regular_file(prefix) || c.files().is_folder(prefix));
   if (is_raw || prefix.starts_with("s3://")) {
     return;
   }
   for (const char* suffix : {".idx", ".bin"}) {
-    if (!is_regular_file(prefix + suffix)) {
+    if (!c.files().is_regular_file(prefix + suffix)) {
       Finding& finding = c.report(flag, "there is no dataset file {}", shown_path(prefix + suffix));
       if (prefix.ends_with(".bin") || prefix.ends_with(".idx")) {
         finding.help("give the prefix without .bin or .idx");
-      } else if (is_regular_file(prefix + "_text_document.idx")) {
+      } else if (c.files().is_regular_file(prefix + "_text_document.idx")) {
         finding.help("add _text_document to the prefix");
       }
       return;

@@ -1,6 +1,5 @@
 // The Ascend side of fully sharded data parallelism: torch's FSDP2, Megatron's own FSDP, and LayerZeRO.
 
-#include "base/file.hpp"
 #include "engine/context.hpp"
 #include "engine/resolution.hpp"
 
@@ -125,7 +124,7 @@ constexpr Step k_layerzero_steps[] = {
         }
         if (!c.has(flag::layerzero_config)) {
           c.require_on(flag::layerzero, flag::layerzero_config);
-        } else if (c.checks_paths() && !is_regular_file(std::string(c[flag::layerzero_config]))) {
+        } else if (c.checks_paths() && !c.files().is_regular_file(std::string(c[flag::layerzero_config]))) {
           c.report(flag::layerzero_config, "{} is not a file", c.shown(flag::layerzero_config));
         }
       },

@@ -1,6 +1,5 @@
 // The tokenizers that the Ascend stacks add to Megatron's, and MindSpeed-LLM's prompt templates.
 
-#include "base/file.hpp"
 #include "engine/context.hpp"
 
 namespace trainplan::features::tokenizer_options {
@@ -29,7 +28,8 @@ constexpr Step k_steps[] = {
         if (!c.checks_paths() || !c.on(flag::tokenizer_name_or_path)) {
           return;
         }
-        if (const std::string path(c[flag::tokenizer_name_or_path]); !is_directory(path) && !is_regular_file(path)) {
+        if (const std::string path(c[flag::tokenizer_name_or_path]);
+            !c.files().is_folder(path) && !c.files().is_regular_file(path)) {
           c.report(flag::tokenizer_name_or_path, "{} does not exist", c.shown(flag::tokenizer_name_or_path));
         }
       },
