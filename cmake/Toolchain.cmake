@@ -29,11 +29,6 @@ elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   add_compile_options(-Wno-deprecated-declarations)
 endif()
 
-if(TRAINPLAN_STATIC AND NOT TRAINPLAN_SANITIZE AND NOT TRAINPLAN_FUZZ)
-  # For function_order.ld.
-  add_compile_options(-ffunction-sections)
-endif()
-
 if(TRAINPLAN_FUZZ)
   set(TRAINPLAN_SANITIZE ON)
   add_compile_options(-fsanitize=fuzzer-no-link)
