@@ -111,10 +111,8 @@ std::unique_ptr<Job> job_on(const Stack& stack, const Launch& launch, const Chec
                             bool is_stack_stated) {
   const Setup& setup = setup_for(stack, launch, options);
   auto job = std::make_unique<Job>(Job{&launch, &setup, parse_arguments(launch.argv, setup.flags()),
-                                       entry_from(launch.entry), options.is_partial, options.checks_paths,
+                                       entry_from(launch.entry, stack.bit), options.is_partial, options.checks_paths,
                                        options.files});
-  // On a stack that ships no script of this name, the script is the user's own.
-  job->entry.may_add_flags = job->entry.may_add_flags || (job->entry.stacks & stack.bit) == 0;
   std::vector<Value>& values = job->arguments.values;
   const auto world_size = launch.cluster.is_doubtful ? std::nullopt : launch.cluster.world_size;
   values[flag::world_size.index] = world_size ? Value(*world_size) : Value::unknown("--world-size N");
@@ -128,7 +126,7 @@ std::unique_ptr<Job> job_on(const Stack& stack, const Launch& launch, const Chec
 StackChoice infer_stack(const Launch& launch, const CheckOptions& options) {
   StackChoice choice;
   const Entry entry = entry_from(launch.entry);
-  StackSet candidates = entry.stacks & k_default_releases;
+  StackSet candidates = entry.program.stacks & k_default_releases;
   if (options.runs_on_gpus && (best_fitting(candidates, launch, options) & k_megatron) != 0) {
     choice.jobs.push_back(job_on(stack_named("megatron"), launch, options, true));
     choice.reason = "the device";

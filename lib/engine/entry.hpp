@@ -4,22 +4,21 @@
 #include <string>
 
 #include "base/word.hpp"
-#include "flags/stack.hpp"
+#include "flags/programs.hpp"
 
 namespace trainplan {
 
-/// What the name of the entry script tells.
+/// The script that a job runs.
 struct Entry {
-  std::string path = "pretrain_gpt.py";
-  std::string name = "pretrain_gpt.py";
+  std::string path;
+  std::string name;
   bool is_given = false;
-  bool trains = true;
+  Program program;
   /// It may add flags of its own to the parser, so that an unknown flag proves nothing.
   bool may_add_flags = false;
-  /// The stacks that it can belong to.
-  StackSet stacks = k_all_stacks;
 };
 
-Entry entry_from(const std::optional<Word>& word);
+/// On a stack that ships no script of this name, the script is the user's own.
+Entry entry_from(const std::optional<Word>& word, StackSet stacks = k_all_stacks);
 
 }  // namespace trainplan

@@ -160,8 +160,12 @@ bool Reader::is_entry_given() const {
   return whole_job().job->entry.is_given;
 }
 
+const Program& Reader::program() const {
+  return whole_job().job->entry.program;
+}
+
 bool Reader::trains() const {
-  return whole_job().job->entry.trains;
+  return program().trains();
 }
 
 std::optional<std::string_view> Reader::env(std::string_view name) const {

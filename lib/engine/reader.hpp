@@ -9,6 +9,7 @@
 #include "base/files.hpp"
 #include "engine/int.hpp"
 #include "flags/flag.hpp"
+#include "flags/programs.hpp"
 #include "flags/stack.hpp"
 #include "flags/value.hpp"
 
@@ -63,6 +64,7 @@ public:
   /// The entry script's file name. When it is only the default, a finding must not blame it.
   std::string_view entry() const;
   bool is_entry_given() const;
+  const Program& program() const;
   /// False for inference and evaluation entries.
   bool trains() const;
   /// Empty if the input does not set the variable, which means unknown and never wrong.

@@ -126,7 +126,7 @@ Resolution resolve(const Job& job, std::span<const Edit> edits, const StepObserv
     }
     const bool is_patch = step.step->type == Step::Type::patches || step.step->type == Step::Type::early_patches;
     if (is_patch ? std::ranges::count(state.installed, step.feature->name) > 0
-                 : reached != Moment::train || job.entry.trains) {
+                 : reached != Moment::train || job.entry.program.trains()) {
       run_step(state, context, step);
       if (observe) {
         observe(*step.step, context.reads());

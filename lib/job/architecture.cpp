@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/limits.hpp"
-#include "base/text.hpp"
 #include "flags/handles.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::architecture {
 namespace {
@@ -56,14 +56,7 @@ bool has_layer_of_kind(Reader& c, bool is_moe) {
 }  // namespace
 
 bool builds_gpt(Reader& c) {
-  const std::string_view entry = c.entry();
-  // The scripts that quantize or distil a GPT build it from Model Optimizer's layers.
-  if (contains(entry, "modelopt") || contains(entry, "calibrate")) {
-    return false;
-  }
-  const bool is_gpt_entry = contains(entry, "gpt") ||
-                            (c.is_stack(k_llm) && (entry == "inference.py" || entry == "evaluation.py"));
-  return is_gpt_entry && !c.on(flag::use_legacy_models) && !c.has(flag::yaml_cfg);
+  return c.program().model == Program::Model::gpt && !c.on(flag::use_legacy_models) && !c.has(flag::yaml_cfg);
 }
 
 Spec layer_spec(Reader& c) {
@@ -74,7 +67,8 @@ Spec layer_spec(Reader& c) {
     return Spec::stock;
   }
   const std::vector<std::string_view> words = c[flag::spec];
-  if (!c.is_stack(k_llm) || words.size() != 2 || !words[0].starts_with(k_spec_package) || words[1] != "layer_spec") {
+  if (!traits(c).has_model_family_specs || words.size() != 2 || !words[0].starts_with(k_spec_package) ||
+      words[1] != "layer_spec") {
     return Spec::other;
   }
   const auto* found = std::ranges::find(k_spec_modules, words[0].substr(k_spec_package.size()), &SpecModule::name);
@@ -94,7 +88,7 @@ bool uses_transformer_engine(Reader& c) {
 }
 
 bool has_latent_attention(Reader& c) {
-  if (!c.is_stack(k_llm)) {
+  if (!traits(c).spec_chooses_latent_attention) {
     return c.on(flag::multi_latent_attention);
   }
   const Spec spec = layer_spec(c);
@@ -123,7 +117,7 @@ bool is_moe_layer(Reader& c, Int layer) {
   if (!c.on(flag::num_experts)) {
     return false;
   }
-  if (c.is_stack(k_llm)) {
+  if (traits(c).makes_dense_layers_from_moe_layers) {
     return is_llm_moe_layer(c, layer);
   }
   const Value& pattern = c.value(flag::moe_layer_freq);

@@ -28,7 +28,7 @@ void spread_among_mixers(std::string& layers, char symbol, double gap) {
 }  // namespace
 
 bool builds_mamba(Reader& c) {
-  return c.entry() == "pretrain_mamba.py";
+  return c.program().model == Program::Model::mamba;
 }
 
 std::string pattern_from_ratios(Reader& c) {

@@ -4,6 +4,7 @@
 
 #include "flags/handles.hpp"
 #include "job/swap_policy.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan {
 namespace {
@@ -58,8 +59,8 @@ Layers fully_recomputed(Reader& c, const ChunkPlace& chunk) {
   const Int offset = counts_per_stage ? chunk.vpp_rank : 0;
   const Int count = c[flag::recompute_num_layers];
   // Where the validator has cleared the flag, only MindSpeed's second validation takes this effect back.
-  const bool is_in_advance = c.is_stack(k_llm) ? c.parsed(flag::recompute_in_advance).is_truthy()
-                                               : c.on(flag::recompute_in_advance);
+  const bool is_in_advance = traits(c).validates_twice ? c.on(flag::recompute_in_advance)
+                                                       : c.parsed(flag::recompute_in_advance).is_truthy();
   const bool spares_last = is_extended && is_in_advance && chunk.pp_rank == c[flag::pipeline_model_parallel_size] - 1 &&
                            chunk.vpp_rank == chunk.chunks_in_stage - 1;
   const Int end = chunk.layers.count - (spares_last ? 1 : 0);

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "flags/python_expression.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan {
 namespace {
@@ -139,7 +140,7 @@ Int end_slots(Reader& c) {
 }
 
 bool has_layer_list(Reader& c) {
-  return c.is_stack(k_llm) && c.on(flag::num_layer_list);
+  return traits(c).takes_layer_list && c.on(flag::num_layer_list);
 }
 
 Placement place_layers(Reader& c) {

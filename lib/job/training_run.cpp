@@ -2,7 +2,6 @@
 
 #include "base/number.hpp"
 #include "engine/resolution.hpp"
-#include "job/hybrid_pattern.hpp"
 
 namespace trainplan::features::training_run {
 
@@ -25,13 +24,18 @@ bool checks_optimizer_config(Reader& c) {
   return !((c.on(flag::quant_states) || c.on(flag::quant_grads)) && c.is_installed("low-precision-optimizer"));
 }
 
+bool pretrains_on_text(Reader& c) {
+  const Program& program = c.program();
+  return program.is_known() && program.role == Program::Role::pretraining && program.model != Program::Model::other;
+}
+
+bool posttrains(Reader& c) {
+  return c.program().role == Program::Role::post_training;
+}
+
 bool builds_gpt_datasets(Reader& c) {
-  if (only_converts(c)) {
-    return false;
-  }
-  const std::string_view entry = c.entry();
-  return entry == "pretrain_gpt.py" || hybrid::builds_mamba(c) ||
-         (entry == "posttrain_gpt.py" && !c.on(flag::is_instruction_dataset) && !c.on(flag::is_pairwise_dataset));
+  return !only_converts(c) && (pretrains_on_text(c) || (posttrains(c) && !c.on(flag::is_instruction_dataset) &&
+                                                        !c.on(flag::is_pairwise_dataset)));
 }
 
 bool saves_checkpoints(Reader& c) {

@@ -21,6 +21,11 @@ bool takes_steps(Reader& c);
 /// False for the quantized optimizers of both Ascend stacks, which skip OptimizerConfig's checks.
 bool checks_optimizer_config(Reader& c);
 
+/// Whether the entry script is a stack's own for pretraining a GPT or a Mamba model.
+bool pretrains_on_text(Reader& c);
+/// Whether the entry script is a stack's own for fine-tuning, which picks a trainer by `--stage`.
+bool posttrains(Reader& c);
+
 /// Whether the entry script is known to build Megatron's GPT datasets from the data flags.
 bool builds_gpt_datasets(Reader& c);
 

@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "flags/handles.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::fit {
 namespace {
@@ -111,8 +112,7 @@ public:
         add_padded(frame, gaps_from_both_ends(frame, count));
       }
     }
-    // MindSpeed-LLM numbers its layers as if every stage had the same size.
-    if (count > 0 && own_gaps.empty() && !m_editor.job().setup->flags().stack().is(k_llm)) {
+    if (count > 0 && own_gaps.empty() && !traits_of(m_editor.job().setup->flags().stack()).numbers_layers_evenly) {
       add_with_short_ends(frame, count);
     }
   }

@@ -5,6 +5,7 @@
 #include "base/number.hpp"
 #include "flags/handles.hpp"
 #include "job/architecture.hpp"
+#include "job/traits.hpp"
 #include "plan/memory/workload.hpp"
 
 namespace trainplan {
@@ -58,7 +59,7 @@ std::int64_t communicators_in_use(Reader& c) {
 
 std::int64_t communicator_bytes(Reader& c) {
   const auto mib = static_cast<std::int64_t>(memory::k_mib);
-  if (!c.is_stack(k_ascend)) {
+  if (!traits(c).runs_on_npus) {
     return k_nccl_megabytes * mib;
   }
   const std::int64_t megabytes = parse_python_int(c.env("HCCL_BUFFSIZE").value_or(""))
@@ -70,7 +71,7 @@ std::int64_t communicator_bytes(Reader& c) {
 }  // namespace
 
 std::string_view usual_chip(const Stack& stack) {
-  return stack.is(k_megatron) ? "H100" : "Ascend910B3";
+  return traits_of(stack).runs_on_npus ? "Ascend910B3" : "H100";
 }
 
 Device with_usual_chip(const Device& device, const Stack& stack) {

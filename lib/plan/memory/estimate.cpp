@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "flags/handles.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::memory {
 namespace {
@@ -170,7 +171,7 @@ MaskSizes mask_sizes(Reader& c, const Workload& work) {
   if (c.is(flag::position_embedding_type, "alibi")) {
     const double biases = c.on(flag::square_alibi_mask) ? square * work.heads / work.split.tp : 0;
     masks.shared += (k_fp32 + work.element * work.batch) * biases;
-    masks.per_layer = c.is_stack(k_llm) && work.has_flash_attention ? square : 0;
+    masks.per_layer = traits(c).keeps_alibi_mask_in_each_layer && work.has_flash_attention ? square : 0;
   }
   return masks;
 }

@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "flags/handles.hpp"
+#include "job/traits.hpp"
 #include "plan/model/mamba.hpp"
 
 namespace trainplan::memory {
@@ -69,7 +70,7 @@ std::vector<std::string> flags_not_modelled(Reader& c) {
   add_if(flag::attention_mask_type,
          [&] { return c.is(flag::attention_mask_type, "general") && c[flag::context_parallel_size] > 1; });
   // What these two scans keep depends on code that the estimate does not follow.
-  add_if(flag::spec, [&] { return model::is_mamba(c) && !c.is_stack(k_llm); });
+  add_if(flag::spec, [&] { return model::is_mamba(c) && !traits(c).has_own_mamba_mixer; });
   add_if(flag::full_attention_interval,
          [&] { return c.on(flag::full_attention_interval) && !c.on(flag::use_triton_gdn); });
   return names;

@@ -5,6 +5,7 @@
 
 #include "flags/handles.hpp"
 #include "job/architecture.hpp"
+#include "job/traits.hpp"
 #include "plan/model/mamba.hpp"
 #include "plan/model/model.hpp"
 
@@ -19,7 +20,7 @@ double count_of(Reader& c, IntFlag flag) {
 }
 
 double ulysses_degree(Reader& c, const Degrees& split) {
-  if (!c.is_stack(k_ascend)) {
+  if (!traits(c).runs_on_npus) {
     const bool trades_heads = split.cp > 1 && c.includes(flag::cp_comm_type, "a2a");
     return trades_heads ? split.cp : 1;
   }
@@ -57,7 +58,7 @@ LatentSizes latent_sizes(Reader& c) {
                     .value = c[flag::v_head_dim].real()};
   sizes.padded_query = sizes.plain + sizes.rotary;
   sizes.padded_value = sizes.value;
-  if (!c.is_stack(k_llm)) {
+  if (!traits(c).has_own_latent_attention) {
     return sizes;
   }
   if (c.on(flag::use_flash_attn) && !c.on(flag::mla_fa_without_pad) && sizes.padded_query != sizes.value) {
@@ -91,19 +92,19 @@ ExpertSizes expert_sizes(Reader& c) {
   sizes.capacity *= sizes.count / (sizes.count + std::max(0.0, c.value_or(flag::num_zero_experts, 0).real()));
   // The router's weights go in before the experts' second product, so a plain sum needs no outputs kept. The NPU's
   // fused kernel keeps them, unless an overlapped layer frees them by hand.
-  sizes.keeps_combined_outputs = c.is_stack(k_ascend) && !sizes.overlaps_communication &&
+  sizes.keeps_combined_outputs = traits(c).runs_on_npus && !sizes.overlaps_communication &&
                                  (c.on(flag::moe_permute_fusion) ||
                                   c.on(flag::use_fused_moe_token_permute_and_unpermute));
   sizes.is_grouped = c.on(flag::moe_grouped_gemm);
-  sizes.fuses_gradients = sizes.is_grouped && c.is_stack(k_ascend) ? c.on(flag::gemm_gradient_accumulation_fusion)
-                                                                   : c.on(flag::gradient_accumulation_fusion);
+  sizes.fuses_gradients = sizes.is_grouped && traits(c).runs_on_npus ? c.on(flag::gemm_gradient_accumulation_fusion)
+                                                                     : c.on(flag::gradient_accumulation_fusion);
   return sizes;
 }
 
 void read_mixer(Reader& c, Workload& work) {
-  work.has_fused_mixer = !c.is_stack(k_llm);
+  work.has_fused_mixer = !traits(c).has_own_mamba_mixer;
   if (model::is_mamba(c)) {
-    work.mixer_inner = (c.is_stack(k_llm) ? c[flag::mamba_expand].real() : 2) * work.hidden;
+    work.mixer_inner = (traits(c).has_own_mamba_mixer ? c[flag::mamba_expand].real() : 2) * work.hidden;
     work.mixer_projected = 2 * work.mixer_inner +
                            2 * c[flag::mamba_num_groups].real() * c[flag::mamba_state_dim].real();
     if (!work.has_fused_mixer) {
@@ -120,7 +121,7 @@ void read_mixer(Reader& c, Workload& work) {
 
 void read_kernels(Reader& c, Workload& work) {
   const bool uses_engine = architecture::uses_transformer_engine(c);
-  work.is_ascend = c.is_stack(k_ascend);
+  work.is_ascend = traits(c).runs_on_npus;
   // On GPUs only Transformer Engine has flash attention, and it does not ask --use-flash-attn.
   work.has_flash_attention = work.is_ascend
                                ? c.on(flag::use_flash_attn) || c.on(flag::use_fusion_attn_v2) || work.split.cp > 1
@@ -161,7 +162,7 @@ void read_tuning(Reader& c, Workload& work) {
     work.experts.fuses_gradients = true;
   }
   // The pretraining entries do not look at --stage.
-  if (c.has(flag::stage) && !(c.is_entry_given() && c.entry().starts_with("pretrain_"))) {
+  if (c.has(flag::stage) && !(c.is_entry_given() && c.program().role == Program::Role::pretraining)) {
     tuning.has_reference_model = c.is(flag::stage, "dpo");
     tuning.builds_masks = !c.on(flag::reset_attention_mask);
     work.batch *= tuning.has_reference_model ? 2 : 1;

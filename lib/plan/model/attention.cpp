@@ -1,6 +1,7 @@
 // The weights of each kind of attention.
 
 #include "flags/handles.hpp"
+#include "job/traits.hpp"
 #include "plan/model/layer.hpp"
 
 namespace trainplan::model {
@@ -13,8 +14,8 @@ bool has_qkv_bias(Reader& c) {
 }
 
 void add_head_norms(Reader& c, Tally& tally, Spec spec) {
-  // MindSpeed-LLM's default layer is built without the option.
-  if (c.on(flag::qk_layernorm) && !(c.is_stack(k_llm) && spec == Spec::stock) && spec != Spec::other) {
+  if (c.on(flag::qk_layernorm) && !(traits(c).default_layer_lacks_head_norms && spec == Spec::stock) &&
+      spec != Spec::other) {
     tally.norm(c[flag::kv_channels]);
     tally.norm(c[flag::kv_channels]);
   }
@@ -123,8 +124,8 @@ void add_gated_delta_attention(Reader& c, Tally& tally) {
 
 void add_state_space_mixer(Reader& c, Tally& tally) {
   // Only MindSpeed-LLM has flags for these two.
-  const Int expansion = c.is_stack(k_llm) ? c[flag::mamba_expand] : 2;
-  const Int kernel = c.is_stack(k_llm) ? c[flag::mamba_d_conv] : 4;
+  const Int expansion = traits(c).has_own_mamba_mixer ? c[flag::mamba_expand] : 2;
+  const Int kernel = traits(c).has_own_mamba_mixer ? c[flag::mamba_d_conv] : 4;
   const Int hidden = c[flag::hidden_size];
   const Int ranks = c[flag::tensor_model_parallel_size];
   const Int inner = expansion * hidden;
@@ -147,7 +148,7 @@ void add_attention(Reader& c, Tally& tally, Spec spec, const LayerShape& shape) 
       add_softmax_attention(c, tally, spec, shape);
       break;
     case Attention::latent:
-      if (c.is_stack(k_llm)) {
+      if (traits(c).has_own_latent_attention) {
         add_llm_latent_attention(c, tally, spec);
       } else {
         add_megatron_latent_attention(c, tally);

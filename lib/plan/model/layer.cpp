@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "flags/handles.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::model {
 namespace {
@@ -88,7 +89,7 @@ void add_attention_with_norm(Reader& c, Tally& tally, Spec spec, const LayerShap
 void add_feed_forward_with_norm(Reader& c, Tally& tally, Spec spec, const LayerShape& shape) {
   const bool is_moe = shape.feed_forward == FeedForward::moe;
   // MindSpeed-LLM swaps only the MLP of a dense first layer, which keeps the MoE layer's norm as well as its own.
-  if (!fuses_norms(c, spec) || is_moe || (c.is_stack(k_llm) && c.on(flag::num_experts))) {
+  if (!fuses_norms(c, spec) || is_moe || (traits(c).makes_dense_layers_from_moe_layers && c.on(flag::num_experts))) {
     tally.norm(c[flag::hidden_size]);
   }
   if (is_moe) {

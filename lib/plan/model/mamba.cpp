@@ -2,12 +2,13 @@
 
 #include "flags/handles.hpp"
 #include "job/hybrid_pattern.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::model {
 
 bool is_mamba(Reader& c) {
-  const std::string_view module = c.is_stack(k_llm) ? "mindspeed_llm.tasks.models.spec.mamba_spec"
-                                                    : "megatron.core.models.mamba.mamba_layer_specs";
+  const std::string_view module = traits(c).has_own_mamba_mixer ? "mindspeed_llm.tasks.models.spec.mamba_spec"
+                                                                : "megatron.core.models.mamba.mamba_layer_specs";
   // Only one entry script can use these specs, so they say more than an entry that is only the default.
   return (hybrid::builds_mamba(c) || !c.is_entry_given()) && c.includes(flag::spec, module);
 }

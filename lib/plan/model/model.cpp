@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "job/hybrid_pattern.hpp"
+#include "job/traits.hpp"
 #include "plan/model/layer.hpp"
 #include "plan/model/mamba.hpp"
 
@@ -64,7 +65,7 @@ public:
     Chunk chunk{.is_first = stage == 0 && index == 0,
                 .is_last = stage == last_stage && index + 1 == m_placement[stage].size()};
     const ChunkLayers& layers = m_placement[stage][index];
-    const Int first = m_reader.is_stack(k_llm) ? layers.even_first : layers.first;
+    const Int first = traits(m_reader).numbers_layers_evenly ? layers.even_first : layers.first;
     for (Int offset = 0; offset < layers.count; ++offset) {
       const bool is_noop = std::ranges::binary_search(m_noop_layers, layers.even_first + offset);
       chunk.layers.push_back(is_noop ? Layer() : layer(first + offset));

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "flags/argparse.hpp"
+#include "flags/programs.hpp"
 #include "flags/table.hpp"
 #include "input/shell/launch/cluster_options.hpp"
 
@@ -22,10 +23,6 @@ constexpr std::string_view k_common_flags[] = {"--num-layers",
                                                "--ffn-hidden-size",
                                                "--tensor-model-parallel-size",
                                                "--pipeline-model-parallel-size"};
-constexpr std::string_view k_training_entries =
-  "pretrain_gpt.py posttrain_gpt.py pretrain_bert.py pretrain_t5.py pretrain_mamba.py pretrain_vlm.py "
-  "pretrain_retro.py pretrain_ict.py";
-constexpr std::string_view k_signs_of_other_programs[] = {"preprocess", "convert", "fsdp2", "verl.", "pytest"};
 
 bool is_launcher(std::string_view program) {
   return is_torch_launcher(program) || is_one_of(program, k_other_launchers);
@@ -61,7 +58,7 @@ const Field* find_entry(std::span<const Field> fields) {
     }
     if (program_in(field).ends_with(".py") && !looks_like_flag(field.text.bytes())) {
       // Python programs in front of a stock entry only start it.
-      if (is_one_of(program_in(field), k_training_entries) &&
+      if (is_known_trainer(program_in(field)) &&
           (program == nullptr || (&field != &fields.back() && is_training_flag((&field)[1])))) {
         return &field;
       }
@@ -132,7 +129,7 @@ std::optional<Start> read_start(std::span<const Field> fields) {
 
 bool is_training(const Start& start) {
   const std::string_view program = program_in(*start.entry);
-  if (std::ranges::any_of(k_signs_of_other_programs, [&](std::string_view sign) { return contains(program, sign); })) {
+  if (program_named(program).flags == Program::Flags::unrelated) {
     return false;
   }
   FlagCount count;
@@ -145,7 +142,7 @@ bool is_training(const Start& start) {
       return true;
     }
   }
-  if (!is_one_of(program, k_training_entries)) {
+  if (!is_known_trainer(program)) {
     return false;
   }
   // The name is enough if Python runs it, and its arguments are not those of some other trainer.
@@ -164,7 +161,8 @@ bool is_training(const Start& start) {
 bool has_trace_of_training(std::string_view text) {
   const auto is_in_text = [&](std::string_view sign) { return contains(text, sign); };
   return std::ranges::any_of(k_telling_flags, is_in_text) || std::ranges::any_of(k_common_flags, is_in_text) ||
-         std::ranges::any_of(split_words(k_training_entries), is_in_text) ||
+         std::ranges::any_of(known_programs(),
+                             [&](const Program& row) { return row.trains() && is_in_text(row.name); }) ||
          std::ranges::any_of(split_words("torchrun torch.distributed msrun"), is_in_text);
 }
 
@@ -176,11 +174,10 @@ bool mentions_training(std::string_view text) {
     end = std::min(text.find_first_of(" \t\r\n\"'=(", begin), text.size());
     const std::string_view word = text.substr(begin, end - begin);
     count.add(word);
-    if (word.ends_with(".py") && is_one_of(file_name_of(word), k_training_entries)) {
+    if (word.ends_with(".py") && is_known_trainer(file_name_of(word))) {
       return true;
     }
-    has_entry |= word.ends_with(".py") &&
-                 std::ranges::none_of(k_signs_of_other_programs, [&](auto sign) { return contains(word, sign); });
+    has_entry |= word.ends_with(".py") && program_named(word).flags != Program::Flags::unrelated;
   }
   return has_entry && count.is_convincing();
 }

@@ -43,7 +43,7 @@ void check_trainer(Context& c) {
   if (!splits_by_list(c) || !c.is_installed("num-layer-list")) {
     return;
   }
-  if (c.is_entry_given() && c.entry() != "posttrain_gpt.py" && c.entry().starts_with("pretrain_")) {
+  if (c.is_entry_given() && c.program().role == Program::Role::pretraining) {
     c.report(k_switch, "{} cannot read the layer list of a U-shaped split", c.entry())
       .help("run posttrain_gpt.py with --stage sft");
   } else if (c.trains()) {

@@ -2,7 +2,7 @@
 
 #include "engine/context.hpp"
 #include "engine/resolution.hpp"
-#include "job/hybrid_pattern.hpp"
+#include "job/training_run.hpp"
 
 namespace trainplan::features::dataset {
 namespace {
@@ -17,10 +17,6 @@ constexpr PatchRow k_patches[] = {
    "build_generic_dataset"},
 };
 
-bool pretrains(Reader& c) {
-  return c.entry() == "pretrain_gpt.py" || hybrid::builds_mamba(c);
-}
-
 /// The switch that asks for samples with labels of their own, rather than a stream of documents.
 std::optional<Flag> sample_switch(Reader& c) {
   for (const Flag candidate : {flag::is_instruction_dataset, flag::is_pairwise_dataset}) {
@@ -32,11 +28,11 @@ std::optional<Flag> sample_switch(Reader& c) {
 }
 
 std::optional<Flag> posttraining_sample_switch(Reader& c) {
-  return c.entry() == "posttrain_gpt.py" ? sample_switch(c) : std::nullopt;
+  return training_run::posttrains(c) ? sample_switch(c) : std::nullopt;
 }
 
 void check_trains_on_mock_data(Context& c) {
-  if (!pretrains(c) || c.on(flag::mock_data) || c.resolution().job->is_partial) {
+  if (!training_run::pretrains_on_text(c) || c.on(flag::mock_data) || c.resolution().job->is_partial) {
     return;
   }
   for (const Flag path : {flag::data_path, flag::train_data_path, flag::valid_data_path, flag::test_data_path}) {
@@ -82,7 +78,8 @@ constexpr Step k_steps[] = {
     .good = "pretrain_gpt.py",
     .check =
       [](Context& c) {
-        if (const auto asked = c.is_entry_given() && pretrains(c) ? sample_switch(c) : std::nullopt) {
+        if (const auto asked = c.is_entry_given() && training_run::pretrains_on_text(c) ? sample_switch(c)
+                                                                                        : std::nullopt) {
           c.report(*asked, "{} cannot be used with {}", c.spelling(*asked), c.entry())
             .help("fine-tune with posttrain_gpt.py and --stage sft or --stage dpo");
         }
@@ -100,7 +97,7 @@ constexpr Step k_steps[] = {
             "PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
     .check =
       [](Context& c) {
-        if (c.entry() == "posttrain_gpt.py" && c.is_one_of(flag::stage, {"sft", "dpo"}) && !sample_switch(c)) {
+        if (training_run::posttrains(c) && c.is_one_of(flag::stage, {"sft", "dpo"}) && !sample_switch(c)) {
           c.require_on(flag::stage,
                        c.is(flag::stage, "sft") ? flag::is_instruction_dataset : flag::is_pairwise_dataset);
         }

@@ -3,15 +3,14 @@
 #include "engine/context.hpp"
 #include "engine/resolution.hpp"
 #include "job/cp_algorithm.hpp"
+#include "job/training_run.hpp"
 
 namespace trainplan::features::finetune {
 namespace {
 
 constexpr std::string_view k_launcher = "MindSpeed-LLM:mindspeed_llm/tasks/posttrain/launcher.py:get_trainer";
 
-bool posttrains(Reader& c) {
-  return c.entry() == "posttrain_gpt.py";
-}
+using training_run::posttrains;
 
 bool lengths_vary(Reader& c) {
   return c.on(flag::no_pad_to_seq_lengths) ||

@@ -2,7 +2,6 @@
 
 #include "engine/context.hpp"
 #include "engine/resolution.hpp"
-#include "job/hybrid_pattern.hpp"
 #include "job/placement.hpp"
 #include "rules/megatron/upstream.hpp"
 
@@ -28,29 +27,31 @@ void require(Context& c) {
 }
 
 void apply_entry_defaults(Context& c) {
-  const std::string_view entry = c.entry();
+  const Program& program = c.program();
   const auto set_if_none = [&](Flag flag, const Value& value) {
     if (c.is_known(flag) && !c.has(flag)) {
       c.set(flag, value);
     }
   };
   if (c.resolution().job->entry.may_add_flags) {
-    const Value unknown = Value::unknown(fmt::format("the defaults of {}", entry));
+    const Value unknown = Value::unknown(fmt::format("the defaults of {}", c.entry()));
     set_if_none(flag::tokenizer_type, unknown);
     for (const Flag flag : k_required) {
       if (c.is_known(flag) && !c.has(flag) && !has_stand_in(c, flag)) {
         c.set(flag, unknown);
       }
     }
-  } else if (entry == "pretrain_bert.py" || entry == "pretrain_t5.py" || entry == "pretrain_ict.py") {
-    set_if_none(flag::tokenizer_type, "BertWordPieceLowerCase");
-  } else if (entry.starts_with("pretrain_vision_")) {
-    set_if_none(flag::dataloader_type, "cyclic");
-  } else if (entry == "inference.py" || entry == "evaluation.py") {
+    return;
+  }
+  if (!program.default_tokenizer.empty()) {
+    set_if_none(flag::tokenizer_type, std::string(program.default_tokenizer));
+  }
+  if (!program.default_dataloader.empty()) {
+    set_if_none(flag::dataloader_type, std::string(program.default_dataloader));
+  }
+  if (!program.trains()) {
     set_if_none(flag::no_load_rng, true);
     set_if_none(flag::no_load_optim, true);
-  } else if (hybrid::builds_mamba(c) || !c.is_stack(k_llm)) {
-    set_if_none(flag::tokenizer_type, "GPT2BPETokenizer");
   }
 }
 
