@@ -3,6 +3,9 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "input/shell/syntax/tree.hpp"
 
@@ -17,22 +20,43 @@ struct Amount {
 
   /// A positive integer, or a range such as `2:2` that holds only one.
   static Amount of(const Text& text);
-  /// Its place is this one's, if this one has any.
+  /// The place of a result is this one's, if this one has any.
   Amount times(const Amount& other) const;
+  /// Unknown unless it comes out even.
+  Amount over(const Amount& other) const;
 };
 
-/// What `#SBATCH` lines and srun's options ask for.
+/// What the options of sbatch or srun ask for, each as it was given.
 struct Allocation {
   Amount nodes;
   Amount tasks;
   Amount tasks_per_node;
-  Amount devices_per_node;
+  Amount tasks_per_gpu;
+  Amount gpus;
+  Amount gpus_per_node;
+  Amount gpus_per_task;
+  /// The GPUs or NPUs on each node that --gres lists.
+  Amount gres;
+  /// The values of the options for GPUs, which may name their types, by the variable that repeats each.
+  std::vector<std::pair<std::string_view, Text>> gpu_requests;
+  /// The job has whole nodes, and so all of their devices.
+  bool is_exclusive = false;
+  /// It is a job step that chooses its own nodes or tasks, so other steps may run beside it.
+  bool is_partial = false;
 
-  /// Later options replace earlier ones.
-  void read_options(std::span<const Field> options);
+  /// With the options of the `sbatch` among a command's words, which replace those of `#SBATCH` lines.
+  Allocation submitted_by(std::span<const Field> command) const;
+  /// The job step that the `srun` among a command's words starts, if there is one.
+  std::optional<Allocation> step_of(std::span<const Field> command) const;
+
   Amount task_count() const;
+  Amount task_count_per_node() const;
+  Amount devices_per_node() const;
 };
 
+/// The `#SBATCH` lines that sbatch reads.
 Allocation read_batch_header(const Script& script);
+/// The variables that Slurm gives the batch script of such a job, where their values are known.
+std::vector<std::pair<std::string_view, Text>> batch_variables(const Allocation& job);
 
 }  // namespace trainplan::shell

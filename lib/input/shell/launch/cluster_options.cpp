@@ -1,110 +1,29 @@
 #include "input/shell/launch/cluster_options.hpp"
 
 #include <algorithm>
+#include <string>
+#include <utility>
 
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "flags/argparse.hpp"
+#include "input/shell/launch/rendezvous.hpp"
+#include "input/shell/starter_options.hpp"
 
 namespace trainplan::shell {
 namespace {
 
-constexpr std::string_view k_size_options[] = {"--nnodes", "--nproc-per-node", "--worker-num", "--num-gpus",
-                                               "--num-nodes"};
-constexpr std::string_view k_launcher_switches[] = {"-u",
-                                                    "-m",
-                                                    "-l",
-                                                    "--module",
-                                                    "--standalone",
-                                                    "--no-python",
-                                                    "--run-path",
-                                                    "--use-env",
-                                                    "--no-local-rank",
-                                                    "--no-ssh",
-                                                    "--no-ssh-check",
-                                                    "--force-multi",
-                                                    "--save-pid",
-                                                    "--bind-cores-to-rank",
-                                                    "--multi-gpu",
-                                                    "--label",
-                                                    "--verbose",
-                                                    "--unbuffered",
-                                                    "--exclusive",
-                                                    "--overlap"};
-
-/// Python's launchers take `-` and `_` alike, and any unambiguous start of a name.
-bool spells_option(std::string_view word, std::string_view option) {
-  constexpr std::size_t k_shortest = 7;
-  if (word.size() > 2 && option.size() > 2 && word[2] != option[2] && word[2] != '_') {
-    return false;
-  }
-  const std::string_view name = spelling_in(word);
-  const bool may_be_short = name.size() >= k_shortest && (option == "--nnodes" || option == "--nproc-per-node");
-  return std::ranges::equal(name, may_be_short ? option.substr(0, name.size()) : option,
-                            [](char typed, char meant) { return (typed == '_' ? '-' : typed) == meant; });
-}
-
-class Options {
-public:
-  explicit Options(std::span<const Field> fields) : m_fields(fields) {}
-
-  /// The value of the last use of any of the blank-separated names.
-  std::optional<Text> find(std::string_view names) const {
-    std::optional<Text> value;
-    for (const std::string_view name : split_words(names)) {
-      for (std::size_t i = 0; i < m_fields.size(); ++i) {
-        const std::string_view word = m_fields[i].text.bytes();
-        if (word.starts_with('-') && spells_option(word, name)) {
-          value = contains(word, "=")       ? m_fields[i].text.slice(word.find('=') + 1)
-                  : i + 1 < m_fields.size() ? m_fields[i + 1].text
-                                            : Text();
-        }
-      }
+/// The value that a variable has for the launcher, or for the job if there is none.
+std::optional<Text> exported(const Start& start, const Call& call, std::string_view name) {
+  // As in `env A=1 torchrun`.
+  for (std::size_t i = start.prefix.size() - start.launcher_options.size(); i-- > 0;) {
+    const Text& word = start.prefix[i].text;
+    if (word.size() > name.size() && spelling_in(word.bytes()) == name) {
+      return word.slice(name.size() + 1);
     }
-    return value;
   }
-
-  Amount amount(std::string_view names, Amount otherwise = {}) const {
-    const auto value = find(names);
-    return value ? Amount::of(*value) : otherwise;
-  }
-
-  /// Whether there are words that could be any options.
-  bool is_open() const {
-    for (std::size_t i = 0; i < m_fields.size(); ++i) {
-      const Field& field = m_fields[i];
-      const Unknown* unknown = field.text.unknown();
-      const bool is_value = i > 0 && looks_like_flag(m_fields[i - 1].text.bytes()) &&
-                            launcher_option_takes_value(m_fields[i - 1].text.bytes());
-      if (!is_value && field.count == Field::Count::any &&
-          (unknown->flags.empty() || std::ranges::any_of(unknown->flags, is_size_option))) {
-        return true;
-      }
-      if (!is_value && field.count == Field::Count::none && field.text.unset()->is_expected) {
-        return true;
-      }
-    }
-    return false;
-  }
-
-private:
-  std::span<const Field> m_fields;
-};
-
-Amount exported_amount(const Call& call, std::string_view name, Amount otherwise) {
   const auto found = std::ranges::find(call.env, name, [](const auto& variable) { return variable.first; });
-  return found != call.env.end() ? Amount::of(found->second) : otherwise;
-}
-
-/// The options between a runner and the next.
-std::optional<std::span<const Field>> options_of(std::span<const Field> prefix, std::string_view runners) {
-  const auto runner = std::ranges::find_if(prefix,
-                                           [&](const Field& field) { return is_one_of(program_in(field), runners); });
-  if (runner == prefix.end()) {
-    return std::nullopt;
-  }
-  return std::span(runner + 1, std::find_if(runner + 1, prefix.end(),
-                                            [](const Field& field) { return is_runner(field.text.bytes()); }));
+  return found != call.env.end() ? std::optional(found->second) : std::nullopt;
 }
 
 struct Size {
@@ -113,87 +32,135 @@ struct Size {
   Amount total;
 };
 
-Size size_by_launcher(const Start& start, const Call& call) {
-  const Options options(start.launcher_options);
-  const std::string_view launcher = program_in(*start.launcher);
-  const auto preset = [&](std::int64_t count) { return options.is_open() ? Amount{} : Amount{.value = count}; };
-  Size size;
-  if (launcher == "msrun") {
-    size.per_node = options.amount("--local-worker-num", preset(8));
-    size.total = options.amount("--worker-num", preset(8));
-    return size;
+bool may_set_size(const OptionUse& use) {
+  const Unknown* unknown = use.value.unknown();
+  return use.fault == OptionFault::unread &&
+         (unknown == nullptr || unknown->flags.empty() || std::ranges::any_of(unknown->flags, is_size_option));
+}
+
+/// deepspeed's `--include a:0,1@b:2,3`. A host without a list has all of its devices.
+Size size_of_hosts(const Text& hosts) {
+  const std::string_view list = hosts.bytes();
+  const std::int64_t nodes = std::ranges::count(list, '@') + 1;
+  if (hosts.cause() != nullptr || std::ranges::count(list, ':') != nodes) {
+    return {};
   }
-  if (launcher == "accelerate") {
-    return {options.amount("--num-machines"), {}, options.amount("--num-processes")};
+  return {{true, nodes}, {}, {true, std::ranges::count(list, ',') + nodes, hosts.place()}};
+}
+
+Size size_by_launcher(const LauncherOptions& options) {
+  const bool is_open = std::ranges::any_of(options.uses, may_set_size);
+  const auto amount = [&](OptionRole role, std::optional<std::int64_t> preset = std::nullopt) {
+    const OptionUse* use = options.find(role);
+    return use != nullptr ? Amount::of(use->value) : Amount{.value = is_open ? std::nullopt : preset};
+  };
+  constexpr std::int64_t k_msrun_workers = 8;
+  if (options.launcher == Launcher::msrun) {
+    return {
+      {}, amount(OptionRole::processes_per_node, k_msrun_workers), amount(OptionRole::processes, k_msrun_workers)};
   }
-  if (launcher == "deepspeed") {
-    size.nodes = options.amount("--num-nodes", options.find("--hostfile -H") ? Amount{} : preset(1));
-    size.per_node = options.amount("--num-gpus --num-accelerators");
-    if (const auto hosts = options.find("--include -i"); hosts && contains(hosts->bytes(), ":")) {
-      const std::string_view list = hosts->bytes();
-      const std::int64_t nodes = std::ranges::count(list, '@') + 1;
-      const bool is_listed = hosts->cause() == nullptr && std::ranges::count(list, ':') == nodes;
-      return is_listed ? Size{{true, nodes}, {}, {true, std::ranges::count(list, ',') + nodes, hosts->place()}}
-                       : Size{};
-    }
-  } else {
-    size.nodes = options.amount("--nnodes", exported_amount(call, "PET_NNODES", preset(1)));
-    size.per_node = options.amount("--nproc-per-node", exported_amount(call, "PET_NPROC_PER_NODE", preset(1)));
+  if (options.launcher == Launcher::accelerate) {
+    return {amount(OptionRole::nodes), {}, amount(OptionRole::processes)};
   }
+  if (const OptionUse* hosts = options.find("--include"); hosts != nullptr && !hosts->value.empty()) {
+    return size_of_hosts(hosts->value);
+  }
+  Size size{
+    options.find("--hostfile") != nullptr ? amount(OptionRole::nodes) : amount(OptionRole::nodes, 1),
+    is_torch(options.launcher) ? amount(OptionRole::processes_per_node, 1) : amount(OptionRole::processes_per_node)};
   size.total = size.nodes.times(size.per_node);
   return size;
 }
 
+/// The last value of one of the job's own flags, spelled with dashes or with underscores.
+Amount amount_of_flag(std::span<const Field> arguments, std::string_view flag) {
+  Amount amount;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const Text& word = arguments[i].text;
+    const std::string_view name = spelling_in(word.bytes());
+    if (name.size() == flag.size() && replace_all(name, "_", "-") == flag) {
+      amount = Amount::of(word.size() > name.size()  ? word.slice(name.size() + 1)
+                          : i + 1 < arguments.size() ? arguments[i + 1].text
+                                                     : Text());
+    }
+  }
+  return amount;
+}
+
 Size size_without_launcher(const Start& start, const Call& call, const Allocation& batch) {
-  if (const auto srun = options_of(start.prefix, "srun")) {
-    Allocation step = batch;
-    step.read_options(*srun);
-    return Options(*srun).is_open() ? Size{} : Size{step.nodes, step.tasks_per_node, step.task_count()};
+  if (const auto step = batch.submitted_by(start.prefix).step_of(start.prefix)) {
+    return {step->nodes, step->task_count_per_node(), step->task_count()};
   }
-  if (const auto mpirun = options_of(start.prefix, "mpirun mpiexec horovodrun")) {
-    return {.total = Options(*mpirun).amount("-n -np --np")};
+  if (const auto count = mpi_process_count(start)) {
+    return {.total = *count};
   }
-  const Options flags(start.arguments);
-  Size size{flags.amount("--actor-num-nodes"), flags.amount("--actor-num-gpus-per-node")};
+  Size size{amount_of_flag(start.arguments, "--actor-num-nodes"),
+            amount_of_flag(start.arguments, "--actor-num-gpus-per-node")};
   // With no launcher to overwrite it, the job reads WORLD_SIZE itself.
-  size.total = size.nodes.is_stated ? size.nodes.times(size.per_node) : exported_amount(call, "WORLD_SIZE", {});
+  const auto world_size = exported(start, call, "WORLD_SIZE");
+  size.total = size.nodes.is_stated ? size.nodes.times(size.per_node) : world_size ? Amount::of(*world_size) : Amount{};
   return size;
 }
 
-void read_rendezvous(const Options& options, Cluster& cluster) {
-  const auto known = [&](std::string_view names) {
-    const auto value = options.find(names);
-    const bool is_known = value && value->cause() == nullptr && to_lower(value->bytes()) != "your";
-    return is_known ? value->value() : "";
+/// Numbers that no node can use are left out, and so is port 0, which stands for any free one.
+void read_master(const Rendezvous& rendezvous, Cluster& cluster) {
+  const auto number = [](std::string_view text, std::int64_t least, std::int64_t most) {
+    const auto value = parse_python_int(text);
+    return value && *value >= least && *value <= most ? value : std::nullopt;
   };
-  const std::string endpoint = known("--rdzv-endpoint");
-  const std::size_t colon = std::min(endpoint.rfind(':'), endpoint.size());
-  const std::string address = endpoint.empty() ? known("--master-addr") : endpoint.substr(0, colon);
-  if (!address.empty()) {
-    cluster.master_addr = address;
+  if (auto host = rendezvous.host(); host && to_lower(*host) != "your") {
+    cluster.master_addr = std::move(host);
   }
-  cluster.master_port = parse_python_int(colon < endpoint.size() ? endpoint.substr(colon + 1) : known("--master-port"));
-  cluster.node_rank = parse_python_int(known("--node-rank"));
+  if (rendezvous.endpoint != nullptr) {
+    cluster.master_port = number(split_endpoint(rendezvous.endpoint->value.bytes()).port.value_or(""), 1,
+                                 k_highest_port);
+  } else if (rendezvous.port != nullptr) {
+    cluster.master_port = number(rendezvous.port->value.bytes(), 1, k_highest_port);
+  }
+  if (rendezvous.rank != nullptr) {
+    cluster.node_rank = number(rendezvous.rank->value.bytes(), 0, cluster.nodes.value_or(INT32_MAX) - 1);
+  }
 }
 
 }  // namespace
 
-bool is_size_option(std::string_view word) {
-  return std::ranges::any_of(k_size_options, [&](std::string_view option) { return spells_option(word, option); });
+std::optional<LauncherOptions> launcher_options_of(const Start& start, const Call& call) {
+  const auto launcher = start.launcher != nullptr ? launcher_named(program_in(*start.launcher)) : std::nullopt;
+  if (!launcher) {
+    return std::nullopt;
+  }
+  LauncherOptions options = read_launcher_options(*launcher, start.launcher_options);
+  if (!is_torch(*launcher)) {
+    return options;
+  }
+  for (const LauncherOption& option : options_of(Launcher::torchrun)) {
+    std::string name = "PET_" + std::string(option.name.substr(2));
+    std::ranges::transform(name, name.begin(), to_upper);
+    if (auto value = exported(start, call, name); value && !is_one_of(name, "PET_HELP PET_LOGS_SPECS")) {
+      options.uses.insert(options.uses.begin(), {&option, std::move(name), std::move(*value)});
+    }
+  }
+  return options;
 }
 
-bool launcher_option_takes_value(std::string_view word) {
-  return !contains(word, "=") && std::ranges::none_of(k_launcher_switches, [&](std::string_view option) {
-    return spells_option(word, option);
-  });
+std::optional<Amount> mpi_process_count(const Start& start) {
+  const auto mpi = find_starter(Starter::mpi, start.prefix);
+  if (!mpi) {
+    return std::nullopt;
+  }
+  Amount count;
+  for (const StarterOption& option : mpi->options) {
+    count = is_one_of(option.name, "n np c num-proc") ? Amount::of(option.value) : count;
+  }
+  return count;
 }
 
 Cluster cluster_of(const Start& start, const Call& call, const Allocation& batch) {
   if (start.is_one_of_several && start.launcher == nullptr) {
     return {};
   }
-  const Size size = start.launcher != nullptr ? size_by_launcher(start, call)
-                                              : size_without_launcher(start, call, batch);
+  const auto options = launcher_options_of(start, call);
+  const Size size = options ? size_by_launcher(*options) : size_without_launcher(start, call, batch);
   Cluster cluster{size.total.value, size.nodes.value, size.per_node.value, size.total.where};
   if (cluster.world_size && !cluster.nodes && cluster.devices_per_node) {
     cluster.nodes = *cluster.world_size / *cluster.devices_per_node;
@@ -202,9 +169,9 @@ Cluster cluster_of(const Start& start, const Call& call, const Allocation& batch
       *cluster.nodes * *cluster.devices_per_node != *cluster.world_size) {
     cluster.nodes = cluster.devices_per_node = std::nullopt;
   }
-  if (start.launcher != nullptr) {
+  if (options) {
     cluster.where = cluster.where ? cluster.where : start.launcher->place();
-    read_rendezvous(Options(start.launcher_options), cluster);
+    read_master(rendezvous_of(*options), cluster);
   } else if (!size.total.is_stated && !start.prefix.empty() &&
              std::ranges::none_of(start.prefix,
                                   [](const Field& field) { return program_in(field).ends_with(".py"); }) &&

@@ -1,18 +1,19 @@
 #pragma once
 
-#include <string_view>
+#include <optional>
 
 #include "input/launch.hpp"
 #include "input/shell/launch/launcher.hpp"
+#include "input/shell/launch/launcher_options.hpp"
 #include "input/shell/slurm.hpp"
 
 namespace trainplan::shell {
 
-/// A launcher option that sets the number of processes, in any of its spellings.
-bool is_size_option(std::string_view word);
-/// Whether a launcher's option is followed by a value.
-bool launcher_option_takes_value(std::string_view word);
-/// Where the job runs, by the options of its launcher or scheduler.
+/// The options of the start's launcher, if it has one. In front of them stand the PET_ variables that torchrun reads.
+std::optional<LauncherOptions> launcher_options_of(const Start& start, const Call& call);
+/// The number of processes that an mpirun in front of the entry script starts, if there is one.
+std::optional<Amount> mpi_process_count(const Start& start);
+/// Where the job runs, by the options of its launcher or scheduler. `batch` holds the `#SBATCH` lines.
 Cluster cluster_of(const Start& start, const Call& call, const Allocation& batch);
 
 }  // namespace trainplan::shell

@@ -6,12 +6,11 @@
 #include "flags/argparse.hpp"
 #include "flags/programs.hpp"
 #include "flags/table.hpp"
-#include "input/shell/launch/cluster_options.hpp"
+#include "input/shell/launch/launcher_options.hpp"
 
 namespace trainplan::shell {
 namespace {
 
-constexpr std::string_view k_other_launchers = "msrun deepspeed accelerate";
 /// Other programs have the common flags too.
 constexpr std::string_view k_telling_flags[] = {"--micro-batch-size",  "--max-position-embeddings",
                                                 "--global-batch-size", "--num-attention-heads",
@@ -25,7 +24,7 @@ constexpr std::string_view k_common_flags[] = {"--num-layers",
                                                "--pipeline-model-parallel-size"};
 
 bool is_launcher(std::string_view program) {
-  return is_torch_launcher(program) || is_one_of(program, k_other_launchers);
+  return launcher_named(program).has_value();
 }
 
 class FlagCount {
@@ -90,10 +89,6 @@ const Field* find_entry(std::span<const Field> fields) {
 
 std::string_view program_in(const Field& field) {
   return file_name_of(trim(field.text.bytes()));
-}
-
-bool is_torch_launcher(std::string_view program) {
-  return is_one_of(program, "torchrun torch.distributed.launch torch.distributed.run");
 }
 
 bool is_runner(std::string_view word) {

@@ -30,8 +30,6 @@ bool mentions_training(std::string_view text);
 bool has_trace_of_training(std::string_view text);
 /// The name of the program or script in a word, without its folder.
 std::string_view program_in(const Field& field);
-/// torchrun, under any of its names.
-bool is_torch_launcher(std::string_view program);
 /// Python, a launcher, srun or mpirun.
 bool is_runner(std::string_view word);
 

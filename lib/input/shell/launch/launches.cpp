@@ -9,7 +9,7 @@
 #include "flags/argparse.hpp"
 #include "input/shell/launch/cluster_options.hpp"
 #include "input/shell/launch/early_end.hpp"
-#include "input/shell/launch/torchrun.hpp"
+#include "input/shell/launch/launcher_mistakes.hpp"
 #include "input/shell/launch/variable_mistakes.hpp"
 #include "input/shell/launch/word_mistakes.hpp"
 
@@ -130,14 +130,10 @@ private:
     m_budget.spend(start.arguments.size() * (sizeof(Word) + 16 * count_unknowns(start)));
     read_words(start, call, draft);
     find_word_mistakes(start, draft);
-    check_torchrun_options(start, call, m_trace, draft);
+    find_launcher_mistakes(start, call, m_batch, m_trace, draft);
     find_swallowed_flags(call, launch);
     if (pieces.size() > 1) {
       report_early_end(call, pieces[1], launch);
-    }
-    if (std::ranges::any_of(start.launcher_options,
-                            [](const Field& field) { return is_size_option(field.text.bytes()); })) {
-      std::erase_if(draft.gaps, [](const Gap& gap) { return gap.kind == Gap::Kind::launcher_options; });
     }
     keep(std::move(draft));
   }

@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "flags/argparse.hpp"
 #include "flags/table.hpp"
-#include "input/shell/launch/cluster_options.hpp"
+#include "input/shell/launch/launcher_options.hpp"
 #include "input/shell/launch/rules.hpp"
 #include "input/shell/syntax/walk.hpp"
 

@@ -9,7 +9,7 @@
 #include "base/text.hpp"
 #include "flags/argparse.hpp"
 #include "flags/hidden_flag.hpp"
-#include "input/shell/launch/cluster_options.hpp"
+#include "input/shell/launch/launcher_options.hpp"
 #include "input/shell/launch/placeholders.hpp"
 #include "input/shell/launch/rules.hpp"
 
@@ -133,7 +133,7 @@ std::optional<Diagnostic> pasted_launcher_word_in(const Field& field, std::strin
   return finding;
 }
 
-void find_launcher_mistakes(const Start& start, Launch& launch) {
+void find_launcher_word_mistakes(const Start& start, Launch& launch) {
   std::string_view before;
   for (const Field& field : start.launcher_options) {
     auto finding = failed_arithmetic_in(field);
@@ -181,7 +181,7 @@ void find_misplaced_options(const Start& start, Launch& launch) {
 
 void find_word_mistakes(const Start& start, Draft& draft) {
   Launch& launch = draft.launch;
-  find_launcher_mistakes(start, launch);
+  find_launcher_word_mistakes(start, launch);
   for (std::size_t i = 0; i < launch.argv.size() && launch.diagnostics.size() < k_most_word_findings; ++i) {
     const Field& field = *draft.fields[i];
     if (launch.argv[i].is_reported || field.text.empty()) {

@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "flags/argparse.hpp"
 #include "flags/table.hpp"
-#include "input/shell/launch/cluster_options.hpp"
+#include "input/shell/launch/launcher_options.hpp"
 
 namespace trainplan::shell {
 namespace {
@@ -90,6 +90,8 @@ void add_unset(Draft& draft, const Field& field, std::span<const Field> rest) {
 
 void find_launcher_gaps(const Start& start, Draft& draft) {
   const std::span<const Field> options = start.launcher_options;
+  const bool is_sized = std::ranges::any_of(options,
+                                            [](const Field& field) { return is_size_option(field.text.bytes()); });
   for (std::size_t i = 0; i < options.size(); ++i) {
     const Unknown* variable = options[i].text.unset();
     if (variable == nullptr) {
@@ -105,7 +107,7 @@ void find_launcher_gaps(const Start& start, Draft& draft) {
     } else if (is_value || (looks_like_flag(own) && own.ends_with('='))) {
       draft.gaps.push_back(
         {Gap::Kind::value, variable, where, is_value ? std::string(before) : own.substr(0, own.size() - 1)});
-    } else if (options[i].count == Field::Count::none && !is_hook(variable->name)) {
+    } else if (!is_sized && options[i].count == Field::Count::none && !is_hook(variable->name)) {
       draft.gaps.push_back({Gap::Kind::launcher_options, variable, where});
     }
   }

@@ -29,21 +29,11 @@ bool comes_with_the_job(std::string_view name) {
 }
 
 void set_slurm_variables(Shell& shell) {
-  const Allocation allocation = read_batch_header(shell.library.main());
-  const auto supply = [&](std::string_view names, const Text& value) {
-    for (const std::string_view name : split_words(names)) {
-      if (!value.empty() && shell.find(name) == nullptr) {
-        shell.assign(name, value);
-      }
+  for (auto& [name, value] : batch_variables(read_batch_header(shell.library.main()))) {
+    if (shell.find(name) == nullptr) {
+      shell.assign(name, std::move(value));
     }
-  };
-  const auto count = [](const Amount& amount) {
-    return amount.value ? Text(std::to_string(*amount.value), amount.where) : Text();
-  };
-  supply("SLURM_NNODES SLURM_JOB_NUM_NODES", count(allocation.nodes));
-  supply("SLURM_NTASKS SLURM_NPROCS", count(allocation.task_count()));
-  supply("SLURM_NTASKS_PER_NODE", count(allocation.tasks_per_node));
-  supply("SLURM_GPUS_ON_NODE SLURM_GPUS_PER_NODE", count(allocation.devices_per_node));
+  }
 }
 
 }  // namespace

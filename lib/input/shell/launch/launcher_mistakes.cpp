@@ -1,4 +1,4 @@
-#include "input/shell/launch/torchrun.hpp"
+#include "input/shell/launch/launcher_mistakes.hpp"
 
 #include <fmt/core.h>
 
@@ -9,12 +9,12 @@
 #include "base/text.hpp"
 #include "flags/argparse.hpp"
 #include "input/shell/launch/cluster_options.hpp"
+#include "input/shell/launch/rendezvous.hpp"
 #include "input/shell/launch/rules.hpp"
 
 namespace trainplan::shell {
 namespace {
 
-constexpr std::int64_t k_highest_port = 65535;
 /// Later releases have more.
 constexpr std::string_view k_torchrun_options[] = {
   "--nnodes",       "--nproc-per-node",     "--node-rank",     "--master-addr", "--master-port",
@@ -219,18 +219,12 @@ private:
 
 }  // namespace
 
-void check_torchrun_options(const Start& start, const Call& call, const Trace& trace, Draft& draft) {
-  Cluster& cluster = draft.launch.cluster;
+void find_launcher_mistakes(const Start& start, const Call& call, const Allocation& /*batch*/, const Trace& trace,
+                            Draft& draft) {
+  const auto options = launcher_options_of(start, call);
   // A doubtful cluster has had its finding.
-  if (start.launcher != nullptr && is_torch_launcher(program_in(*start.launcher)) && !cluster.is_doubtful) {
+  if (options && is_torch(options->launcher) && !draft.launch.cluster.is_doubtful) {
     TorchrunCheck(call, trace, draft).run(start.launcher_options);
-  }
-  // Some launches ignore these numbers, but the one that a plan writes would not.
-  if (cluster.master_port && !is_port(*cluster.master_port)) {
-    cluster.master_port.reset();
-  }
-  if (cluster.node_rank && cluster.nodes && (*cluster.node_rank < 0 || *cluster.node_rank >= *cluster.nodes)) {
-    cluster.node_rank.reset();
   }
 }
 
