@@ -7,7 +7,7 @@ target_link_libraries(trainplan_options PRIVATE trainplan_base Boost::program_op
 add_executable(trainplan)
 trainplan_sources(trainplan trainplan)
 target_link_libraries(trainplan PRIVATE trainplan_core trainplan_options)
-if(TRAINPLAN_STATIC AND YAML_CPP_ARCHIVE)
+if(TRAINPLAN_STATIC AND YAML_ARCHIVE)
   target_link_options(trainplan PRIVATE -static LINKER:--gc-sections)
   # A static program otherwise sorts all its unwinding tables at the first throw, which takes longer than a whole check.
   # The start-up code skips the two calls if they resolve to nothing, and the linker's sorted table is used instead.

@@ -6,7 +6,6 @@
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
-#include "base/json_syntax.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "input/document/findings.hpp"
@@ -17,17 +16,10 @@
 namespace trainplan::document {
 namespace {
 
-/// yaml-cpp ends no line at a lone carriage return, and refuses a tab on a line that is empty or only a comment.
-void tidy_blanks(std::string& text) {
+/// YAML ends a line at a lone carriage return too, so findings must count it.
+void mend_line_ends(std::string& text) {
   for (std::size_t at = text.find('\r'); at != std::string::npos; at = text.find('\r', at + 1)) {
     text[at] = text[at + 1] == '\n' ? '\r' : '\n';
-  }
-  for (std::size_t tab = text.find('\t'); tab != std::string::npos;) {
-    const std::size_t end = std::min(text.find_first_not_of(" \t", tab), text.size());
-    if (end == text.size() || text[end] == '\r' || text[end] == '\n' || text[end] == '#') {
-      text.replace(tab, end - tab, end - tab, ' ');
-    }
-    tab = text.find('\t', end);
   }
 }
 
@@ -73,7 +65,7 @@ const Node& Reading::parse(const std::string& path, std::string text) {
   m_bytes += text.size();
   const bool is_too_large = m_bytes > limits::k_config_bytes;
   text.resize(std::min(text.size(), limits::k_config_bytes));
-  tidy_blanks(text);
+  mend_line_ends(text);
   const SourceFile& file = m_sources.add(path, with_secrets_masked(text));
   if (!m_launch.where) {
     m_launch.where = file.span(0, 0);
@@ -85,7 +77,7 @@ const Node& Reading::parse(const std::string& path, std::string text) {
   }
   Yaml& yaml = m_files.emplace_back();
   try {
-    parse_yaml(file, with_surrogates_joined(std::move(text)), yaml);
+    parse_yaml(file, text, yaml);
   } catch (const Refusal&) {
     collect_suppressions(file, {}, m_launch.suppressions);
     throw;
@@ -94,6 +86,11 @@ const Node& Reading::parse(const std::string& path, std::string text) {
   collect_suppressions(file, yaml, m_launch.suppressions);
   for (Diagnostic& finding : yaml.duplicate_keys) {
     document::report(m_launch.diagnostics, std::move(finding));
+  }
+  if (yaml.documents.size() > 1) {
+    throw Refusal{finding_at(text_rules::k_several_documents, yaml.documents[1].start,
+                             "a second YAML document starts here",
+                             "remove the `---`, or give each job a file of its own and share keys with `extends`")};
   }
   if (!yaml.root->is_map() && !yaml.root->is_null()) {
     throw Refusal{syntax_fault(file, yaml.root->where.offset, "a config holds keys with values, and this is no key")};

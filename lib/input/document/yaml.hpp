@@ -19,10 +19,13 @@ struct Node {
   };
 
   Type type = Type::null;
-  /// Of length 0 where nothing was written.
+  /// Its exact bytes: with its quotes, its brackets or the `|` of a block, and without its anchor or tag. A block
+  /// collection ends with its last value. An empty value has length 0, and stands right after its colon or dash.
   Location where;
   std::string text;
   bool is_quoted = false;
+  /// A list or map that is written between brackets.
+  bool is_flow = false;
   bool has_anchor = false;
   std::vector<const Node*> items;
   /// With merge keys applied, and each key once.
@@ -50,7 +53,16 @@ struct Extent {
 
 /// One file. An alias shares its anchor's node, and the limits on size and depth hold with all aliases expanded.
 struct Yaml {
+  struct Document {
+    const Node* root;
+    /// Its `---`.
+    Location start;
+  };
+
   std::deque<Node> nodes;
+  /// Those that are not empty.
+  std::vector<Document> documents;
+  /// That of the first document, or a null node.
   const Node* root = nullptr;
   Extent extent;
   /// Each key with its value, in the order written.

@@ -22,20 +22,24 @@ struct Complaint {
 
 constexpr std::string_view k_alignment_help = "line up the keys of a group, and quote a value that holds `: `";
 constexpr Complaint k_complaints[] = {
-  {"end of map not found", "a key was expected here", k_alignment_help},
-  {"illegal map value", "a key cannot start here", k_alignment_help},
-  {"end of sequence not found", "an item of the list was expected here", "line up the items of the list"},
-  {"illegal block entry", "a list item cannot start here", "start the list on a line of its own"},
-  {"end of sequence flow", "a `,` or the `]` that closes the list is missing", ""},
-  {"end of map flow", "a `,` or the closing `}` is missing", ""},
-  {"illegal flow end", "this bracket closes nothing", ""},
-  {"illegal EOF in scalar", "a quote is never closed", ""},
-  {"illegal document indicator", "a quote is never closed", ""},
-  {"anchor is not defined", "no anchor above has this alias's name", "quote a value that starts with `*`"},
-  {"unknown escape", "this backslash starts no escape that YAML knows", "use single quotes, or double the backslash"},
-  {"bad character found while scanning hex", "this backslash starts no escape that YAML knows",
-   "use single quotes, or double the backslash"},
-  {"unknown token", "no value can start with this character", "quote the value"},
+  {"expected key", "a key was expected here", k_alignment_help},
+  {"mapping values are not allowed", "a key cannot start here", k_alignment_help},
+  {"mapping keys are not allowed", "a key cannot start here", "quote a value that starts with `?`"},
+  {"expected ':'", "a key, a colon and a value were expected here", k_alignment_help},
+  {"unexpected ':'", "the colon after a key needs a space after it", "write `key: value`"},
+  {"expected '-' indicator", "an item of the list was expected here", "line up the items of the list"},
+  {"block sequence entries", "a list item cannot start here", "start the list on a line of its own"},
+  {"expected ',' or ']'", "a `,` or the `]` that closes the list is missing", ""},
+  {"expected ',' or '}'", "a `,` or the closing `}` is missing", ""},
+  {"expected node content", "a value was expected here", "close each bracket, or quote the value"},
+  {"expected <document start>", "this text belongs to no key", "check its indentation, and remove any `...` above it"},
+  {"unexpected end of stream", "this quote is never closed", ""},
+  {"unexpected document indicator", "this quote is never closed", ""},
+  {"alphabetic or numeric", "this is no name for an anchor", "quote a value that starts with `*` or `&`"},
+  {"escape", "this backslash starts no escape that YAML knows", "use single quotes, or double the backslash"},
+  {"hexdecimal", "this backslash starts no escape that YAML knows", "use single quotes, or double the backslash"},
+  {"comment or line break", "only a comment may follow on this line", "quote a value that starts with `|` or `>`"},
+  {"cannot start any token", "no value can start with this character", "quote the value"},
 };
 
 Diagnostic syntax_at(Location where, std::string message, std::string help) {
@@ -63,11 +67,12 @@ std::optional<Diagnostic> fault_in_line(Location line, bool is_json) {
   if (text.starts_with("```")) {
     return syntax_at(line, "this is a Markdown fence, copied with the config", "remove it, and the one that closes it");
   }
-  if (text.starts_with("//") || text.starts_with("/*")) {
+  if (text.starts_with("//") || text.starts_with("/*") ||
+      (is_json && (contains(text, " //") || contains(text, " /*")))) {
     return syntax_at(line, is_json ? "JSON has no comments" : "a YAML comment starts with `#`", "");
   }
   if (is_quoted && value.find(value.front(), 1) == std::string_view::npos) {
-    return syntax_at(line, "a quote is never closed", "");
+    return syntax_at(line.file->span(line.offset + text.size() - value.size(), 1), "this quote is never closed", "");
   }
   if (value.starts_with("{{")) {
     return syntax_at(line, "this is a template's placeholder, not a value",
@@ -92,20 +97,11 @@ std::optional<Diagnostic> fault_in_line(Location line, bool is_json) {
 
 }  // namespace
 
-Diagnostic tab_fault(Location tab) {
-  return syntax_at(tab, "this line is indented with a tab, which YAML does not allow", "indent with spaces");
-}
-
 Diagnostic syntax_fault(const SourceFile& file, std::size_t offset, std::string_view complaint) {
   // The end of the file is no place to show.
   offset = std::min(offset, file.text.find_last_not_of(" \t\r\n"));
   const Location stop = file.span(offset, 1);
   const bool is_json = trim(file.text).starts_with('{') || file.path.ends_with(".json");
-  // yaml-cpp takes a `//` comment for the start of a key, and stops before it.
-  if (const std::size_t next = file.text.find_first_not_of(", \t\r\n", offset);
-      is_json && next != std::string::npos && file.text[next] == '/') {
-    return syntax_at(file.span(next, 2), "JSON has no comments", "remove it, or write the config as YAML");
-  }
 
   constexpr int k_lines_back = 3;
   std::optional<Diagnostic> earliest;
@@ -121,7 +117,8 @@ Diagnostic syntax_fault(const SourceFile& file, std::size_t offset, std::string_
     code = code.substr(0, code.find(" #"));
     code = code.substr(0, code.find_last_not_of(" \t") + 1);
     if (const std::size_t tab = line.find('\t'); tab < indent && !is_json) {
-      earliest = tab_fault(file.span(start + tab, 1));
+      earliest = syntax_at(file.span(start + tab, 1), "this line is indented with a tab, which YAML does not allow",
+                           "indent with spaces");
     } else if (auto fault = fault_in_line(file.span(start + indent, code.size()), is_json)) {
       earliest = std::move(fault);
     }
@@ -134,8 +131,7 @@ Diagnostic syntax_fault(const SourceFile& file, std::size_t offset, std::string_
       return syntax_at(stop, std::string(known.message), std::string(known.help));
     }
   }
-  // What follows a colon is the user's own text, which may be a secret.
-  return syntax_at(stop, std::string(complaint.substr(0, complaint.find(':'))), "");
+  return syntax_at(stop, std::string(complaint), "");
 }
 
 }  // namespace trainplan::document
