@@ -1,10 +1,38 @@
 #pragma once
 
+#include <cstddef>
+#include <string>
 #include <string_view>
+#include <vector>
+
+#include "base/source.hpp"
+
+// What counts as a secret. docs/secrets.md says the same for users.
 
 namespace trainplan {
 
-/// Whether KEY, TOKEN, SECRET or PASSWORD is a whole word of a variable's name: HF_TOKEN, but not TOKENIZER_PATH.
+/// A value that was given to a variable with a secret's name, whether or not it is exported.
+struct Secret {
+  std::string name;
+  std::string value;
+  /// Where its parts were written.
+  std::vector<Location> places;
+  /// The words that it was expanded into. Any other word has the same letters only by chance.
+  std::vector<std::string> holders;
+};
+
+/// Whether some value would be a secret under this name of a variable, key or flag.
+bool may_name_secret(std::string_view name);
+/// Whether the name alone shows that its value is a credential: HF_TOKEN and accessKey, but not TEXT_KEY.
 bool is_secret_name(std::string_view name);
+/// Whether the whole value is a secret under this name, which is a flag's if it starts with a dash. A truth value or a
+/// path is none, and a name such as TEXT_KEY makes one only of a value that looks like a credential.
+bool is_secret(std::string_view name, std::string_view value);
+
+/// Whether the value is too unusual to turn up in a config by chance, as `root` or `123456` might.
+bool is_distinctive(std::string_view value);
+
+/// The length of the longest run of letters and digits that has both, or that has letters of both cases.
+std::size_t longest_mixed_run(std::string_view text);
 
 }  // namespace trainplan

@@ -40,7 +40,7 @@ LaunchCommand launch_command(const Checked& checked, const DeviceRates& device) 
   command.nodes = *checked.world_size() / command.devices_per_node;
 
   for (const Variable& variable : launch.env) {
-    if (is_secret_name(variable.name) || !variable.value.is_known()) {
+    if (is_secret(variable.name, variable.value.text) || !variable.value.is_known()) {
       command.inherit_env.push_back(variable.name);
     } else {
       command.env.emplace_back(variable.name, variable.value.text);

@@ -1,101 +1,257 @@
 #include "report/common/redactor.hpp"
 
-#include <algorithm>
+#include <fmt/core.h>
 
-#include "base/number.hpp"
+#include <algorithm>
+#include <utility>
+
+#include "base/ascii.hpp"
 #include "base/secrets.hpp"
 #include "base/text.hpp"
-#include "flags/keys.hpp"
+#include "flags/argparse.hpp"
 
 namespace trainplan {
 namespace {
 
-constexpr std::string_view k_name_characters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-";
+/// Past this many, a secret is still hidden wherever its name or its shape gives it away.
+constexpr std::size_t k_most_known_secrets = 256;
+/// A shorter value, or a shorter start of one, tells nothing and would be found everywhere.
+constexpr std::size_t k_shortest_secret = 3;
+/// A file is starred a page at a time, with the pages beside it in view, so that a huge one costs no more.
+constexpr std::size_t k_page_bytes = 8192;
 
-/// A value such as `1` or `4096` is all over a config by chance, so it is hidden only where it is assigned.
-bool is_distinctive(std::string_view value) {
-  return value.size() >= (is_python_int(value) ? 8 : 4);
+bool stands_alone(std::string_view text, std::size_t start, std::size_t end) {
+  return (start == 0 || !is_name_character(text[start - 1])) && (end == text.size() || !is_name_character(text[end]));
 }
 
-/// The end of the shell word or YAML scalar that starts at `start`.
-std::size_t value_end(std::string_view line, std::size_t start, std::string_view terminators) {
-  char quote = 0;
-  std::size_t end = start;
-  for (; end < line.size() && (quote != 0 || terminators.find(line[end]) == std::string_view::npos); ++end) {
-    if (line[end] == '\\') {
-      ++end;
-    } else if (line[end] == quote) {
-      quote = 0;
-    } else if (quote == 0 && (line[end] == '"' || line[end] == '\'')) {
-      quote = line[end];
+bool is_from_command_line(const Word& word) {
+  return !word.where || word.where.file->is_command_line;
+}
+
+/// Messages end a long value with `...`, which may leave the start of a secret.
+void find_cut_short(std::string_view value, std::string_view name, std::string_view text,
+                    std::vector<SecretSpan>& spans) {
+  for (std::size_t cut = text.find("..."); cut != std::string_view::npos; cut = text.find("...", cut + 3)) {
+    for (std::size_t size = std::min(cut, value.size()); size >= k_shortest_secret; --size) {
+      if (text.substr(0, cut).ends_with(value.substr(0, size))) {
+        spans.push_back({cut - size, cut, std::string(name)});
+        break;
+      }
     }
   }
-  return std::min(end, line.size());
 }
 
 }  // namespace
 
-Redactor::Redactor(const Launch& launch) {
-  const auto add = [&](const std::string& name, const Word& value) {
-    if (!is_secret_name(name)) {
-      return;
-    }
-    m_names.push_back(name);
-    if (value.is_known() && is_distinctive(value.text)) {
-      m_secrets.push_back({name, value.text});
-    }
-  };
-  for (const Variable& variable : launch.env) {
-    add(variable.name, variable.value);
+Redactor::Redactor(const Launch& launch) : m_launch(launch) {
+  for (const Word& word : launch.argv) {
+    m_words.push_back(&word);
   }
-  std::ranges::stable_sort(m_secrets, std::ranges::greater(), [](const Secret& secret) { return secret.value.size(); });
+  if (launch.entry) {
+    m_words.push_back(&*launch.entry);
+  }
+  // Exported secrets come first, so that they keep their names.
+  for (const auto& [name, value] : launch.env) {
+    m_wishes[name] = 1;
+    if (value.is_known() && is_secret(name, value.text)) {
+      m_names.emplace(value.text, name);
+    } else {
+      m_words.push_back(&value);
+    }
+  }
+  for (const auto& [name, value] : launch.env) {
+    if (value.is_known() && is_secret(name, value.text)) {
+      learn({name, value.text, {value.origin().length >= value.text.size() ? value.origin() : Location()}});
+    }
+  }
+  learn_flag_values();
+  for (const Word* word : m_words) {
+    for (const SecretSpan& span : spans_in(word->text, TextKind::word)) {
+      if (const std::string_view value = span.in(word->text); is_distinctive(value)) {
+        learn({span.name, std::string(value)});
+      }
+    }
+  }
 }
 
-std::string Redactor::text(std::string_view text) const {
-  std::string out(text);
-  for (const Secret& secret : m_secrets) {
-    out = replace_all(out, secret.value, "${" + secret.name + "}");
+void Redactor::learn(Secret secret) {
+  auto known = std::ranges::find(m_secrets, secret.value, &Secret::value);
+  if (known == m_secrets.end() && m_secrets.size() == k_most_known_secrets) {
+    return;
   }
-  return out;
+  if (known == m_secrets.end()) {
+    known = m_secrets.insert(known,
+                             {{name_for(secret.value, secret.name), secret.value}, is_distinctive(secret.value)});
+  }
+  known->places.insert(known->places.end(), secret.places.begin(), secret.places.end());
+  known->holders.insert(known->holders.end(), secret.holders.begin(), secret.holders.end());
+  for (const Word* word : m_words) {
+    const std::size_t at = word->text.find(secret.value);
+    if (at == std::string::npos) {
+      continue;
+    }
+    // The user's own shell has expanded the words of the command line, and a YAML alias shares its anchor's place.
+    if (is_from_command_line(*word) ? stands_alone(word->text, at, at + secret.value.size()) && word->where
+                                    : std::ranges::count(known->places, word->origin()) > 0) {
+      known->holders.push_back(word->text);
+    }
+    known->is_passed = known->is_passed || std::ranges::count(known->holders, word->text) > 0;
+  }
 }
 
-bool Redactor::is_secret_here(std::string_view name) const {
-  // A flag such as --add-eos-token, or its YAML key, is no variable.
-  return std::ranges::count(m_names, name) > 0 ||
-         (is_secret_name(name) && !name.starts_with('-') && !flag_for_key(name, {}));
+void Redactor::learn_flag_values() {
+  const std::vector<Word>& argv = m_launch.argv;
+  for (std::size_t index = 0; index < argv.size(); ++index) {
+    const std::string_view spelling = spelling_in(argv[index].text);
+    const bool is_attached = spelling.size() < argv[index].text.size();
+    if (!spelling.starts_with("--") || (!is_attached && index + 1 == argv.size())) {
+      continue;
+    }
+    const Word& word = argv[is_attached ? index : index + 1];
+    const std::string value = word.text.substr(is_attached ? spelling.size() + 1 : 0);
+    if (word.is_known() && !value.starts_with("--") && is_secret(spelling, value)) {
+      learn({variable_name_for(spelling), value, {word.defined}, {word.text, value}});
+    }
+  }
 }
 
-std::string Redactor::source_line(std::string_view line) const {
-  std::string out(line);
-  for (const Secret& secret : m_secrets) {
-    for (const std::string_view part : split(secret.value, '\n')) {
-      out = is_distinctive(part) ? replace_all(out, part, std::string(part.size(), '*')) : out;
+const std::string& Redactor::name_for(std::string_view value, const std::string& wish) const {
+  if (const auto named = m_names.find(value); named != m_names.end()) {
+    return named->second;
+  }
+  std::string name = wish;
+  for (std::size_t count = ++m_wishes[wish]; count > 1; count = ++m_wishes[name]) {
+    name = fmt::format("{}_{}", name, count);
+  }
+  return m_names.emplace(value, std::move(name)).first->second;
+}
+
+void Redactor::find_known(const KnownSecret& secret, std::string_view text, TextKind kind,
+                          std::vector<SecretSpan>& spans) const {
+  const std::string_view value = secret.value;
+  if (kind == TextKind::message && (secret.is_distinctive || secret.is_passed)) {
+    find_cut_short(value, secret.name, text, spans);
+  }
+  if (value.size() < k_shortest_secret || !contains(text, value)) {
+    return;
+  }
+  // An ordinary value is a secret in the words that it went into, and in what is made of those.
+  const auto is_in_text = [&](const std::string& holder) { return contains(text, holder); };
+  const bool is_holder = std::ranges::count(secret.holders, text) > 0;
+  const bool is_other_word = !is_holder && kind == TextKind::word &&
+                             std::ranges::any_of(m_words, [&](const Word* word) { return word->text == text; });
+  if (!secret.is_distinctive && !is_holder && (!secret.is_passed || is_other_word || kind == TextKind::source)) {
+    return;
+  }
+  const bool may_be_inside = secret.is_distinctive ||
+                             std::ranges::any_of(secret.holders, [&](const std::string& holder) {
+                               const std::size_t at = holder.find(value);
+                               return at != std::string::npos && !stands_alone(holder, at, at + value.size()) &&
+                                      is_in_text(holder);
+                             });
+  for (std::size_t at = text.find(value); at != std::string_view::npos; at = text.find(value, at + value.size())) {
+    if (may_be_inside || stands_alone(text, at, at + value.size())) {
+      spans.push_back({at, at + value.size(), secret.name});
     }
   }
-  for (auto start = line.find_first_of(k_name_characters); start != std::string_view::npos;) {
-    const auto end = std::min(line.find_first_not_of(k_name_characters, start), line.size());
-    const auto sign = std::min(line.find_first_not_of("\"'", end), line.size());
-    if (sign < line.size() && (line[sign] == '=' || line[sign] == ':') &&
-        is_secret_here(line.substr(start, end - start))) {
-      const auto value = std::min(line.find_first_not_of(' ', sign + 1), line.size());
-      const std::size_t size = value_end(line, value, line[sign] == '=' ? " \t;" : ",}") - value;
-      out.replace(value, size, size, '*');
-    }
-    start = line.find_first_of(k_name_characters, end);
+}
+
+std::vector<SecretSpan> Redactor::spans_in(std::string_view text, TextKind kind) const {
+  std::vector<SecretSpan> spans;
+  for (const KnownSecret& secret : m_secrets) {
+    find_known(secret, text, kind, spans);
   }
-  return out;
+  std::ranges::move(find_secrets(text, kind), std::back_inserter(spans));
+  join_overlapping(spans);
+  // What a variable stands for in a word must be exactly its value, or the job would change.
+  if (kind == TextKind::word) {
+    for (SecretSpan& span : spans) {
+      span.name = name_for(span.in(text), span.name);
+    }
+  }
+  return spans;
+}
+
+std::string Redactor::with_names(std::string_view text, TextKind kind) const {
+  std::string out;
+  std::size_t done = 0;
+  for (const SecretSpan& span : spans_in(text, kind)) {
+    const auto named = m_names.find(span.in(text));
+    out += fmt::format("{}${{{}}}", text.substr(done, span.start - done),
+                       named == m_names.end() ? span.name : named->second);
+    done = span.end;
+  }
+  return out.append(text.substr(done));
+}
+
+std::string Redactor::text(std::string_view word) const {
+  return with_names(word, TextKind::word);
+}
+
+std::string Redactor::message(std::string_view sentence) const {
+  return with_names(sentence, TextKind::message);
 }
 
 std::string Redactor::shell_word(std::string_view word) const {
-  for (const Secret& secret : m_secrets) {
-    if (const auto at = word.find(secret.value); at != std::string_view::npos) {
-      const std::string_view before = word.substr(0, at);
-      const std::string_view after = word.substr(at + secret.value.size());
-      return (before.empty() ? "" : shell_word(before)) + "\"${" + secret.name + "}\"" +
-             (after.empty() ? "" : shell_word(after));
+  std::string out;
+  std::size_t done = 0;
+  for (const SecretSpan& span : spans_in(word, TextKind::word)) {
+    out += span.start > done ? shell_quote(word.substr(done, span.start - done)) : "";
+    out += fmt::format("\"${{{}:?a secret that this node must supply}}\"", span.name);
+    done = span.end;
+  }
+  return done < word.size() || word.empty() ? out + shell_quote(word.substr(done)) : out;
+}
+
+std::vector<std::string> Redactor::variables_in(std::string_view word) const {
+  std::vector<std::string> names;
+  for (SecretSpan& span : spans_in(word, TextKind::word)) {
+    if (std::ranges::count(names, span.name) == 0) {
+      names.push_back(std::move(span.name));
     }
   }
-  return shell_quote(word);
+  return names;
+}
+
+bool Redactor::is_secret_variable(std::string_view name, std::string_view value) const {
+  return is_secret(name, value) || text(value) == fmt::format("${{{}}}", name);
+}
+
+bool Redactor::holds_secret(std::string_view code) const {
+  return !spans_in(code, TextKind::source).empty();
+}
+
+const std::string& Redactor::starred_page(const SourceFile& file, std::size_t start) const {
+  const auto [page, is_new] = m_pages.try_emplace({&file, start});
+  if (!is_new) {
+    return page->second;
+  }
+  const std::size_t earliest = start - std::min(start, k_page_bytes);
+  const std::size_t first = earliest == 0 ? 0 : std::min(file.text.find('\n', earliest), earliest + k_page_bytes / 4);
+  std::string text = file.text.substr(first, start - first + 2 * k_page_bytes);
+  std::vector<SecretSpan> spans = spans_in(text, TextKind::source);
+  for (const KnownSecret& secret : m_secrets) {
+    for (const Location place : secret.places) {
+      if (place.file == &file && place.offset + place.length > first) {
+        spans.push_back({std::max<std::size_t>(place.offset, first) - first, place.offset + place.length - first});
+      }
+    }
+  }
+  for (const SecretSpan& span : spans) {
+    for (std::size_t at = span.start; at < std::min(span.end, text.size()); ++at) {
+      text[at] = is_white_space(text[at]) ? text[at] : '*';
+    }
+  }
+  return page->second = text.substr(start - first, k_page_bytes);
+}
+
+std::string Redactor::source(Location span) const {
+  std::string out;
+  while (out.size() < span.length) {
+    const std::size_t at = span.offset + out.size();
+    out.append(starred_page(*span.file, at - at % k_page_bytes), at % k_page_bytes, span.length - out.size());
+  }
+  return out;
 }
 
 }  // namespace trainplan

@@ -1,36 +1,69 @@
 #pragma once
 
+#include <cstddef>
+#include <functional>
+#include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "base/secret_scan.hpp"
+#include "base/secrets.hpp"
 #include "input/launch.hpp"
 
 namespace trainplan {
 
-/// Keeps the values of a launch's secret variables out of every output.
+/// Keeps a launch's secrets out of every output. Each function takes any text, and hides both the values that the
+/// launch knows for secrets and those that the text gives away by itself. Each secret has one variable's name, which no
+/// other secret has. The launch must outlive this, and one thread uses it.
 class Redactor {
 public:
   explicit Redactor(const Launch& launch);
 
-  /// Writes `${NAME}` in the place of each value.
-  std::string text(std::string_view text) const;
-  /// Writes a star for each byte of a value, and of whatever is assigned to a secret's name, so that offsets hold.
-  std::string source_line(std::string_view line) const;
-  /// Quotes for a shell, which then takes each value from its own environment.
+  /// Writes `${NAME}` in the place of each secret in one word or value.
+  std::string text(std::string_view word) const;
+  /// The same for a sentence that may quote words, whole or cut short.
+  std::string message(std::string_view sentence) const;
+  /// Quotes for a shell, which takes each secret from its own environment and stops if it is missing.
   std::string shell_word(std::string_view word) const;
+  /// The variables that shell_word reads, in order and each once.
+  std::vector<std::string> variables_in(std::string_view word) const;
+
+  /// Whether the whole value is a secret, which a node must supply under the variable's own name.
+  bool is_secret_variable(std::string_view name, std::string_view value) const;
+  /// Whether a piece of the user's shell code shows a secret. A reference such as `$TOKEN` shows none.
+  bool holds_secret(std::string_view code) const;
+
+  /// The span's text with a star for each byte of a secret, so that offsets hold. The text around it is read too,
+  /// since a secret's name may stand on an earlier line.
+  std::string source(Location span) const;
 
 private:
-  bool is_secret_here(std::string_view name) const;
-
-  struct Secret {
-    std::string name;
-    std::string value;
+  struct KnownSecret : Secret {
+    bool is_distinctive = false;
+    /// One of its holders is a word of the launch, so messages and derived values may have it too.
+    bool is_passed = false;
   };
 
-  std::vector<std::string> m_names;
-  /// Longest first, since one value can hold another.
-  std::vector<Secret> m_secrets;
+  void learn(Secret secret);
+  void learn_flag_values();
+  std::vector<SecretSpan> spans_in(std::string_view text, TextKind kind) const;
+  void find_known(const KnownSecret& secret, std::string_view text, TextKind kind,
+                  std::vector<SecretSpan>& spans) const;
+  /// The name that the value already has, or else the wished one, with a number if that is taken.
+  const std::string& name_for(std::string_view value, const std::string& wish) const;
+  std::string with_names(std::string_view text, TextKind kind) const;
+  const std::string& starred_page(const SourceFile& file, std::size_t start) const;
+
+  const Launch& m_launch;
+  std::vector<const Word*> m_words;
+  std::vector<KnownSecret> m_secrets;
+  /// By value. It grows as texts give new secrets away.
+  mutable std::map<std::string, std::string, std::less<>> m_names;
+  /// How often each name has been wished for.
+  mutable std::map<std::string, std::size_t, std::less<>> m_wishes;
+  mutable std::map<std::pair<const SourceFile*, std::size_t>, std::string> m_pages;
 };
 
 }  // namespace trainplan

@@ -50,7 +50,8 @@ class Presenter {
 public:
   explicit Presenter(const Job& job) : m_job(job), m_redactor(*job.launch) {}
 
-  std::string text(std::string_view message) const { return m_redactor.text(message); }
+  std::string text(std::string_view message) const { return m_redactor.message(message); }
+  std::string word(const Word& word) const { return m_redactor.text(word.text); }
 
   ShownFinding finding(const Diagnostic& diagnostic) const {
     // The readers and the parser speak of the text itself, which is already the user's.
@@ -81,19 +82,22 @@ private:
     if (!where) {
       return {};
     }
-    const std::string line = m_redactor.source_line(where.line_text());
-    const std::string_view view = line;
-    const std::size_t start = std::min(where.offset - where.line_offset(), view.size());
-    const std::string_view marked = view.substr(start, where.length);
+    const std::size_t line_end = where.line_offset() + where.line_text().size();
+    const std::size_t start = std::min<std::size_t>(where.offset, line_end);
+    const std::size_t end = std::min(start + where.length, line_end);
+    // One byte more than is shown tells that a piece is cut.
+    const auto piece = [&](std::size_t from, std::size_t to) {
+      return m_redactor.source(where.file->span(from, std::min(to - from, k_excerpt_side_bytes + 1)));
+    };
     const int column = where.column();
     return {where.file->path,
             where.file->is_command_line,
             where.line(),
             column,
-            column + static_cast<int>(count_characters(marked)),
-            excerpt_tail(view.substr(0, start)),
-            excerpt_head(marked),
-            excerpt_head(view.substr(start + marked.size())),
+            column + static_cast<int>(count_characters(where.text().substr(0, end - start))),
+            excerpt_tail(piece(start - std::min(start - where.line_offset(), k_excerpt_side_bytes + 1), start)),
+            excerpt_head(piece(start, end)),
+            excerpt_head(piece(end, line_end)),
             text(label.text)};
   }
 
@@ -147,11 +151,11 @@ ConfigReport report_on(const std::string& source, const Checked& checked) {
   ConfigReport report{source, has_line ? launch.where.line() : 0, &checked.stack(), checked.stack_reason,
                       checked.world_size() ? checked.world_size() : launch.cluster.world_size};
   if (launch.entry) {
-    report.entry = presenter.text(launch.entry->text);
+    report.entry = presenter.word(*launch.entry);
   }
   report.argv.reserve(launch.argv.size());
   for (const Word& word : launch.argv) {
-    report.argv.push_back(word.is_known() ? std::optional(presenter.text(word.text)) : std::nullopt);
+    report.argv.push_back(word.is_known() ? std::optional(presenter.word(word)) : std::nullopt);
   }
   for (const Unchecked& rule : checked.unchecked) {
     report.unchecked.push_back({rule.name, presenter.text(rule.needs)});
