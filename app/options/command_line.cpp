@@ -5,10 +5,8 @@
 #include <algorithm>
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
-#include <filesystem>
 
 #include "base/error.hpp"
-#include "base/file.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
 
@@ -142,28 +140,6 @@ std::optional<std::int64_t> CommandLine::integer(std::string_view name, std::int
       fmt::format("--{} takes a whole number from {} to {}, not '{}'", name, least, most, abridged(text(name))));
   }
   return number;
-}
-
-CommandLine CommandLine::without_job_flags() const {
-  CommandLine line = *this;
-  line.m_job_flags.reset();
-  return line;
-}
-
-void refuse_overwriting(const CommandLine& line, const Words& inputs) {
-  for (const std::string_view option : {"output", "write-baseline"}) {
-    for (const std::string& path : line.has(option) ? inputs : Words()) {
-      std::error_code missing;
-      if (is_regular_file(path) && std::filesystem::equivalent(path, line.text(option), missing)) {
-        throw Error(fmt::format("--{} would overwrite the input {}", option, path));
-      }
-    }
-  }
-}
-
-void refuse_overwriting_input(const CommandLine& line) {
-  refuse_overwriting(line, line.operands());
-  refuse_overwriting(line, line.texts("tensor"));
 }
 
 }  // namespace trainplan::app

@@ -55,7 +55,6 @@ public:
   const Words& operands() const { return m_operands; }
   /// The words after `--`. Empty if there is no `--`.
   const std::optional<Words>& job_flags() const { return m_job_flags; }
-  CommandLine without_job_flags() const;
 
 private:
   std::map<std::string, Words, std::less<>> m_values;
@@ -63,10 +62,5 @@ private:
   Words m_operands;
   std::optional<Words> m_job_flags;
 };
-
-/// Throws Error if a slip such as `-o config.yaml config.yaml` would destroy an input.
-void refuse_overwriting_input(const CommandLine& line);
-/// The same for other files that have been read.
-void refuse_overwriting(const CommandLine& line, const Words& inputs);
 
 }  // namespace trainplan::app

@@ -2,18 +2,15 @@
 
 #include <algorithm>
 
-#include "base/encoding.hpp"
 #include "base/error.hpp"
-#include "base/file.hpp"
-#include "base/text.hpp"
+#include "base/output.hpp"
+#include "base/overlay.hpp"
 #include "commands.hpp"
-#include "folders.hpp"
-#include "input/form.hpp"
-#include "loader.hpp"
-#include "parallel.hpp"
+#include "job_options.hpp"
 #include "report/findings/baseline.hpp"
 #include "report/findings/formats.hpp"
 #include "terminal.hpp"
+#include "workspace/survey.hpp"
 
 namespace trainplan::app {
 namespace {
@@ -25,63 +22,33 @@ constexpr Option k_check_options[] = {
   {"skip-unrelated", "", "skip a named file that holds no launch, as a folder search does"},
 };
 
-/// An installer that unpacks itself has a script's ending, and binary data after its first lines.
-bool may_be_script(const std::string& path) {
-  constexpr std::size_t k_telling_bytes = std::size_t{1} << 20;
-  try {
-    return has_script_ending(path) && decode_text(start_of_file(path, k_telling_bytes)).encoding != Encoding::binary;
-  } catch (const Error&) {
-    return true;
-  }
-}
-
-Report check_target(const Target& target, const Loader& loader, const CommandLine& line) {
-  Report report;
-  const bool must_hold_launch = target.is_named && !line.has("skip-unrelated");
-  if (!target.fault.empty()) {
-    return {.skipped = {{target.path, target.fault, true}}};
-  }
-  // Unlike a file that cannot be read, a faulty project file stops the whole run.
-  loader.project_for(target.path);
-  Loaded loaded;
-  try {
-    loaded = loader.load(target.path);
-    for (std::size_t index = 0; index < loaded.input.launches.size(); ++index) {
-      report.configs.push_back(report_on(loaded.input.path, loader.check(loaded, index)));
+/// Checks the paths, and makes sure that no output replaces a file that is read.
+Survey survey_from(const CommandLine& line, const Workspace& workspace) {
+  const std::string baseline = line.text("write-baseline");
+  const OutputGuard output_guard = guard_output(line, workspace, {"configs", "runs"});
+  if (line.has("write-baseline") && !is_stream(baseline)) {
+    refuse_unless_baseline(*workspace.files(), baseline);
+    if (line.has("output") && is_same_file(baseline, line.text("output"))) {
+      throw Error("--output would overwrite the baseline that --write-baseline writes");
     }
-    if (report.configs.empty()) {
-      report.skipped.push_back({loaded.input.path, no_launch_message(loaded.input), must_hold_launch});
-    }
-  } catch (const Error& error) {
-    // A search meets data files that are too large or are no text, but a script that cannot be read may hide a launch.
-    const bool is_failure = is_regular_file(target.path) ? may_be_script(target.path) : target.is_named;
-    report.skipped.push_back({target.path, error.what(), must_hold_launch || is_failure});
   }
-  loader.protect(loaded.input);
-  return report;
-}
-
-Report check_all(const CommandLine& line) {
-  const Loader loader(line);
-  const std::vector<Target> targets = line.operands().empty() ? std::vector<Target>{{loader.only_path()}}
-                                                              : expand_folders(line.operands());
-  std::vector<Report> parts(targets.size());
-  for_each_in_parallel(targets.size(),
-                       [&](std::size_t index) { parts[index] = check_target(targets[index], loader, line); });
-  Report report;
-  for (Report& part : parts) {
-    std::ranges::move(part.configs, std::back_inserter(report.configs));
-    std::ranges::move(part.skipped, std::back_inserter(report.skipped));
-  }
-  if (report.configs.empty() && !line.has("skip-unrelated") &&
-      std::ranges::none_of(report.skipped, &SkippedFile::is_failure)) {
-    const std::string paths = join(line.operands(), ", ");
-    report.skipped.push_back(
-      {paths,
-       fmt::format("found no training launch in {} ({} skipped)", paths, counted(std::ssize(report.skipped), "file")),
-       true});
-  }
-  return report;
+  const OutputGuard baseline_guard(workspace, {"--write-baseline", baseline, {"findings", "fingerprint"}},
+                                   line.operands());
+  Settings settings = settings_from(line, workspace);
+  settings.check.may_hold_back = !line.has("baseline") && !line.has("write-baseline");
+  bool has_shown_progress = false;
+  const auto protect = [&](const CheckedInput& result) {
+    output_guard.protect(result);
+    baseline_guard.protect(result);
+  };
+  const auto show_progress = [&](std::size_t started, std::size_t count) {
+    has_shown_progress = is_terminal(Stream::error);
+    tell(has_shown_progress ? fmt::format("\rchecking {} of {} files", started, count) : "");
+  };
+  Survey found = survey(workspace, line.operands().empty() ? Words{only_path(line)} : line.operands(), settings,
+                        {line.has("skip-unrelated"), protect, show_progress});
+  tell(has_shown_progress ? "\r\x1b[K" : "");
+  return found;
 }
 
 std::string render_report(const Report& report, const CommandLine& line) {
@@ -115,27 +82,21 @@ Usage check_usage() {
 }
 
 Exit run_check(const CommandLine& line) {
-  if (line.has("write-baseline")) {
-    refuse_unless_baseline(line.text("write-baseline"));
-  } else {
-    refuse_overwriting(line, line.texts("baseline"));
-  }
-  Report report = check_all(line);
-  bool could_not_check = false;
-  for (const SkippedFile& file : report.skipped) {
-    if (file.is_failure) {
-      complain(file.reason);
-      could_not_check = true;
-    }
-  }
+  const Workspace workspace;
+  auto [report, complaints] = survey_from(line, workspace);
+  std::ranges::for_each(complaints, complain);
+  const bool could_not_check = std::ranges::any_of(report.skipped, &SkippedFile::is_failure);
   if (could_not_check && report.configs.empty()) {
     return Exit::could_not_check;
   }
   if (line.has("write-baseline")) {
-    write_output(line.text("write-baseline"), baseline_of(report, line.text("write-baseline")));
-  }
-  if (line.has("write-baseline") || line.has("baseline")) {
-    apply_baseline(report, line.text(line.has("write-baseline") ? "write-baseline" : "baseline"));
+    const std::string path = line.text("write-baseline");
+    const std::string baseline = baseline_of(report, path);
+    write_output(path, baseline);
+    // A stream cannot be read back.
+    apply_baseline(report, Overlay(no_files(), {{path, baseline}}), path);
+  } else if (line.has("baseline")) {
+    apply_baseline(report, *workspace.files(), line.text("baseline"));
   }
   write_output(line.text("output"), render_report(report, line));
   const bool fails = report.count(Severity::error) > 0 || (line.has("strict") && report.count(Severity::warning) > 0);

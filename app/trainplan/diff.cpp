@@ -1,13 +1,14 @@
 #include "base/error.hpp"
-#include "base/file.hpp"
+#include "base/output.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
-#include "plan_or_config.hpp"
-#include "planned.hpp"
+#include "job_options.hpp"
 #include "report/common/redactor.hpp"
 #include "report/diff/comparison.hpp"
 #include "report/plan/formats.hpp"
 #include "terminal.hpp"
+#include "workspace/plan_or_config.hpp"
+#include "workspace/planned.hpp"
 
 namespace trainplan::app {
 namespace {
@@ -18,15 +19,9 @@ constexpr Option k_diff_options[] = {
 };
 
 /// Empty if the config does not pass its checks, whose findings have then been shown.
-std::optional<diff::Snapshot> snapshot_of(const CommandLine& line, const std::string& path, PlanOrConfig given,
-                                          bool names_flags) {
-  if (given.is_plan) {
-    return diff::read_snapshot(path, *given.bytes);
-  }
-  const Loader loader(line);
-  const Planned planned(loader, path, std::move(given.bytes));
+std::optional<diff::Snapshot> snapshot_of(const Planned& planned, const CommandLine& line, bool names_flags) {
   if (planned.plan() == nullptr || (line.has("strict") && planned.checked().has(Severity::warning))) {
-    planned.tell_findings(line);
+    tell_findings(line, planned.report());
     return std::nullopt;
   }
   const std::string flags = names_flags ? " with " + join(*line.job_flags(), " ") : "";
@@ -58,13 +53,27 @@ Exit run_diff(const CommandLine& line) {
   if (!tries_flags && paths.front() == "-" && paths.back() == "-") {
     throw Error("only one side can come from standard input");
   }
-  PlanOrConfig first = read_plan_or_config(paths.front());
-  PlanOrConfig second = tries_flags ? first : read_plan_or_config(paths.back());
+  const Workspace workspace;
+  const OutputGuard guard = guard_output(line, workspace, {"changes"});
+  PlanOrConfig first = read_plan_or_config(workspace, paths.front());
+  PlanOrConfig second = tries_flags ? first : read_plan_or_config(workspace, paths.back());
   if (first.is_plan && second.is_plan) {
     refuse_job_options(line, paths.front());
   }
-  const auto a = snapshot_of(tries_flags ? line.without_job_flags() : line, paths.front(), std::move(first), false);
-  const auto b = snapshot_of(line, paths.back(), std::move(second), tries_flags);
+  const auto side = [&](const std::string& path, PlanOrConfig given, bool is_first) -> std::optional<diff::Snapshot> {
+    if (given.is_plan) {
+      return diff::read_snapshot(path, *given.bytes);
+    }
+    Settings settings = settings_from(line, workspace);
+    if (tries_flags && is_first) {
+      settings.overrides.job_flags.clear();
+    }
+    const Planned planned(workspace, path, std::move(settings), std::move(given.bytes));
+    guard.protect(planned.dependencies());
+    return snapshot_of(planned, line, tries_flags && !is_first);
+  };
+  const auto a = side(paths.front(), std::move(first), true);
+  const auto b = side(paths.back(), std::move(second), false);
   if (!a || !b) {
     return Exit::problems;
   }

@@ -1,16 +1,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "base/error.hpp"
-#include "base/file.hpp"
+#include "base/output.hpp"
 #include "base/text.hpp"
 #include "check/rule_list.hpp"
 #include "commands.hpp"
 #include "flags/keys.hpp"
-#include "loader.hpp"
+#include "job_options.hpp"
 #include "plan/memory/budget.hpp"
-#include "report/findings/formats.hpp"
 #include "report/fit/formats.hpp"
 #include "terminal.hpp"
 
@@ -94,19 +95,22 @@ Usage fit_usage() {
 }
 
 Exit run_fit(const CommandLine& line) {
-  const Loader loader(line);
-  const std::string path = loader.only_path();
-  if (!loader.device()) {
+  const Workspace workspace;
+  const OutputGuard guard = guard_output(line, workspace, {"layouts_tried"});
+  Settings settings = settings_from(line, workspace);
+  const std::string path = only_path(line);
+  // The search judges the memory itself.
+  const std::optional<Device> device = std::exchange(settings.device, {});
+  if (!device) {
     throw Error("fit needs a device: give --device CHIP or --device-memory SIZE");
   }
-  Loaded loaded = loader.load_one(path);
-  loaded.options.guesses_world_size = false;
-  const Launch& launch = loaded.input.launches.front();
-  const Checked checked = check_launch(launch, loaded.options, {loaded.request});
-  if (!checked.world_size() && !launch.is_unreadable) {
+  const CheckedInput loaded = workspace.check_one(path, std::move(settings));
+  guard.protect(loaded.dependencies);
+  const Checked& checked = loaded.launches.front();
+  if (!checked.world_size() && !checked.job->launch->is_unreadable) {
     throw Error("fit needs a world size: give --world-size N, or --nodes N and --devices-per-node N");
   }
-  const fit::Request request = request_from(line, *loader.device(), checked);
+  const fit::Request request = request_from(line, *device, checked);
   const fit::Result result = fit::search(checked, loaded.options, request);
 
   const FitReport report{loaded.input.path, checked, request, result};
@@ -114,7 +118,7 @@ Exit run_fit(const CommandLine& line) {
     write_output(line.text("output"), fit_as_json(report));
   } else {
     if (!checked.diagnostics.empty() || !checked.is_stack_stated()) {
-      tell(findings_as_text({.configs = {report_on(loaded.input.path, checked)}}, wants_colour(line, Stream::error)));
+      tell_findings(line, report_on(loaded.input.path, checked));
     }
     write_output(line.text("output"), fit_as_text(report, wants_colour(line, Stream::out)));
   }

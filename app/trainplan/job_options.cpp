@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
@@ -33,12 +34,6 @@ constexpr Option k_job_options[] = {
   {"config", "FILE", "the project file, instead of the nearest .trainplan.yaml"},
   {"no-config", "", "read no project file"},
 };
-
-}  // namespace
-
-std::span<const Option> job_options() {
-  return k_job_options;
-}
 
 std::vector<std::pair<std::string, std::string>> env_from(const CommandLine& line) {
   std::vector<std::pair<std::string, std::string>> env;
@@ -84,6 +79,58 @@ std::optional<Device> device_from(const CommandLine& line) {
     device.margin = static_cast<double>(*percent) / 100;
   }
   return device;
+}
+
+}  // namespace
+
+std::span<const Option> job_options() {
+  return k_job_options;
+}
+
+Settings settings_from(const CommandLine& line, const Workspace& workspace) {
+  const auto text_of = [&](std::string_view name) {
+    return line.has(name) ? std::optional(line.text(name)) : std::nullopt;
+  };
+  Settings settings{.read = {.env = env_from(line), .positional = line.texts("arg")},
+                    .overrides = {.launch = line.integer("launch", 1, limits::k_list_items),
+                                  .job_flags = line.job_flags().value_or(Words()),
+                                  .entry = text_of("entry"),
+                                  .cluster = cluster_from(line)},
+                    .check = {.stack = line.text("stack"),
+                              .added_features = line.names("with-feature"),
+                              .ignored = line.names("ignore"),
+                              .tokenizer_size = line.integer("tokenizer-size", 1, std::int64_t{1} << 31),
+                              .is_partial = line.has("partial"),
+                              .checks_paths = line.has("check-paths")},
+                    .device = device_from(line),
+                    .project_file = text_of("config"),
+                    .uses_project_file = !line.has("no-config")};
+  settings.check.runs_on_gpus = settings.device && settings.device->is_gpu();
+  if (line.has("stack") && line.text("stack").empty()) {
+    throw Error("--stack takes a stack's name");
+  }
+  workspace.validate(settings);
+  return settings;
+}
+
+std::string only_path(const CommandLine& line) {
+  if (line.operands().size() > 1) {
+    throw Error(fmt::format("this command takes one path, and {} are given", line.operands().size()));
+  }
+  if (line.operands().empty() && !line.job_flags()) {
+    throw Error("give a path, `-` for standard input, or the job's flags after `--`");
+  }
+  return line.operands().empty() ? "" : line.operands().front();
+}
+
+OutputGuard guard_output(const CommandLine& line, const Workspace& workspace, std::vector<std::string_view> own_keys) {
+  Words inputs = line.operands();
+  for (const std::string_view option : {"baseline", "config", "tensor"}) {
+    if (line.has(option)) {
+      inputs.push_back(line.text(option));
+    }
+  }
+  return {workspace, {"--output", line.text("output"), std::move(own_keys), line.text("format") == "shell"}, inputs};
 }
 
 void refuse_job_options(const CommandLine& line, std::string_view plan_path) {

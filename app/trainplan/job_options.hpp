@@ -1,18 +1,20 @@
 #pragma once
 
 #include "command_line.hpp"
-#include "input/launch.hpp"
-#include "plan/memory/device.hpp"
+#include "workspace/output_guard.hpp"
+#include "workspace/workspace.hpp"
 
 namespace trainplan::app {
 
 /// The options that describe a job, which every command that reads one shares.
 std::span<const Option> job_options();
 
-// These throw Error for a faulty option.
-std::vector<std::pair<std::string, std::string>> env_from(const CommandLine& line);
-Cluster cluster_from(const CommandLine& line);
-std::optional<Device> device_from(const CommandLine& line);
+/// Throws Error for a faulty option.
+Settings settings_from(const CommandLine& line, const Workspace& workspace);
+/// The one path among the operands, or an empty one for the words after `--`. Throws Error.
+std::string only_path(const CommandLine& line);
+/// For `--output`. `own_keys` are as in Output.
+OutputGuard guard_output(const CommandLine& line, const Workspace& workspace, std::vector<std::string_view> own_keys);
 
 /// Throws Error if the command line tries to change a job that has been planned already.
 void refuse_job_options(const CommandLine& line, std::string_view plan_path);

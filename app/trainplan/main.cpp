@@ -5,8 +5,9 @@
 #include <cstdlib>
 #include <new>
 
+#include "base/call_stack.hpp"
 #include "base/error.hpp"
-#include "base/file.hpp"
+#include "base/output.hpp"
 #include "base/text.hpp"
 #include "base/version.hpp"
 #include "commands.hpp"
@@ -54,7 +55,6 @@ Exit run(const Command& command, Words words) {
     write_output("", help_text(usage));
     return Exit::clean;
   }
-  refuse_overwriting_input(line);
   return command.run(line);
 }
 
@@ -108,7 +108,8 @@ int main(int argc, char** argv) {
   // A closed pipe or a file-size limit then shows as a failed write, which can be cleaned up after.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  const int status = static_cast<int>(run_and_complain(argc, argv));
+  int status = 0;
+  trainplan::run_with_large_stack([&] { status = static_cast<int>(run_and_complain(argc, argv)); });
 #ifndef TRAINPLAN_SANITIZE
   // No output is buffered, and taking the static tables apart would only cost time.
   std::_Exit(status);

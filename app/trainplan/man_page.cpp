@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "base/version.hpp"
 #include "commands.hpp"
-#include "loader.hpp"
+#include "job_options.hpp"
 
 namespace trainplan::app {
 namespace {

@@ -1,11 +1,12 @@
 #include <fmt/core.h>
 
-#include "base/file.hpp"
+#include "base/output.hpp"
 #include "base/text.hpp"
 #include "commands.hpp"
-#include "planned.hpp"
+#include "job_options.hpp"
 #include "report/plan/formats.hpp"
 #include "terminal.hpp"
+#include "workspace/planned.hpp"
 
 namespace trainplan::app {
 namespace {
@@ -43,12 +44,14 @@ Usage plan_usage() {
 }
 
 Exit run_plan(const CommandLine& line) {
-  const Loader loader(line);
-  const Planned planned(loader, loader.only_path());
+  const Workspace workspace;
+  const OutputGuard guard = guard_output(line, workspace, {"starts_on_stock"});
+  const Planned planned(workspace, only_path(line), settings_from(line, workspace));
+  guard.protect(planned.dependencies());
   const Checked& checked = planned.checked();
   // The text form says itself how the stack was chosen.
   if (!planned.report().findings.empty() || (!checked.is_stack_stated() && line.text("format") != "text")) {
-    planned.tell_findings(line);
+    tell_findings(line, planned.report());
   }
   if (planned.plan() == nullptr || (line.has("strict") && checked.has(Severity::warning))) {
     return Exit::problems;

@@ -1,5 +1,5 @@
 #include "base/error.hpp"
-#include "base/file.hpp"
+#include "base/output.hpp"
 #include "commands.hpp"
 #include "completions.hpp"
 #include "man_page.hpp"

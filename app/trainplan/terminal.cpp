@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/unicode.hpp"
+#include "report/findings/formats.hpp"
 
 namespace trainplan::app {
 
@@ -28,6 +29,10 @@ void tell(std::string_view text) {
 
 void complain(std::string_view message) {
   tell("trainplan: " + printable(message) + "\n");
+}
+
+void tell_findings(const CommandLine& line, const ConfigReport& report) {
+  tell(findings_as_text({.configs = {report}}, wants_colour(line, Stream::error)));
 }
 
 }  // namespace trainplan::app

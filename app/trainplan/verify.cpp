@@ -8,14 +8,14 @@
 #include <filesystem>
 
 #include "base/error.hpp"
-#include "base/file.hpp"
 #include "commands.hpp"
-#include "plan_or_config.hpp"
-#include "planned.hpp"
+#include "job_options.hpp"
 #include "report/plan/formats.hpp"
 #include "terminal.hpp"
 #include "verify/ranks/launcher.hpp"
 #include "verify_options.hpp"
+#include "workspace/plan_or_config.hpp"
+#include "workspace/planned.hpp"
 
 namespace trainplan::app {
 namespace {
@@ -73,15 +73,18 @@ void refuse_job_beside_tensor(const CommandLine& line) {
 
 /// The words that hand the plan over. None if the config has errors, which are shown.
 Words plan_words(const CommandLine& line) {
-  const Loader loader(line);
-  const std::string path = loader.only_path();
-  PlanOrConfig given = read_plan_or_config(path);
+  const Workspace workspace;
+  const OutputGuard guard = guard_output(line, workspace, {"backend_reason"});
+  const Settings settings = settings_from(line, workspace);
+  const std::string path = only_path(line);
+  PlanOrConfig given = read_plan_or_config(workspace, path);
   if (given.is_plan) {
     refuse_job_options(line, path);
   } else {
-    const Planned planned(loader, path, std::move(given.bytes));
+    const Planned planned(workspace, path, settings, std::move(given.bytes));
+    guard.protect(planned.dependencies());
     if (planned.plan() == nullptr || planned.checked().has(Severity::warning)) {
-      planned.tell_findings(line);
+      tell_findings(line, planned.report());
     }
     if (planned.plan() == nullptr) {
       return {};
@@ -99,12 +102,16 @@ Usage verify_usage() {
 
 Exit run_verify(const CommandLine& line) {
   const Words options = forwarded_options(line);
+  const verify::Launched launched = verify::launched();
   if (line.has("tensor")) {
     refuse_job_beside_tensor(line);
+    // Under a launcher the other processes would wait for one that refused.
+    if (launched.processes <= 1) {
+      guard_output(line, Workspace(), {"backend_reason"});
+    }
     start_verifier(options, {});
   }
   // Under a launcher only the first process reads and plans. The others get the plan from it, through MPI.
-  const verify::Launched launched = verify::launched();
   if (launched.index > 0) {
     start_verifier(options, {"-"});
   }

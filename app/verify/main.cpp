@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
-#include "base/file.hpp"
+#include "base/output.hpp"
 #include "base/unicode.hpp"
 #include "request.hpp"
 #include "verify/session.hpp"

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/number.hpp"
+#include "base/output.hpp"
 #include "base/text.hpp"
 #include "base/version.hpp"
 #include "verify/hans/format.hpp"
@@ -69,7 +70,6 @@ Request read_request(const app::Words& words) {
   if (line.has("help") || line.has("version")) {
     return {.answer = line.has("help") ? help_text(verifier_usage()) : fmt::format("trainplan-verify {}\n", version())};
   }
-  refuse_overwriting_input(line);
   Request request{.exit_status = line.integer("exit-status", 1, 3),
                   .is_json = line.text("format") == "json",
                   .is_strict = line.has("strict"),
@@ -86,6 +86,9 @@ Request read_request(const app::Words& words) {
   options.dtype = given_dtype(line);
   options.fixed_ratio = positive(line, "fixed-ratio", 16);
   options.path = input_path(line);
+  if (line.has("output") && is_same_file(request.output_path, options.path == "-" ? "/dev/stdin" : options.path)) {
+    throw Error("--output would overwrite the input " + options.path);
+  }
   const std::string source = line.has("source") ? line.text("source") : options.path;
   options.source = source == "-" ? "standard input" : source;
   return request;

@@ -18,9 +18,6 @@ std::string read_file(const std::string& path, std::size_t most_bytes = limits::
 /// The first bytes of a regular file. Throws Error.
 std::string start_of_file(const std::string& path, std::size_t most_bytes);
 
-/// Writes to standard output if the path is empty or "-". A file is replaced whole or not at all. Throws Error.
-void write_output(const std::string& path, std::string_view content);
-
 bool is_regular_file(const std::string& path);
 bool is_directory(const std::string& path);
 

@@ -10,7 +10,7 @@
 namespace trainplan {
 namespace {
 
-constexpr std::string_view k_script_endings[] = {".sh", ".bash", ".slurm", ".sbatch", ".sub"};
+constexpr std::string_view k_script_endings[] = {".sh", ".bash", ".slurm", ".sbatch", ".sub", ".job"};
 constexpr std::string_view k_document_endings[] = {".yaml", ".yml", ".json"};
 constexpr std::string_view k_flag_file_endings[] = {".args", ".flags"};
 constexpr std::string_view k_other_endings[] = {".py",    ".md",    ".rst", ".html", ".toml",
@@ -45,12 +45,28 @@ bool starts_document(std::string_view line) {
 
 }  // namespace
 
+bool has_ending(std::string_view path) {
+  const std::string_view name = file_name_of(path);
+  const std::string_view ending = name.substr(std::min(name.rfind('.'), name.size()));
+  return ending.size() > 1 && is_letter(ending[1]) &&
+         std::ranges::all_of(ending.substr(1), [](char c) { return is_letter(c) || is_digit(c); });
+}
+
 bool has_script_ending(std::string_view path) {
   return ends_in(path, k_script_endings);
 }
 
 bool has_input_ending(std::string_view path) {
   return has_script_ending(path) || ends_in(path, k_document_endings) || ends_in(path, k_flag_file_endings);
+}
+
+bool has_shell_shebang(std::string_view text) {
+  constexpr std::string_view k_byte_order_mark = "\xEF\xBB\xBF";
+  text.remove_prefix(text.starts_with(k_byte_order_mark) ? k_byte_order_mark.size() : 0);
+  return text.starts_with("#!") &&
+         std::ranges::any_of(split_words(text.substr(2, text.find_first_of("\r\n") - 2)), [](std::string_view word) {
+           return is_one_of(file_name_of(word), "sh bash dash ash ksh zsh");
+         });
 }
 
 Form form_of(std::string_view path, std::string_view text) {

@@ -17,7 +17,7 @@ struct Overrides {
   std::vector<std::string> job_flags;
   std::optional<std::string> entry;
   Cluster cluster;
-  /// Whoever picks a launch means it to run, so its errors count whatever test it stands under.
+  /// The client works on one launch and means it to run, so its errors count whatever test it stands under.
   bool is_meant_to_run = false;
 };
 

@@ -7,7 +7,6 @@
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
-#include "base/file.hpp"
 #include "base/json_tree.hpp"
 #include "base/json_writer.hpp"
 #include "base/text.hpp"
@@ -62,12 +61,12 @@ KnownFindings findings_in(const JsonNode& document, const std::string& path) {
   return known;
 }
 
-std::string baseline_text(const std::string& path) {
-  return decode_text(read_file(path, k_most_baseline_bytes)).text;
+std::string baseline_text(const Files& files, const std::string& path) {
+  return decode_text(files.read(path, k_most_baseline_bytes)).text;
 }
 
-KnownFindings read_baseline(const std::string& path) {
-  const std::string text = baseline_text(path);
+KnownFindings read_baseline(const Files& files, const std::string& path) {
+  const std::string text = baseline_text(files, path);
   try {
     const JsonNode document = parse_json(text);
     if (member_of(document, "schema_version", JsonNode::Kind::number).number <= k_baseline_schema_version) {
@@ -81,9 +80,9 @@ KnownFindings read_baseline(const std::string& path) {
 
 }  // namespace
 
-void refuse_unless_baseline(const std::string& path) {
-  if (is_regular_file(path) && fs::file_size(path) > 0) {
-    if (const std::string old = baseline_text(path);
+void refuse_unless_baseline(const Files& files, const std::string& path) {
+  if (files.is_regular_file(path) && files.status(path).size_bytes > 0) {
+    if (const std::string old = baseline_text(files, path);
         !contains(old, R"("findings")") && !contains(old, R"("fingerprint")")) {
       throw Error(fmt::format("--write-baseline would overwrite {}, which is not a baseline", path));
     }
@@ -103,8 +102,8 @@ std::string baseline_of(const Report& report, const std::string& path) {
   return json.end_array().end_object().finish();
 }
 
-void apply_baseline(Report& report, const std::string& path) {
-  KnownFindings known = read_baseline(path);
+void apply_baseline(Report& report, const Files& files, const std::string& path) {
+  KnownFindings known = read_baseline(files, path);
   for (ConfigReport& config : report.configs) {
     const std::string source = name_in_baseline(config.source, path);
     report.baselined += static_cast<int>(std::erase_if(config.findings, [&](const ShownFinding& finding) {

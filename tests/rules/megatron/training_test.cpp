@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <string>
 
-#include "base/file.hpp"
+#include "base/output.hpp"
 #include "support/example.hpp"
 
 using namespace trainplan;

@@ -1,4 +1,4 @@
-#include "plan_or_config.hpp"
+#include "workspace/plan_or_config.hpp"
 
 #include <fmt/core.h>
 
@@ -6,11 +6,11 @@
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
-#include "base/file.hpp"
+#include "base/limits.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
 
-namespace trainplan::app {
+namespace trainplan {
 namespace {
 
 bool looks_like_plan(std::string_view text) {
@@ -25,11 +25,11 @@ bool looks_like_plan(std::string_view text) {
 
 }  // namespace
 
-PlanOrConfig read_plan_or_config(const std::string& path) {
+PlanOrConfig read_plan_or_config(const Workspace& workspace, const std::string& path) {
   if (path.empty()) {
     return {};
   }
-  std::string bytes = read_file(path, limits::k_plan_bytes, Pipes::allowed);
+  std::string bytes = workspace.read(path, limits::k_plan_bytes);
   if (looks_like_plan(bytes)) {
     return {std::move(bytes), true};
   }
@@ -46,4 +46,4 @@ PlanOrConfig read_plan_or_config(const std::string& path) {
   return {std::move(bytes), false};
 }
 
-}  // namespace trainplan::app
+}  // namespace trainplan

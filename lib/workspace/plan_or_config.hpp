@@ -3,7 +3,9 @@
 #include <optional>
 #include <string>
 
-namespace trainplan::app {
+#include "workspace/workspace.hpp"
+
+namespace trainplan {
 
 /// What a command that takes a plan or a config has been given.
 struct PlanOrConfig {
@@ -13,6 +15,6 @@ struct PlanOrConfig {
 };
 
 /// A damaged plan counts as a plan, so that its reader can say what is wrong. Throws Error.
-PlanOrConfig read_plan_or_config(const std::string& path);
+PlanOrConfig read_plan_or_config(const Workspace& workspace, const std::string& path);
 
-}  // namespace trainplan::app
+}  // namespace trainplan

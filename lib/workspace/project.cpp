@@ -1,4 +1,4 @@
-#include "input/project.hpp"
+#include "workspace/project.hpp"
 
 #include <fmt/core.h>
 #include <fnmatch.h>

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "check/check.hpp"
+#include "input/overrides.hpp"
+#include "input/read_options.hpp"
+#include "plan/memory/device.hpp"
+
+namespace trainplan {
+
+/// What a client says about a job. The workspace adds the project's settings, its files and its caches.
+struct Settings {
+  ReadOptions read;
+  Overrides overrides;
+  CheckOptions check;
+  /// The job's memory is checked against it.
+  std::optional<Device> device;
+  /// Takes the place of the nearest `.trainplan.yaml`.
+  std::optional<std::string> project_file;
+  bool uses_project_file = true;
+};
+
+}  // namespace trainplan

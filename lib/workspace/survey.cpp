@@ -1,0 +1,99 @@
+#include "workspace/survey.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "base/encoding.hpp"
+#include "base/error.hpp"
+#include "base/limits.hpp"
+#include "base/text.hpp"
+#include "input/form.hpp"
+#include "workspace/search.hpp"
+
+namespace trainplan {
+namespace {
+
+/// For a file that could not be checked. A search also meets pipes, dead links, large data files and installers that
+/// unpack themselves, which hold no launch.
+bool may_hide_launch(const Files& files, const std::string& path) {
+  constexpr std::size_t k_telling_bytes = std::size_t{1} << 20;
+  const FileStatus file = files.status(path);
+  if (file.kind != FileStatus::Kind::regular) {
+    // A search has just listed one that seems to be missing, so its folder cannot be entered.
+    return file.kind == FileStatus::Kind::missing;
+  }
+  try {
+    const std::string start = files.read_start(path, k_telling_bytes);
+    if (file.size_bytes <= limits::k_file_bytes) {
+      return true;
+    }
+    const DecodedText decoded = decode_text(start);
+    return decoded.encoding != Encoding::binary &&
+           (form_of(path, decoded.text) == Form::script || !read_input_bytes(path, start, {}).launches.empty());
+  } catch (const Error&) {
+    return has_ending(path);
+  }
+}
+
+Survey survey_target(const Workspace& workspace, const Target& target, const Settings& settings,
+                     const SurveyOptions& options) {
+  if (!target.fault.empty()) {
+    return {{.skipped = {{target.path, target.fault, true}}}, {target.fault}};
+  }
+  const CheckedInput result = workspace.check(target.path, settings);
+  if (result.is_project_faulty) {
+    throw Error(result.fault);
+  }
+  if (options.on_result) {
+    options.on_result(result);
+  }
+  Survey part;
+  for (const Checked& checked : result.launches) {
+    part.report.configs.push_back(report_on(result.input.path, checked));
+  }
+  const bool must_hold_launch = target.is_named && !options.skips_unrelated;
+  if (!result.fault.empty()) {
+    const auto files = workspace.files();
+    const bool is_failure = must_hold_launch || (target.is_named && !files->is_regular_file(target.path)) ||
+                            may_hide_launch(*files, target.path);
+    part.report.skipped.push_back({target.path, result.fault, is_failure});
+    part.complaints.push_back(is_failure ? result.fault : result.fault + "; it is skipped");
+  } else if (result.launches.empty()) {
+    part.report.skipped.push_back({result.input.path, no_launch_message(result.input), must_hold_launch});
+    if (must_hold_launch) {
+      part.complaints.push_back(no_launch_message(result.input));
+    }
+  }
+  return part;
+}
+
+}  // namespace
+
+Survey survey(const Workspace& workspace, const std::vector<std::string>& paths, const Settings& settings,
+              const SurveyOptions& options) {
+  const std::vector<Target> targets = expand_folders(*workspace.files(), paths);
+  std::vector<Survey> parts(targets.size());
+  for_each_in_parallel(
+    targets.size(),
+    [&](std::size_t index) { parts[index] = survey_target(workspace, targets[index], settings, options); },
+    options.progress);
+  Survey whole;
+  Report& report = whole.report;
+  for (Survey& part : parts) {
+    std::ranges::move(part.report.configs, std::back_inserter(report.configs));
+    std::ranges::move(part.report.skipped, std::back_inserter(report.skipped));
+    std::ranges::move(part.complaints, std::back_inserter(whole.complaints));
+  }
+  if (report.configs.empty() && !options.skips_unrelated &&
+      std::ranges::none_of(report.skipped, &SkippedFile::is_failure)) {
+    const std::string names = join(paths, ", ");
+    whole.complaints.push_back(
+      fmt::format("found no training launch in {} ({} skipped)", names, counted(std::ssize(report.skipped), "file")));
+    report.skipped.push_back({names, whole.complaints.back(), true});
+  }
+  return whole;
+}
+
+}  // namespace trainplan

@@ -1,0 +1,148 @@
+#include "workspace/workspace.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/file.hpp"
+#include "base/limits.hpp"
+#include "base/path.hpp"
+#include "base/text.hpp"
+#include "check/rule_list.hpp"
+#include "input/request.hpp"
+#include "plan/memory/assessment.hpp"
+#include "workspace/disk.hpp"
+#include "workspace/project.hpp"
+
+namespace trainplan {
+namespace {
+
+void refuse_unknown_rules(const std::vector<std::string>& names, std::string_view place) {
+  for (const std::string& name : names) {
+    if (const std::string fault = why_not_ignorable(name); !fault.empty()) {
+      throw Error(fmt::format("{}: {}", place, fault));
+    }
+  }
+}
+
+Project read_sound_project(const Files& files, const std::string& path) {
+  Project project = read_project(files, path);
+  refuse_unknown_rules(project.ignored, path);
+  for (const Project::PathIgnore& entry : project.ignored_by_path) {
+    refuse_unknown_rules(entry.names, path);
+  }
+  return project;
+}
+
+/// Null if there is none. Throws Error if it is faulty.
+std::shared_ptr<const Project> project_for(const Files& files, const std::string& path, const Settings& settings) {
+  if (!settings.uses_project_file) {
+    return nullptr;
+  }
+  const auto file = settings.project_file ? settings.project_file : find_project_file(files, folder_of(path));
+  return file ? remembered(read_sound_project, files, *file) : nullptr;
+}
+
+void add_project(const Project& project, ReadRequest& request, CheckOptions& options) {
+  const auto append = [](std::vector<std::string>& to, const std::vector<std::string>& more) {
+    to.insert(to.end(), more.begin(), more.end());
+  };
+  request.options.extra_flags = options.extra_flags = project.extra_flags;
+  options.default_stack = project.stack;
+  append(options.added_features, project.added_features);
+  const bool has_no_place = request.path.empty() || request.path == "-";
+  append(options.ignored, has_no_place ? project.ignored : project.ignored_for(request.path));
+}
+
+std::string read_named(const Files& files, const std::string& path, std::size_t most_bytes) {
+  return path != "-" && files.is_regular_file(path) ? files.read(path, most_bytes)
+                                                    : read_file(path, most_bytes, Pipes::allowed);
+}
+
+}  // namespace
+
+Workspace::Workspace() : m_disk(std::make_shared<Disk>()) {}
+
+void Workspace::set_unsaved(const std::string& path, std::string bytes) {
+  const std::scoped_lock lock(m_mutex);
+  m_unsaved[absolute_path(path)] = std::move(bytes);
+}
+
+void Workspace::drop_unsaved(const std::string& path) {
+  const std::scoped_lock lock(m_mutex);
+  m_unsaved.erase(absolute_path(path));
+}
+
+std::shared_ptr<const Files> Workspace::files() const {
+  const std::scoped_lock lock(m_mutex);
+  return m_unsaved.empty() ? m_disk : std::make_shared<Overlay>(m_disk, m_unsaved);
+}
+
+void Workspace::validate(const Settings& settings) const {
+  const CheckOptions& options = settings.check;
+  refuse_unknown_rules(options.ignored, "--ignore");
+  if (!options.stack.empty() || !options.added_features.empty()) {
+    Setup::of(stack_named(options.stack.empty() ? "mindspeed" : options.stack), options.added_features);
+  }
+  if (settings.project_file) {
+    project_for(*files(), "", settings);
+  }
+}
+
+std::string Workspace::read(const std::string& path, std::size_t most_bytes) const {
+  return read_named(*files(), path, most_bytes);
+}
+
+CheckedInput Workspace::check(const std::string& path, const Settings& settings,
+                              std::optional<std::string> bytes) const {
+  const auto recording = std::make_shared<RecordingFiles>(files());
+  const auto request = std::make_shared<ReadRequest>(ReadRequest{path, {}, settings.read, settings.overrides});
+  CheckedInput result{.input = {.path = path}, .options = settings.check, .is_project_faulty = true};
+  result.options.files = request->options.files = recording;
+  try {
+    if (const auto project = project_for(*recording, path, settings)) {
+      add_project(*project, *request, result.options);
+    }
+    result.is_project_faulty = false;
+    if (!path.empty()) {
+      recording->status(path);
+      request->bytes = bytes ? std::move(*bytes) : read_named(*recording, path, limits::k_file_bytes);
+    }
+    result.input = read_request(*request);
+    const std::size_t count = result.input.launches.size();
+    if (count > 1 && settings.overrides.is_meant_to_run) {
+      throw Error(fmt::format("{} holds {} launches; choose one with --launch N", result.input.path, count));
+    }
+    for (std::size_t index = 0; index < count; ++index) {
+      Checked checked = check_launch(result.input.launches[index], result.options, {request, index, count});
+      if (settings.device) {
+        memory::check_memory(checked, *settings.device);
+      }
+      result.launches.push_back(std::move(checked));
+    }
+  } catch (const Error& error) {
+    result.fault = error.what();
+  }
+  result.dependencies = recording->dependencies();
+  return result;
+}
+
+CheckedInput Workspace::check_one(const std::string& path, Settings settings, std::optional<std::string> bytes) const {
+  settings.overrides.is_meant_to_run = true;
+  CheckedInput result = check(path, settings, std::move(bytes));
+  if (!result.fault.empty() || result.launches.empty()) {
+    throw Error(result.fault.empty() ? no_launch_message(result.input) : result.fault);
+  }
+  return result;
+}
+
+bool Workspace::is_current(const CheckedInput& result) const {
+  return trainplan::is_current(result.dependencies, *files());
+}
+
+std::string no_launch_message(const Input& input) {
+  return fmt::format("{} holds no training launch{}{}", input.path, input.declined.empty() ? "" : ": ", input.declined);
+}
+
+}  // namespace trainplan
