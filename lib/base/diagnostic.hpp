@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/edits.hpp"
 #include "base/source.hpp"
 
 namespace trainplan {
@@ -57,6 +58,8 @@ struct Diagnostic {
   std::vector<Label> related;
   std::vector<std::string> notes;
   std::string help;
+  /// Each has been tried, and mends the finding by itself. `help` is worded from the first.
+  std::vector<Fix> fixes;
   /// For an unknown flag, the spelling that the help suggests.
   std::string meant;
   /// The flags that led to the finding, in their long spelling.

@@ -1,8 +1,14 @@
 #include "base/encoding.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <boost/locale/encoding_utf.hpp>
+#include <cstddef>
 #include <optional>
 
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "base/unicode.hpp"
 
 namespace trainplan {
@@ -11,115 +17,106 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr std::string_view k_utf8_mark = "\xEF\xBB\xBF";
-constexpr std::size_t k_sniffed_bytes = 4096;
 
 struct WideForm {
   std::string_view mark;
-  std::size_t unit_bytes;
+  Encoding encoding;
   bool is_big_endian;
+
+  /// Where a code unit's byte stands in it, in bits.
+  std::size_t shift_of(std::size_t byte) const { return 8 * (is_big_endian ? mark.size() - 1 - byte : byte); }
 };
 
 /// UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-constexpr WideForm k_wide_forms[] = {
-  {"\xFF\xFE\0\0"sv, 4, false}, {"\0\0\xFE\xFF"sv, 4, true}, {"\xFF\xFE", 2, false}, {"\xFE\xFF", 2, true}};
+constexpr WideForm k_wide_forms[] = {{"\xFF\xFE\0\0"sv, Encoding::utf32, false},
+                                     {"\0\0\xFE\xFF"sv, Encoding::utf32, true},
+                                     {"\xFF\xFE", Encoding::utf16, false},
+                                     {"\xFE\xFF", Encoding::utf16, true}};
 
-char32_t unit_at(std::string_view bytes, std::size_t offset, const WideForm& form) {
-  char32_t unit = 0;
-  for (std::size_t i = 0; i < form.unit_bytes; ++i) {
-    unit = unit << 8U | static_cast<unsigned char>(bytes[offset + (form.is_big_endian ? i : form.unit_bytes - 1 - i)]);
-  }
-  return unit;
+const WideForm* wide_form_of(std::string_view bytes) {
+  const auto* form = std::ranges::find_if(k_wide_forms, [&](const WideForm& f) { return bytes.starts_with(f.mark); });
+  return form == std::end(k_wide_forms) ? nullptr : form;
 }
 
-bool is_text_character(char32_t character) {
-  return character >= ' ' || (character >= '\a' && character <= '\r') || character == 0x1A || character == 0x1B;
-}
-
-/// Without a mark, wide text shows in that most of its characters are ASCII.
-bool is_mostly_ascii(std::string_view bytes, const WideForm& form) {
-  const std::size_t units = std::min(bytes.size(), k_sniffed_bytes) / form.unit_bytes;
-  std::size_t ascii = 0;
-  for (std::size_t i = 0; i < units; ++i) {
-    const char32_t unit = unit_at(bytes, i * form.unit_bytes, form);
-    ascii += unit < 0x7F && is_text_character(unit) ? 1 : 0;
-  }
-  return 2 * ascii > units;
-}
-
-std::optional<std::string> to_utf8(std::string_view bytes, const WideForm& form) {
-  if (bytes.size() % form.unit_bytes != 0) {
+template <typename Unit>
+std::optional<std::string> from_wide(std::string_view bytes, const WideForm& form) {
+  if (bytes.size() % sizeof(Unit) != 0) {
     return std::nullopt;
   }
-  std::string text;
-  for (std::size_t offset = 0; offset < bytes.size(); offset += form.unit_bytes) {
-    char32_t character = unit_at(bytes, offset, form);
-    if (form.unit_bytes == 2 && character >> 10U == 0xD800 >> 10U && offset + 2 < bytes.size()) {
-      if (const char32_t low = unit_at(bytes, offset + 2, form); low >> 10U == 0xDC00 >> 10U) {
-        character = 0x10000 + ((character & 0x3FFU) << 10U | (low & 0x3FFU));
-        offset += 2;
-      }
+  std::basic_string<Unit> units(bytes.size() / sizeof(Unit), 0);
+  for (std::size_t at = 0; at < bytes.size(); ++at) {
+    const auto byte = static_cast<char32_t>(static_cast<unsigned char>(bytes[at]));
+    units[at / sizeof(Unit)] |= static_cast<Unit>(byte << form.shift_of(at % sizeof(Unit)));
+  }
+  try {
+    return boost::locale::conv::utf_to_utf<char>(units, boost::locale::conv::stop);
+  } catch (const boost::locale::conv::conversion_error&) {
+    return std::nullopt;
+  }
+}
+
+template <typename Unit>
+std::string to_wide(std::string_view text, const WideForm& form) {
+  std::string bytes;
+  for (const Unit unit : boost::locale::conv::utf_to_utf<Unit>(std::string(text))) {
+    for (std::size_t byte = 0; byte < sizeof(Unit); ++byte) {
+      bytes += static_cast<char>(static_cast<char32_t>(unit) >> form.shift_of(byte));
     }
-    if (character > 0x10FFFF || (character >= 0xD800 && character <= 0xDFFF)) {
-      return std::nullopt;
-    }
-    append_utf8(text, character);
   }
-  return text;
+  return bytes;
 }
 
-DecodedText unless_binary(std::string text, Encoding encoding) {
-  const std::string_view start = std::string_view(text).substr(0, k_sniffed_bytes);
-  const auto controls = static_cast<std::size_t>(
-    std::ranges::count_if(start, [](unsigned char c) { return c < ' ' && !is_text_character(c); }));
-  if (text.find('\0') != std::string::npos || controls > 4 + start.size() / 32) {
-    return {{}, Encoding::binary};
-  }
-  // Joining files, or converting one that had a mark, leaves several.
-  std::size_t marks = 0;
-  while (std::string_view(text).substr(marks).starts_with(k_utf8_mark)) {
-    marks += k_utf8_mark.size();
-  }
-  text.erase(0, marks);
-  return {std::move(text), marks > 0 && encoding == Encoding::plain ? Encoding::utf8_with_mark : encoding};
+bool has_many_controls(std::string_view text) {
+  const auto is_control = [](unsigned char c) { return c > 0 && c < ' ' && (c < '\a' || c > '\r') && c != 0x1B; };
+  return static_cast<std::size_t>(std::ranges::count_if(text, is_control)) > 4 + text.size() / 32;
 }
 
-/// PowerShell's `>>` appends lines of UTF-16 to a plain file, and other shells append plain ones to what it wrote.
-std::optional<std::string> from_appended_lines(std::string_view bytes) {
-  const WideForm& form = k_wide_forms[2];
-  const std::size_t first_zero = bytes.find('\0');
-  if (first_zero == std::string_view::npos) {
-    return std::nullopt;
-  }
-  const std::size_t start = first_zero < 2 || bytes.starts_with(form.mark) ? 0 : bytes.rfind('\n', first_zero - 2) + 1;
-  const std::size_t end = bytes.rfind('\0') + 1;
-  std::string_view wide = bytes.substr(start, end - start);
-  if (wide.size() == bytes.size() || !wide.ends_with("\n\0"sv) || !is_mostly_ascii(wide, form)) {
-    return std::nullopt;
-  }
-  wide.remove_prefix(wide.starts_with(form.mark) ? form.mark.size() : 0);
-  const auto middle = to_utf8(wide, form);
-  return middle ? std::optional(std::string(bytes.substr(0, start)).append(*middle).append(bytes.substr(end)))
-                : std::nullopt;
+[[noreturn]] void refuse_encoding(std::string_view path, std::string_view reason) {
+  throw Error(fmt::format("cannot read {}: {}; save all of it as UTF-8", path, reason));
 }
 
 }  // namespace
 
-DecodedText decode_text(std::string bytes) {
-  if (auto text = from_appended_lines(bytes)) {
-    return unless_binary(std::move(*text), Encoding::utf16);
+DecodedText decode_text(std::string bytes, std::string_view path) {
+  constexpr std::size_t k_telling_bytes = 4096;
+  DecodedText decoded;
+  if (const WideForm* form = wide_form_of(bytes)) {
+    auto text = form->encoding == Encoding::utf16 ? from_wide<char16_t>(bytes, *form)
+                                                  : from_wide<char32_t>(bytes, *form);
+    // Plain lines of an even length would pass for Chinese characters, but for their last byte.
+    if (!text || (bytes.ends_with('\n') && !text->ends_with('\n'))) {
+      refuse_encoding(
+        path, fmt::format("it starts as {}, and is then cut short or mixed with plain text", describe(form->encoding)));
+    }
+    decoded = {std::move(*text), form->encoding, std::move(bytes)};
+  } else if (bytes.starts_with(k_utf8_mark)) {
+    decoded = {bytes, Encoding::utf8_with_mark, bytes};
+  } else {
+    decoded.text = std::move(bytes);
   }
-  const auto* form = std::ranges::find_if(k_wide_forms, [&](const WideForm& f) { return bytes.starts_with(f.mark); });
-  if (form == std::end(k_wide_forms) && bytes.find('\0') != std::string::npos) {
-    form = std::ranges::find_if(k_wide_forms, [&](const WideForm& f) { return is_mostly_ascii(bytes, f); });
+  const std::string_view text = decoded.text;
+  if (text.find('\0') != std::string_view::npos || has_many_controls(text.substr(0, k_telling_bytes))) {
+    // The line ends of UTF-16 tell it from data, which a search of a folder passes over in silence.
+    if (contains(text, "\0\n\0"sv) && !has_many_controls(text)) {
+      refuse_encoding(path, "it mixes UTF-16 with plain text, or is UTF-16 without a byte order mark");
+    }
+    return {.encoding = Encoding::binary};
   }
-  if (form == std::end(k_wide_forms)) {
-    return unless_binary(std::move(bytes), Encoding::plain);
+  // Joining files, or converting one that had a mark, leaves several.
+  std::size_t marks = 0;
+  while (text.substr(marks).starts_with(k_utf8_mark)) {
+    marks += k_utf8_mark.size();
   }
-  std::optional<std::string> text = to_utf8(bytes, *form);
-  if (!text) {
-    return {{}, Encoding::binary};
+  decoded.text.erase(0, marks);
+  return decoded;
+}
+
+std::string encode_like(std::string_view text, std::string_view saved_bytes) {
+  const WideForm* form = wide_form_of(saved_bytes);
+  if (form == nullptr) {
+    return std::string(text);
   }
-  return unless_binary(std::move(*text), form->unit_bytes == 2 ? Encoding::utf16 : Encoding::utf32);
+  return form->encoding == Encoding::utf16 ? to_wide<char16_t>(text, *form) : to_wide<char32_t>(text, *form);
 }
 
 std::string_view describe(Encoding encoding) {

@@ -18,9 +18,15 @@ struct DecodedText {
   /// Without a byte order mark, and with line ends as they were. Empty for a binary file.
   std::string text;
   Encoding encoding = Encoding::plain;
+  /// The file as it was saved. Empty if `text` is just that.
+  std::string saved_bytes;
 };
 
-DecodedText decode_text(std::string bytes);
+/// A byte order mark alone says that a file is UTF-16 or UTF-32. Throws Error, which names `path`, for text that is in
+/// such an encoding only in part, or without the mark.
+DecodedText decode_text(std::string bytes, std::string_view path);
+/// The bytes that stand for some text inside a file that starts with `saved_bytes`.
+std::string encode_like(std::string_view text, std::string_view saved_bytes);
 /// For people: "UTF-8 with a byte order mark".
 std::string_view describe(Encoding encoding);
 bool is_valid_utf8(std::string_view text);

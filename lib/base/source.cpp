@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/encoding.hpp"
 #include "base/unicode.hpp"
 
 namespace trainplan {
@@ -43,6 +44,12 @@ const SourceFile& Sources::add(std::string path, std::string text, bool is_comma
   return file;
 }
 
+const SourceFile& Sources::add(std::string path, DecodedText decoded) {
+  const SourceFile& file = add(std::move(path), std::move(decoded.text));
+  m_files.back()->saved_bytes = std::move(decoded.saved_bytes);
+  return file;
+}
+
 std::vector<std::string> Sources::paths() const {
   std::vector<std::string> paths;
   paths.reserve(m_files.size());
@@ -50,6 +57,14 @@ std::vector<std::string> Sources::paths() const {
     paths.push_back(file->path);
   }
   return paths;
+}
+
+std::size_t Sources::total_bytes() const {
+  std::size_t total = 0;
+  for (const auto& file : m_files) {
+    total += file->text.size();
+  }
+  return total;
 }
 
 }  // namespace trainplan

@@ -9,6 +9,7 @@
 
 namespace trainplan {
 
+struct DecodedText;
 struct SourceFile;
 
 /// A span of bytes in a source file. A default one points nowhere.
@@ -23,6 +24,7 @@ struct Location {
   /// Both count from 1, and columns count characters.
   int line() const;
   int column() const;
+  std::size_t end() const { return std::size_t{offset} + length; }
   std::string_view text() const;
   /// The whole line on which the span starts, without its end.
   std::string_view line_text() const;
@@ -35,7 +37,10 @@ struct SourceFile {
   std::string text;
   bool is_command_line = false;
   std::vector<std::uint32_t> line_starts;
+  /// The file as it was saved. Empty if `text` is just that.
+  std::string saved_bytes;
 
+  const std::string& bytes() const { return saved_bytes.empty() ? text : saved_bytes; }
   Location span(std::size_t offset, std::size_t length) const;
 };
 
@@ -43,7 +48,9 @@ struct SourceFile {
 class Sources {
 public:
   const SourceFile& add(std::string path, std::string text, bool is_command_line = false);
+  const SourceFile& add(std::string path, DecodedText decoded);
   std::vector<std::string> paths() const;
+  std::size_t total_bytes() const;
 
 private:
   std::vector<std::unique_ptr<SourceFile>> m_files;

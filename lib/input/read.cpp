@@ -18,19 +18,21 @@ namespace trainplan {
 namespace {
 
 void read_as_script(Input& input, DecodedText decoded, const ReadOptions& options) {
-  const SourceFile& file = input.sources.add(input.path, std::move(decoded.text));
+  const Encoding encoding = decoded.encoding;
+  const SourceFile& file = input.sources.add(input.path, std::move(decoded));
   shell::Outcome outcome = shell::read_script(file, options, input.sources);
   input.launches = std::move(outcome.launches);
+  input.script_work_bytes = outcome.work_bytes;
   if (input.launches.empty()) {
     input.declined = std::move(outcome.declined);
-  } else if (auto fault = script_encoding_fault(file, decoded.encoding)) {
+  } else if (auto fault = script_encoding_fault(file, encoding)) {
     std::vector<Diagnostic>& findings = input.launches.front().diagnostics;
     findings.insert(findings.begin(), std::move(*fault));
   }
 }
 
-void read_as_document(Input& input, std::string text, const ReadOptions& options) {
-  document::Outcome outcome = document::read_document(input.path, std::move(text), options, input.sources);
+void read_as_document(Input& input, DecodedText decoded, const ReadOptions& options) {
+  document::Outcome outcome = document::read_document(input.path, std::move(decoded), options, input.sources);
   input.launches = std::move(outcome.launches);
   input.declined = std::move(outcome.declined);
 }
@@ -52,9 +54,9 @@ bool names_training_flag(std::string_view text, const ReadOptions& options) {
   });
 }
 
-void read_as_flag_file(Input& input, std::string text, const ReadOptions& options) {
-  if (names_training_flag(text, options)) {
-    input.launches.push_back(read_flag_file(input.sources.add(input.path, std::move(text)), options));
+void read_as_flag_file(Input& input, DecodedText decoded, const ReadOptions& options) {
+  if (names_training_flag(decoded.text, options)) {
+    input.launches.push_back(read_flag_file(input.sources.add(input.path, std::move(decoded)), options));
   } else {
     input.declined = "none of its words is a training flag";
   }
@@ -64,7 +66,7 @@ void read_as_flag_file(Input& input, std::string text, const ReadOptions& option
 
 Input read_input_bytes(const std::string& path, std::string bytes, const ReadOptions& options) {
   Input input{.path = path};
-  DecodedText decoded = decode_text(std::move(bytes));
+  DecodedText decoded = decode_text(std::move(bytes), path);
   if (decoded.encoding == Encoding::binary) {
     input.declined = "it is a binary file";
     return input;
@@ -74,10 +76,10 @@ Input read_input_bytes(const std::string& path, std::string bytes, const ReadOpt
       read_as_script(input, std::move(decoded), options);
       break;
     case Form::document:
-      read_as_document(input, std::move(decoded.text), options);
+      read_as_document(input, std::move(decoded), options);
       break;
     case Form::flag_file:
-      read_as_flag_file(input, std::move(decoded.text), options);
+      read_as_flag_file(input, std::move(decoded), options);
       break;
     case Form::empty:
       input.declined = "it is empty, or holds only comments";

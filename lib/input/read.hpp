@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,6 +17,8 @@ struct Input {
   std::vector<Launch> launches;
   /// Why there is no launch, to follow "PATH holds no training launch: ". For example "it is a DeepSpeed config".
   std::string declined;
+  /// What following a script took, in the measure of its limit. Loops make it far more than the script's size.
+  std::size_t script_work_bytes = 0;
 };
 
 /// Reads a script, a YAML or JSON config, or a flag file. The path's ending is one clue to the form of the bytes, and

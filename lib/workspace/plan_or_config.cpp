@@ -35,7 +35,7 @@ PlanOrConfig read_plan_or_config(const Workspace& workspace, const std::string& 
   }
   // PowerShell's `>` and some editors save a plan with a byte order mark, or as UTF-16.
   const bool may_be_config = bytes.size() <= limits::k_file_bytes;
-  if (std::string text = decode_text(may_be_config ? std::string(bytes) : std::exchange(bytes, {})).text;
+  if (std::string text = decode_text(may_be_config ? std::string(bytes) : std::exchange(bytes, {}), path).text;
       looks_like_plan(text)) {
     return {std::move(text), true};
   }

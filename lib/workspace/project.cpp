@@ -169,7 +169,7 @@ std::optional<std::string> find_project_file(const Files& files, const std::stri
 }
 
 Project read_project(const Files& files, const std::string& path) {
-  DecodedText decoded = decode_text(files.read(path));
+  DecodedText decoded = decode_text(files.read(path), path);
   if (decoded.encoding == Encoding::binary) {
     throw Error(fmt::format("cannot read {}: it is a binary file", path));
   }
@@ -178,7 +178,7 @@ Project read_project(const Files& files, const std::string& path) {
   document::Reading reading(options, sources);
   Project project{.path = path};
   try {
-    for (const Node::Entry& entry : reading.parse(path, std::move(decoded.text)).entries) {
+    for (const Node::Entry& entry : reading.parse(path, std::move(decoded)).entries) {
       read_project_key(entry, project);
     }
   } catch (const document::Refusal& refusal) {

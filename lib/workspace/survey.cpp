@@ -29,7 +29,7 @@ bool may_hide_launch(const Files& files, const std::string& path) {
     if (file.size_bytes <= limits::k_file_bytes) {
       return true;
     }
-    const DecodedText decoded = decode_text(start);
+    const DecodedText decoded = decode_text(start, path);
     return decoded.encoding != Encoding::binary &&
            (form_of(path, decoded.text) == Form::script || !read_input_bytes(path, start, {}).launches.empty());
   } catch (const Error&) {

@@ -12,7 +12,7 @@ bool builds_on_config(std::string path, Recognition recognition, const ReadOptio
   for (int depth = 0; depth < limits::k_include_depth && !recognition.base.empty(); ++depth) {
     path = path_beside(path, recognition.base);
     try {
-      recognition = recognise(path, decode_text(options.files->read(path, limits::k_config_bytes)).text,
+      recognition = recognise(path, decode_text(options.files->read(path, limits::k_config_bytes), path).text,
                               options.extra_flags);
     } catch (const Error&) {
       return false;
@@ -23,15 +23,15 @@ bool builds_on_config(std::string path, Recognition recognition, const ReadOptio
 
 }  // namespace
 
-Outcome read_document(const std::string& path, std::string text, const ReadOptions& options, Sources& sources) {
-  Recognition recognition = recognise(path, text, options.extra_flags);
+Outcome read_document(const std::string& path, DecodedText decoded, const ReadOptions& options, Sources& sources) {
+  Recognition recognition = recognise(path, decoded.text, options.extra_flags);
   if (recognition.dialect == Dialect::none && !builds_on_config(path, recognition, options)) {
     return {.declined = std::move(recognition.declined)};
   }
   Reading reading(options, sources);
   Launch& launch = reading.launch();
   try {
-    const Node& root = reading.parse(path, std::move(text));
+    const Node& root = reading.parse(path, std::move(decoded));
     if (!root.entries.empty() && root.entries.front().key->where.file == launch.where.file) {
       launch.where = root.entries.front().key->where;
     }

@@ -24,6 +24,6 @@ Outcome read_flagscale(const Node& root, Reading& reading);
 Outcome read_flagscale_task(const Node& root, Reading& reading);
 
 /// Recognises the dialect of decoded text, and reads it.
-Outcome read_document(const std::string& path, std::string text, const ReadOptions& options, Sources& sources);
+Outcome read_document(const std::string& path, DecodedText decoded, const ReadOptions& options, Sources& sources);
 
 }  // namespace trainplan::document

@@ -61,12 +61,17 @@ void Reading::report(const RuleInfo& rule, Location where, std::string message, 
   document::report(m_launch.diagnostics, finding_at(rule, where, std::move(message), std::move(help)));
 }
 
-const Node& Reading::parse(const std::string& path, std::string text) {
+const Node& Reading::parse(const std::string& path, DecodedText decoded) {
+  std::string text = decoded.text;
   m_bytes += text.size();
   const bool is_too_large = m_bytes > limits::k_config_bytes;
   text.resize(std::min(text.size(), limits::k_config_bytes));
   mend_line_ends(text);
-  const SourceFile& file = m_sources.add(path, with_secrets_masked(text));
+  if (decoded.saved_bytes.empty()) {
+    decoded.saved_bytes = std::move(decoded.text);
+  }
+  decoded.text = with_secrets_masked(text);
+  const SourceFile& file = m_sources.add(path, std::move(decoded));
   if (!m_launch.where) {
     m_launch.where = file.span(0, 0);
   }
@@ -106,14 +111,14 @@ const Node& Reading::load(const std::string& path, Location reference) {
   }
   DecodedText decoded;
   try {
-    decoded = decode_text(m_options.files->read(path));
+    decoded = decode_text(m_options.files->read(path), path);
   } catch (const Error& error) {
     throw Refusal{finding_at(text_rules::k_base_unreadable, reference, error.what())};
   }
   if (decoded.encoding == Encoding::binary) {
     throw Refusal{finding_at(text_rules::k_base_unreadable, reference, fmt::format("{} is a binary file", path))};
   }
-  return parse(path, std::move(decoded.text));
+  return parse(path, std::move(decoded));
 }
 
 std::string path_beside(const std::string& file, std::string_view path) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/encoding.hpp"
 #include "input/document/yaml.hpp"
 #include "input/launch.hpp"
 #include "input/read_options.hpp"
@@ -20,7 +21,7 @@ public:
   void report(const RuleInfo& rule, Location where, std::string message, std::string help = {});
 
   /// Parses decoded text. The result is a map, or null for an empty file, and lives as long as this object.
-  const Node& parse(const std::string& path, std::string text);
+  const Node& parse(const std::string& path, DecodedText decoded);
   /// The same for a file that `reference` names.
   const Node& load(const std::string& path, Location reference);
 

@@ -82,6 +82,8 @@ public:
   bool is_running_low() const {
     return m_bytes > limits::k_script_work_bytes / 4 || m_steps > limits::k_script_steps / 4;
   }
+  /// All that has been spent, with the steps as their share of the limit.
+  std::size_t work_bytes() const { return m_bytes + m_steps * (limits::k_script_work_bytes / limits::k_script_steps); }
   Location place() const { return m_place; }
   void check_string(std::size_t bytes) const;
   [[noreturn]] void refuse(std::string_view reason) const;

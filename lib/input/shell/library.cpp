@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/ascii.hpp"
 #include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/number.hpp"
@@ -100,21 +101,24 @@ const Script& Library::add(const SourceFile& file) {
 Library::Sourced Library::load(const std::string& path) {
   DecodedText decoded;
   try {
-    decoded = decode_text(m_files.read(path));
+    decoded = decode_text(m_files.read(path), path);
   } catch (const Error& error) {
     if (m_files.status(path).size_bytes > limits::k_file_bytes) {
       m_budget.refuse(
         fmt::format("it sources a file that is larger than the limit of {}", format_bytes(limits::k_file_bytes)));
     }
     const std::string_view message = error.what();
-    return {.fault = to_lower(message.substr(message.rfind(": ") + 2))};
+    std::string fault(message.substr(message.rfind(": ") + 2));
+    fault.front() = to_lower(fault.front());
+    return {.fault = std::move(fault)};
   }
   if (decoded.encoding == Encoding::binary) {
     m_budget.spend(limits::k_file_bytes);
     return {.fault = "it is a binary file"};
   }
-  const SourceFile& file = m_sources.add(tidy_path(path), std::move(decoded.text));
-  if (auto fault = script_encoding_fault(file, decoded.encoding)) {
+  const Encoding encoding = decoded.encoding;
+  const SourceFile& file = m_sources.add(tidy_path(path), std::move(decoded));
+  if (auto fault = script_encoding_fault(file, encoding)) {
     m_encoding_faults.push_back(std::move(*fault));
   }
   return {&add(file)};

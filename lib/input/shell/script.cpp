@@ -96,6 +96,7 @@ Outcome read_within_limits(const SourceFile& file, const ReadOptions& options, S
   for (Launch& launch : outcome.launches) {
     launch.repository_stack = stack;
   }
+  outcome.work_bytes = budget.work_bytes();
   return outcome;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,6 +14,7 @@ struct Outcome {
   std::vector<Launch> launches;
   /// Why there is no launch. See Input::declined.
   std::string declined;
+  std::size_t work_bytes = 0;
 };
 
 /// Every training launch that bash would start from the script. Nothing is executed. Sourced files join `sources`.

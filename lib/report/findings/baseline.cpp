@@ -62,7 +62,7 @@ KnownFindings findings_in(const JsonNode& document, const std::string& path) {
 }
 
 std::string baseline_text(const Files& files, const std::string& path) {
-  return decode_text(files.read(path, k_most_baseline_bytes)).text;
+  return decode_text(files.read(path, k_most_baseline_bytes), path).text;
 }
 
 KnownFindings read_baseline(const Files& files, const std::string& path) {
