@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include "base/error.hpp"
 #include "engine/reader.hpp"
 #include "flags/handles.hpp"
 #include "input/reading.hpp"
@@ -40,10 +41,18 @@ TEST_CASE("the vocabulary's size is read from a Hugging Face folder") {
   CHECK(size_from({{"tokenizer.json", pairs}}, false) == -1);
 }
 
+TEST_CASE("a tokenizer file past a limit is refused") {
+  const Files past_limits = {{"tokenizer.json", std::string((64U << 20U) + 1, ' ')},
+                             {"tokenizer.json", std::string(100'000, '[')},
+                             {"tokenizer_config.json", std::string((4U << 20U) + 1, ' ')}};
+  for (const auto& file : past_limits) {
+    CHECK_THROWS_WITH_AS(size_from({{"vocab.json", R"({"a": 0})"}, file}), doctest::Contains("the limit of"), Error);
+  }
+}
+
 TEST_CASE("damaged tokenizer files give no size") {
   CHECK(size_from({}) == -1);
   CHECK(size_from({{"tokenizer.json", R"({"model": {"vocab": {"a": 0, "b": 1)"}}) == -1);
-  CHECK(size_from({{"tokenizer.json", std::string(100'000, '[')}}) == -1);
   CHECK(size_from({{"vocab.json", R"({"a": 0.5})"}}) == -1);
   CHECK(size_from({{"tokenizer.model", "\n\x7Fshort"}}) == -1);
   CHECK(size_from({{"tokenizer.model", "version https://git-lfs.github.com/spec/v1\n"}}) == -1);

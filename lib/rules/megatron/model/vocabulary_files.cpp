@@ -1,5 +1,7 @@
 #include "rules/megatron/model/vocabulary_files.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <vector>
@@ -22,6 +24,8 @@ using Collector = void (*)(const JsonPath& path, std::int64_t number, Ids& ids);
 class NumberScanner : public nlohmann::json_sax<nlohmann::json> {
 public:
   NumberScanner(Collector collect, Ids& ids) : m_collect(collect), m_ids(ids) {}
+
+  bool is_too_deep() const { return m_path.size() > limits::k_nesting_depth; }
 
   bool null() override { return next_item(); }
   bool boolean(bool /*value*/) override { return next_item(); }
@@ -50,7 +54,7 @@ private:
   bool enter() {
     m_path.emplace_back("0");
     m_positions.push_back(0);
-    return m_path.size() <= limits::k_nesting_depth;
+    return !is_too_deep();
   }
   bool leave() {
     m_path.pop_back();
@@ -71,18 +75,28 @@ private:
   std::vector<std::size_t> m_positions;
 };
 
-std::string bytes_of(const Files& files, const std::string& file) {
+/// To pass over a file that is there would give a wrong count, or the size in config.json in its place.
+[[noreturn]] void refuse(std::string_view fault) {
+  throw Error(fmt::format("{}; pass --tokenizer-size N, so that it need not be read", fault));
+}
+
+/// Empty if the file is absent.
+std::string bytes_of(const Files& files, const std::string& file, std::size_t most_bytes = k_most_bytes) {
   try {
-    return files.read(file, k_most_bytes);
-  } catch (const Error&) {
-    return {};
+    return files.is_regular_file(file) ? files.read(file, most_bytes) : "";
+  } catch (const Error& error) {
+    refuse(error.what());
   }
 }
 
 Ids scan(const Files& files, const std::string& file, Collector collect) {
   Ids ids;
   NumberScanner scanner(collect, ids);
-  return nlohmann::json::sax_parse(bytes_of(files, file), &scanner) ? ids : Ids();
+  const bool is_whole = nlohmann::json::sax_parse(bytes_of(files, file), &scanner);
+  if (scanner.is_too_deep()) {
+    refuse(fmt::format("cannot read {}: it nests deeper than the limit of {}", file, limits::k_nesting_depth));
+  }
+  return is_whole ? ids : Ids();
 }
 
 void collect_token_map(const JsonPath& path, std::int64_t number, Ids& ids) {
@@ -109,11 +123,7 @@ void collect_configured_size(const JsonPath& path, std::int64_t number, Ids& ids
 
 /// Here the ids are keys, and the file is small.
 Ids added_in_config(const Files& files, const std::string& file) {
-  const std::string bytes = bytes_of(files, file);
-  if (bytes.size() > limits::k_file_bytes) {
-    return {};
-  }
-  const nlohmann::json config = nlohmann::json::parse(bytes, nullptr, false);
+  const nlohmann::json config = nlohmann::json::parse(bytes_of(files, file, limits::k_file_bytes), nullptr, false);
   Ids ids;
   if (const auto added = config.find("added_tokens_decoder"); added != config.end() && added->is_object()) {
     for (const auto& token : added->items()) {

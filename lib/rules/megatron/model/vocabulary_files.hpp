@@ -7,6 +7,7 @@
 #include "base/files.hpp"
 
 /// Sizes of vocabularies, read from the user's files. Each is empty if the files are absent or not of that form.
+/// Each throws Error for a file that cannot be read or passes a limit.
 /// Nothing in a tokenizer's folder is run, so tokens that only its Python code adds are missed.
 namespace trainplan::vocabulary_files {
 
