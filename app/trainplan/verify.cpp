@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 
@@ -56,6 +57,8 @@ Words forwarded_options(const CommandLine& line) {
     argv.push_back(word.data());
   }
   argv.push_back(nullptr);
+  // OpenBLAS starts threads as it is loaded, and ends the process if it gets none. The verifier never uses them.
+  ::setenv("OPENBLAS_NUM_THREADS", "1", 1);
   ::execv(argv.front(), argv.data());
   throw Error(fmt::format("cannot start {}: {}; verify needs that program beside trainplan", words.front(),
                           std::strerror(errno)));

@@ -1,8 +1,11 @@
 #include "input/read.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/encoding.hpp"
+#include "base/error.hpp"
 #include "base/pasted_text.hpp"
 #include "base/text.hpp"
 #include "flags/keys.hpp"
@@ -66,8 +69,12 @@ void read_as_flag_file(Input& input, DecodedText decoded, const ReadOptions& opt
 
 Input read_input_bytes(const std::string& path, std::string bytes, const ReadOptions& options) {
   Input input{.path = path};
-  DecodedText decoded = decode_text(std::move(bytes), path);
+  DecodedText decoded = decode_text(bytes, path);
   if (decoded.encoding == Encoding::binary) {
+    // A crash or a broken copy leaves zeros in a text file, which a search must not pass over as data.
+    if (std::erase(bytes, '\0') > 0 && !read_input_bytes(path, std::move(bytes), options).launches.empty()) {
+      throw Error(fmt::format("cannot read {}: it holds a launch, but also zero bytes, as a binary file does", path));
+    }
     input.declined = "it is a binary file";
     return input;
   }

@@ -5,9 +5,10 @@ import resource
 import shutil
 import unittest
 
-from harness import FLAGS, PROGRAM, CommandTest, script
+from harness import FLAGS, PROGRAM, ROOT, CommandTest, script
 
 NOBODY = 65534
+COMPRESSING = ROOT / "configs/qwen3-8b-compress.yaml"
 
 
 class SearchTest(CommandTest):
@@ -33,7 +34,8 @@ class Search(SearchTest):
     def test_a_file_that_may_hide_a_launch_fails_the_run(self):
         self.write("a.sh", script())
         files = {"closed.sh": script(), "closed.yaml": "num_layers: 2\n", "closed/b.sh": script(),
-                 "vast.yaml": "stack: megatron\nnum_layers: 2\n" + "# comment\n" * 500_000}
+                 "vast.yaml": "stack: megatron\nnum_layers: 2\n" + "# comment\n" * 500_000,
+                 "damaged.sh": script() + "\0" * 4096, "damaged.yaml": "stack: megatron\nnum_layers: 2\0\n"}
         for name, text in files.items():
             path = self.folder / self.write(name, text)
             path.chmod(0 if "closed" in name else 0o644)
@@ -83,6 +85,13 @@ class ScarceResources(SearchTest):
             for has_threads in (True, False):
                 done = self.trainplan("check", path, status=2, preexec_fn=limited(256 << 10, has_threads), **options)
                 self.assertEqual(done.stderr.count("nest deeper than the limit"), count, done.stderr)
+
+    @unittest.skipUnless(os.path.exists(PROGRAM + "-verify"), "trainplan-verify is not built")
+    def test_verify_says_that_it_needs_threads(self):
+        shutil.copy(PROGRAM + "-verify", self.folder)
+        done = self.trainplan("verify", "--backend", "cpu", shutil.copy(COMPRESSING, self.folder), status=2,
+                              preexec_fn=limited(has_threads=False), **self.unprivileged())
+        self.assertIn("cannot start a thread", done.stderr)
 
     def test_a_folder_is_checked_without_threads(self):
         for name in "abc":
