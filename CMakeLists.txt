@@ -11,6 +11,7 @@ option(TRAINPLAN_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Sources.cmake)
+include(cmake/ReleaseTables.cmake)
 
 find_package(Boost 1.74 REQUIRED COMPONENTS program_options)
 find_package(fmt 8 REQUIRED)

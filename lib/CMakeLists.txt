@@ -19,6 +19,7 @@ foreach(unit IN ITEMS flags input input/document input/shell input/shell/run eng
 endforeach()
 trainplan_sources(trainplan_core rules/mindspeed/moe rules/mindspeed/memory)
 trainplan_sources(trainplan_core rules/mindspeed/pipeline rules/mindspeed/tensor_parallel)
+trainplan_release_tables(trainplan_core)
 if(TRAINPLAN_STATIC AND YAML_ARCHIVE)
   set(yaml_library ${YAML_ARCHIVE})
 else()

@@ -3,6 +3,7 @@
 #include "commands.hpp"
 #include "completions.hpp"
 #include "man_page.hpp"
+#include "report/reference/citations.hpp"
 #include "report/reference/config_schema.hpp"
 #include "report/reference/pages.hpp"
 
@@ -15,8 +16,8 @@ struct Document {
 };
 
 constexpr Document k_documents[] = {
-  {"rules", rule_reference}, {"flags", flag_reference}, {"config-schema", config_schema},
-  {"man", man_page},         {"bash", bash_completion}, {"zsh", zsh_completion},
+  {"rules", rule_reference}, {"flags", flag_reference}, {"config-schema", config_schema}, {"man", man_page},
+  {"bash", bash_completion}, {"zsh", zsh_completion},   {"citations", rule_citations},
 };
 
 }  // namespace
@@ -24,9 +25,9 @@ constexpr Document k_documents[] = {
 Usage reference_usage() {
   return {
     "reference",
-    "rules | flags | config-schema | man | bash | zsh",
+    "rules | flags | config-schema | man | bash | zsh | citations",
     "Writes what is generated from the rules and the flag table: the two references as Markdown, the JSON Schema of a\n"
-    "YAML config, the man page, or a shell's completions.",
+    "YAML config, the man page, a shell's completions, or the upstream code that each rule cites, as JSON.",
     {},
     R"(  source <(trainplan reference bash)
   trainplan reference config-schema > trainplan.schema.json

@@ -31,6 +31,8 @@ struct CheckOptions {
   bool may_hold_back = true;
   /// What rules see with `checks_paths`.
   std::shared_ptr<const Files> files = no_files();
+  /// Copies of the options share it, and a workspace puts its own here.
+  std::shared_ptr<SetupCache> setups = std::make_shared<SetupCache>();
 };
 
 /// A launch with its verdict. It points into the launch.

@@ -19,7 +19,8 @@ bool has_error_like(const std::vector<Diagnostic>& diagnostics, const Diagnostic
   return std::ranges::any_of(diagnostics, [&](const Diagnostic& found) {
     const bool has_same_place = found.primary.where == wanted.primary.where;
     const bool has_same_flags = !found.flags.empty() && std::ranges::is_permutation(found.flags, wanted.flags);
-    return found.severity == Severity::error && ((found.rule == wanted.rule && has_same_place) || has_same_flags);
+    return found.severity == Severity::error &&
+           ((found.rule->name == wanted.rule->name && has_same_place) || has_same_flags);
   });
 }
 

@@ -6,11 +6,32 @@
 
 #include "base/text.hpp"
 #include "check/launch_rules.hpp"
-#include "engine/setup.hpp"
+#include "engine/feature.hpp"
+#include "engine/stacks.hpp"
 #include "flags/parse_rules.hpp"
 #include "input/read.hpp"
 
 namespace trainplan {
+namespace {
+
+void add_rules_of(const Feature& feature, std::vector<ListedRule>& rules) {
+  const StackSet having = stacks_with(feature.id);
+  for (const std::span<const Step> steps : steps_by_file(feature)) {
+    for (const Step& step : steps) {
+      if (step.type != Step::Type::rule) {
+        continue;
+      }
+      ListedRule& rule = rules.emplace_back(ListedRule{.info = &step.info, .owner = feature.name(), .step = &step});
+      for (const Stack& stack : all_stacks()) {
+        if (stack.is(having) && step.is_for(stack)) {
+          (stack.has_checked(step.info.name) ? rule.stacks : rule.unchecked_stacks) |= stack.bit;
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
 
 const std::vector<ListedRule>& all_rules() {
   static const std::vector<ListedRule> rules = [] {
@@ -27,13 +48,8 @@ const std::vector<ListedRule>& all_rules() {
     found.push_back({&k_flag_unknown_to_stock, "command-line", k_all_stacks});
     found.push_back({&k_stage_may_not_fit, "memory", k_all_stacks});
     found.push_back({&k_memory_not_estimated, "memory", k_all_stacks});
-    for (const Feature* feature : all_features()) {
-      const StackSet stacks = stacks_with(feature->name);
-      for (const Step& step : feature->steps) {
-        if (step.type == Step::Type::rule) {
-          found.push_back({&step.info, feature->name, stacks & step.stacks});
-        }
-      }
+    for (const Feature& feature : all_features()) {
+      add_rules_of(feature, found);
     }
     return found;
   }();

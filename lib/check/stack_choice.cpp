@@ -14,10 +14,10 @@
 namespace trainplan {
 namespace {
 
-const Setup& setup_for(const Stack& stack, const Launch& launch, const CheckOptions& options) {
+std::shared_ptr<const Setup> setup_for(const Stack& stack, const Launch& launch, const CheckOptions& options) {
   std::vector<std::string> features = launch.added_features;
   features.insert(features.end(), options.added_features.begin(), options.added_features.end());
-  return Setup::of(stack, features, options.extra_flags);
+  return options.setups->get(stack, features, options.extra_flags);
 }
 
 /// The stacks on which a word means something: those that have the flag, and among them those that allow its value.
@@ -94,11 +94,11 @@ StackSet best_fitting(StackSet candidates, const Launch& launch, const CheckOpti
     if ((candidates & stack.bit) == 0) {
       continue;
     }
-    const FlagSet* extended = has_additions ? &setup_for(stack, launch, options).flags() : nullptr;
+    const auto extended = has_additions ? setup_for(stack, launch, options) : nullptr;
     std::size_t misses = 0;
     for (std::size_t index = 0; index < demands.size(); ++index) {
       if (demands[index] != 0 && (demands[index] & stack.bit) == 0) {
-        misses += extended != nullptr && is_added(*extended, spelling_in(launch.argv[index])) ? 0 : 1;
+        misses += extended != nullptr && is_added(extended->flags(), spelling_in(launch.argv[index])) ? 0 : 1;
       }
     }
     best = misses < fewest ? stack.bit : misses == fewest ? best | stack.bit : best;
@@ -109,8 +109,8 @@ StackSet best_fitting(StackSet candidates, const Launch& launch, const CheckOpti
 
 std::unique_ptr<Job> job_on(const Stack& stack, const Launch& launch, const CheckOptions& options,
                             bool is_stack_stated) {
-  const Setup& setup = setup_for(stack, launch, options);
-  auto job = std::make_unique<Job>(Job{&launch, &setup, parse_arguments(launch.argv, setup.flags()),
+  const auto setup = setup_for(stack, launch, options);
+  auto job = std::make_unique<Job>(Job{&launch, setup, parse_arguments(launch.argv, setup->flags()),
                                        entry_from(launch.entry, stack.bit), options.is_partial, options.checks_paths,
                                        options.files});
   std::vector<Value>& values = job->arguments.values;

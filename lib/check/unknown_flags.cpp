@@ -82,9 +82,9 @@ void explain(Job& job, bool is_stack_stated) {
         finding.rule = &launch_rules::k_flags_fit_no_stack;
         finding.message = fmt::format("these flags fit no stack: {}", finding.message);
       }
-      const std::string_view feature = feature_owning(*elsewhere.front());
-      if (!feature.empty() && !job.setup->has_feature(feature)) {
-        finding.help = fmt::format("if your fork adds this feature, pass --with-feature {}", feature);
+      const auto feature = feature_owning(*elsewhere.front());
+      if (feature && !job.setup->has_feature(*feature)) {
+        finding.help = fmt::format("if your fork adds this feature, pass --with-feature {}", name_of(*feature));
       }
     }
   }

@@ -17,9 +17,9 @@ void Context::begin(const Feature& feature, const Step& step) {
 Finding& Context::add_finding(std::optional<Flag> flag, std::string_view variable, fmt::string_view format,
                               fmt::format_args args) {
   if (m_step->type != Step::Type::rule) {
-    throw std::logic_error(fmt::format("a step of {} that is no rule made a report", m_feature->name));
+    throw std::logic_error(fmt::format("a step of {} that is no rule made a report", m_feature->name()));
   }
-  return state().findings.emplace_back(Finding{.step = m_step,
+  return m_state.findings.emplace_back(Finding{.step = m_step,
                                                .flag = flag,
                                                .variable = std::string(variable),
                                                .message = fmt::vformat(format, args),
@@ -27,7 +27,7 @@ Finding& Context::add_finding(std::optional<Flag> flag, std::string_view variabl
 }
 
 void Context::report_needed(Flag subject, Flag other, bool wanted) {
-  const FlagSpec* spec = state().job->setup->flags().spec_of(other);
+  const FlagSpec* spec = m_state.job->setup->flags().spec_of(other);
   const bool is_switch = spec != nullptr && spec->is_switch();
   // For a switch such as --disable-bias-linear, the value is on when the flag is absent.
   const bool must_be_given = wanted != (is_switch && spec->kind == Kind::Off);
@@ -110,8 +110,8 @@ void Context::require_given(Flag flag) {
   if (has(flag)) {
     return;
   }
-  if (state().job->is_partial) {
-    state().values[flag.index] = Value::unknown(spelling(flag));
+  if (m_state.job->is_partial) {
+    m_state.values[flag.index] = Value::unknown(spelling(flag));
     throw Undecided{std::string(spelling(flag))};
   }
   report(flag, "{} is required", spelling(flag))
@@ -122,11 +122,11 @@ void Context::require_given(Flag flag) {
 
 void Context::set(Flag flag, Value value) {
   if (std::ranges::count(m_step->sets.flags(), flag) == 0) {
-    throw std::logic_error(fmt::format("a step of {} sets {} without saying so", m_feature->name, spelling(flag)));
+    throw std::logic_error(fmt::format("a step of {} sets {} without saying so", m_feature->name(), spelling(flag)));
   }
-  Value& slot = state().values[flag.index];
+  Value& slot = m_state.values[flag.index];
   if (slot != value) {
-    state().rewrites.push_back({flag, slot, value, m_feature->name, m_step, reads()});
+    m_state.rewrites.push_back({flag, slot, value, m_feature->name(), m_step, reads()});
     slot = std::move(value);
   }
 }
@@ -141,12 +141,12 @@ void Context::set(Flag flag, const std::vector<Int>& values) {
 }
 
 void Context::need_env(std::string_view name, std::string_view value) {
-  state().needed_env.emplace_back(name, value);
+  m_state.needed_env.emplace_back(name, value);
 }
 
 void Context::need_from_machine(std::string_view what) {
-  if (std::ranges::count(state().requirements, what) == 0) {
-    state().requirements.emplace_back(what);
+  if (std::ranges::count(m_state.requirements, what) == 0) {
+    m_state.requirements.emplace_back(what);
   }
 }
 
@@ -156,11 +156,11 @@ void Context::patch(std::string_view target, std::string_view replacement) {
 }
 
 void Context::patch(std::span<const PatchRow> rows) {
-  const std::size_t cause = state().patch_causes.size();
-  state().patch_causes.push_back(state().reads_that_installed(m_feature->name));
-  state().patch_causes.back().insert(state().patch_causes.back().end(), reads().begin(), reads().end());
+  const std::size_t cause = m_state.patch_causes.size();
+  m_state.patch_causes.push_back(m_state.reads_that_installed(m_feature->id));
+  m_state.patch_causes.back().insert(m_state.patch_causes.back().end(), reads().begin(), reads().end());
   for (const PatchRow& row : rows) {
-    state().patches.push_back({m_feature->name, row.target, row.replacement, row.is_forced, cause});
+    m_state.patches.push_back({m_feature->id, row.target, row.replacement, row.is_forced, cause});
   }
 }
 

@@ -65,18 +65,13 @@ public:
   // For the engine.
 
   void begin(const Feature& feature, const Step& step);
-  const Resolution& resolution() const { return whole_job(); }
+  const Resolution& resolution() const { return m_state; }
 
 private:
   // Cold, so that the compiler moves every rule's reporting out of the way of the code that always runs.
   [[gnu::cold]] Finding& add_finding(std::optional<Flag> flag, std::string_view variable, fmt::string_view format,
                                      fmt::format_args args);
   void report_needed(Flag subject, Flag other, bool wanted);
-  /// Every effect goes through this, so that a step which has one is never taken to be idle.
-  Resolution& state() {
-    whole_job();
-    return m_state;
-  }
 
   Resolution& m_state;
   const Feature* m_feature = nullptr;

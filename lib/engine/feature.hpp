@@ -2,10 +2,13 @@
 
 #include <array>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "base/diagnostic.hpp"
+#include "engine/feature_id.hpp"
 #include "flags/flag.hpp"
 #include "flags/stack.hpp"
 
@@ -46,7 +49,8 @@ constexpr Phase phase_of(Moment moment) {
   }
 }
 
-/// One check, with all that is said of it. RuleInfo explains the fields that it shares.
+/// One check, with all that is said of it. RuleInfo explains the fields that it shares. It holds only on the releases
+/// whose record lists it (Stack::checked_rules); on the others in its range, what it finds is reported as unchecked.
 ///
 /// An example is flags that are added to a small valid config on 8 devices, or replace that config's own. It may start
 /// with variables (`WORLD_SIZE=6` sets the device count) and an entry script, and end with `without` and flags to drop.
@@ -54,13 +58,17 @@ struct Rule {
   std::string_view name;
   Severity severity = Severity::error;
   Moment moment = Moment::validate;
-  /// Narrows it within the stacks that have the feature.
+  /// These three narrow it within the stacks that have the feature. Variants share a name, and no release.
   StackSet stacks = k_all_stacks;
+  Release since;
+  std::optional<Release> before;
   std::string_view when;
   /// A defect of the stock release that stops a config which is valid by its feature's own rules.
   bool is_stock_defect = false;
   std::string_view why;
   std::string_view upstream;
+  /// Narrows a long function to its statements that have one of these names, which are separated by blanks.
+  std::string_view upstream_names;
   std::string_view bad;
   std::string_view good;
   void (*check)(Context&) = nullptr;
@@ -86,6 +94,8 @@ private:
 struct Rewrite {
   Moment moment = Moment::validate;
   StackSet stacks = k_all_stacks;
+  Release since;
+  std::optional<Release> before;
   /// All that it may set. They become unknown if it reads an unknown value.
   FlagList sets;
   /// Shown to users after "X becomes Y because": "there is no tensor parallelism".
@@ -96,6 +106,8 @@ struct Rewrite {
 /// What a feature registers with MindSpeed's patch manager. It runs only if the feature is installed.
 struct Patches {
   StackSet stacks = k_all_stacks;
+  Release since;
+  std::optional<Release> before;
   /// From pre_register_patches, which runs for all features before any register_patches.
   bool is_early = false;
   void (*apply)(Context&) = nullptr;
@@ -108,14 +120,17 @@ struct Step {
       : type(Type::rule),
         moment(rule.moment),
         stacks(rule.stacks),
+        releases{rule.since, rule.before},
         run(rule.check),
         is_stock_defect(rule.is_stock_defect),
+        upstream_names(rule.upstream_names),
         info{rule.name, rule.severity, phase_of(rule.moment), rule.why, rule.upstream, rule.bad, rule.good,
              {},        rule.when} {}
   constexpr Step(const Rewrite& rewrite)
       : type(Type::rewrite),
         moment(rewrite.moment),
         stacks(rewrite.stacks),
+        releases{rewrite.since, rewrite.before},
         run(rewrite.apply),
         sets(rewrite.sets),
         info{.why = rewrite.because} {}
@@ -123,42 +138,47 @@ struct Step {
       : type(patches.is_early ? Type::early_patches : Type::patches),
         moment(Moment::patch),
         stacks(patches.stacks),
+        releases{patches.since, patches.before},
         run(patches.apply) {}
+
+  constexpr bool is_for(const Stack& stack) const { return stack.is(stacks) && releases.contains(stack.versions); }
 
   Type type;
   Moment moment;
   StackSet stacks;
+  ReleaseRange releases;
   void (*run)(Context&);
   bool is_stock_defect = false;
+  std::string_view upstream_names;
   FlagList sets;
   RuleInfo info;
 };
 
 /// One of MindSpeed's features, or one topic of Megatron's own checks. stacks.cpp says which stack has it.
 struct Feature {
-  std::string_view name;
-  /// A long feature is split into files with rising part numbers. The other fields are read from part 0.
-  int part = 0;
+  FeatureId id{};
   /// The group of its flags in the flag table, where that is not its name. `--with-feature` adds them.
   std::string_view flag_group;
   /// Its patches are installed if this holds, and the plan then lists it. Null for Megatron's topics. Rules and
   /// rewrites run either way, as upstream's validators do.
   bool (*is_installed)(Reader&) = nullptr;
+  /// Those of its first file. steps_by_file() has the rest too.
   std::span<const Step> steps;
+
+  std::string_view name() const { return name_of(id); }
 };
 
-/// Declaring one of these makes the feature known to the stacks that list it.
+/// Declaring one of these gives a row of features.inc its content.
 class Registration {
 public:
   explicit Registration(const Feature& feature) noexcept;
-
-  static const Registration* first();
-  const Registration* next() const { return m_next; }
-  const Feature& feature() const { return m_feature; }
-
-private:
-  Feature m_feature;
-  const Registration* m_next;
+  Registration(PartId part, std::span<const Step> steps) noexcept;
 };
+
+/// By name.
+std::span<const Feature> all_features();
+const Feature& feature_of(FeatureId id);
+/// The feature's own steps, and then those of each of its parts.
+std::vector<std::span<const Step>> steps_by_file(const Feature& feature);
 
 }  // namespace trainplan

@@ -15,7 +15,7 @@ namespace trainplan {
 /// One launch as one stack reads it. It points into the launch.
 struct Job {
   const Launch* launch = nullptr;
-  const Setup* setup = nullptr;
+  std::shared_ptr<const Setup> setup;
   /// With the world size and the tokenizer's size among its values.
   Arguments arguments;
   Entry entry;

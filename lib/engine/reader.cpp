@@ -40,7 +40,7 @@ std::vector<Item> items_of(const Value& value, Convert convert) {
 
 const Value& Reader::parsed(Flag flag) {
   m_reads.push_back(flag);
-  const Value& value = whole_job().parsed(flag);
+  const Value& value = m_resolution.parsed(flag);
   require_known(m_resolution, flag, value);
   return value;
 }
@@ -119,32 +119,33 @@ std::vector<Int> Reader::integers(Flag flag) {
 }
 
 bool Reader::is_given(Flag flag) const {
-  return whole_job().is_given(flag);
+  return m_resolution.is_given(flag);
 }
 
 bool Reader::is_known(Flag flag) const {
-  return !whole_job().values[flag.index].is_unknown();
+  return !m_resolution.values[flag.index].is_unknown();
 }
 
 const Stack& Reader::stack() const {
   return m_resolution.job->setup->flags().stack();
 }
 
-bool Reader::has_feature(std::string_view name) const {
-  return m_resolution.job->setup->has_feature(name);
+bool Reader::has_feature(FeatureId feature) const {
+  return m_resolution.job->setup->has_feature(feature);
 }
 
-bool Reader::is_installed(std::string_view name) const {
-  if (const auto doubt = std::ranges::find(whole_job().undecided_features, name, &Unchecked::name);
-      doubt != whole_job().undecided_features.end()) {
-    throw Undecided{doubt->needs, doubt->is_from_bad_value};
+bool Reader::is_installed(FeatureId feature) const {
+  for (const auto& [undecided, doubt] : m_resolution.undecided_features) {
+    if (undecided == feature) {
+      throw Undecided(doubt);
+    }
   }
-  return std::ranges::count(whole_job().installed, name) > 0;
+  return std::ranges::count(m_resolution.installed, feature) > 0;
 }
 
 std::string_view Reader::replacement_of(std::string_view target) const {
   std::string_view replacement;
-  for (const Patch& patch : whole_job().patches) {
+  for (const Patch& patch : m_resolution.patches) {
     if (patch.target == target && !patch.is_wrapper()) {
       replacement = patch.replacement;
     }
@@ -153,15 +154,15 @@ std::string_view Reader::replacement_of(std::string_view target) const {
 }
 
 std::string_view Reader::entry() const {
-  return whole_job().job->entry.name;
+  return m_resolution.job->entry.name;
 }
 
 bool Reader::is_entry_given() const {
-  return whole_job().job->entry.is_given;
+  return m_resolution.job->entry.is_given;
 }
 
 const Program& Reader::program() const {
-  return whole_job().job->entry.program;
+  return m_resolution.job->entry.program;
 }
 
 bool Reader::trains() const {
@@ -169,7 +170,7 @@ bool Reader::trains() const {
 }
 
 std::optional<std::string_view> Reader::env(std::string_view name) const {
-  const auto& variables = whole_job().job->launch->env;
+  const auto& variables = m_resolution.job->launch->env;
   const auto found = std::ranges::find(variables, name, &Variable::name);
   if (found == variables.end()) {
     return std::nullopt;
@@ -181,11 +182,11 @@ std::optional<std::string_view> Reader::env(std::string_view name) const {
 }
 
 bool Reader::checks_paths() const {
-  return whole_job().job->checks_paths;
+  return m_resolution.job->checks_paths;
 }
 
 const Files& Reader::files() const {
-  return *whole_job().job->files;
+  return *m_resolution.job->files;
 }
 
 std::string_view Reader::spelling(Flag flag) const {
@@ -194,7 +195,7 @@ std::string_view Reader::spelling(Flag flag) const {
 
 std::string Reader::shown(Flag flag) {
   m_reads.push_back(flag);
-  const Value& found = whole_job().values[flag.index];
+  const Value& found = m_resolution.values[flag.index];
   if (found.type() == Value::Type::boolean || found.is_none() || found.is_unknown()) {
     return std::string(spelling(flag));
   }

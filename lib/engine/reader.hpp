@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/files.hpp"
+#include "engine/feature_id.hpp"
 #include "engine/int.hpp"
 #include "flags/flag.hpp"
 #include "flags/programs.hpp"
@@ -56,8 +57,8 @@ public:
   const Stack& stack() const;
   bool is_stack(StackSet stacks) const { return stack().is(stacks); }
   /// Whether the stack has the feature at all, and whether this job installs its patches.
-  bool has_feature(std::string_view name) const;
-  bool is_installed(std::string_view name) const;
+  bool has_feature(FeatureId feature) const;
+  bool is_installed(FeatureId feature) const;
   /// The name of the replacement that a target ends up with. Empty if there is none, or only wrappers.
   std::string_view replacement_of(std::string_view target) const;
 
@@ -80,26 +81,14 @@ public:
 
   const std::vector<Flag>& reads() const { return m_reads; }
 
-  /// Whether it has been used for nothing but the values of reads() and the stack.
-  bool has_only_read_values() const { return m_has_only_read_values; }
-
 protected:
-  void forget_reads() {
-    m_reads.clear();
-    m_has_only_read_values = true;
-  }
-  /// The way to all else that differs between jobs.
-  const Resolution& whole_job() const {
-    m_has_only_read_values = false;
-    return m_resolution;
-  }
+  void forget_reads() { m_reads.clear(); }
 
 private:
   const Value& settled(Flag flag);
 
   const Resolution& m_resolution;
   std::vector<Flag> m_reads;
-  mutable bool m_has_only_read_values = true;
 };
 
 /// MindSpeed's usual test for installing a feature: its flag is set, and `--optimization-level` is 2.

@@ -1,6 +1,7 @@
 #include "engine/resolution.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "engine/context.hpp"
 
@@ -20,11 +21,11 @@ void decide_installed_features(Resolution& state) {
     Reader reader(state);
     try {
       if (feature->is_installed != nullptr && feature->is_installed(reader)) {
-        state.installed.push_back(feature->name);
+        state.installed.push_back(feature->id);
         state.install_causes.push_back(reader.reads());
       }
     } catch (const Undecided& doubt) {
-      state.undecided_features.push_back({feature->name, doubt.needs, Phase::patch, doubt.is_from_bad_value});
+      state.undecided_features.emplace_back(feature->id, doubt);
     }
   }
 }
@@ -37,18 +38,30 @@ bool may_be_given_unseen(const Resolution& state, const Finding& finding) {
   return std::ranges::any_of(finding.absent_flags, is_absent) || (finding.flag && is_absent(*finding.flag));
 }
 
-void settle_findings(Resolution& state, std::size_t first) {
+/// What it would take to trust the finding. Nothing if it stands.
+std::optional<std::string> doubt_about(const Resolution& state, const Finding& finding, const Stack& release) {
   const Job& job = *state.job;
-  const bool has_unseen_words = job.arguments.unseen || job.launch->has_lost_flags;
+  if (!release.has_checked(finding.step->info.name)) {
+    return fmt::format("a review of {} {}'s code", release.title, release.version);
+  }
+  if ((job.arguments.unseen || job.launch->has_lost_flags) && may_be_given_unseen(state, finding)) {
+    return job.arguments.unseen.value_or("");
+  }
+  return std::nullopt;
+}
+
+void settle_findings(Resolution& state, std::size_t first, const Stack& release) {
   for (std::size_t index = first; index < state.findings.size();) {
     const Finding& finding = state.findings[index];
-    const bool is_doubtful = has_unseen_words && may_be_given_unseen(state, finding);
-    const std::string needs = is_doubtful ? job.arguments.unseen.value_or("") : "";
+    const std::optional<std::string> needs = doubt_about(state, finding, release);
     for (const Flag flag : finding.invalid_flags) {
-      state.values[flag.index] = Value::unknown(needs);
+      state.values[flag.index] = Value::unknown(needs.value_or(""));
     }
-    if (is_doubtful) {
-      state.unchecked.push_back({finding.step->info.name, needs, finding.step->info.phase});
+    if (needs) {
+      const RuleInfo& rule = finding.step->info;
+      if (state.unchecked.empty() || state.unchecked.back().name != rule.name) {
+        state.unchecked.push_back({rule.name, *needs, rule.phase});
+      }
       state.findings.erase(state.findings.begin() + static_cast<std::ptrdiff_t>(index));
     } else {
       ++index;
@@ -62,9 +75,6 @@ void run_step(Resolution& state, Context& context, const Setup::PlacedStep& plac
   context.begin(*placed.feature, step);
   try {
     step.run(context);
-    if (context.has_only_read_values()) {
-      placed.guard.learn(context.reads(), state.values, state.job->setup->flags().defaults());
-    }
   } catch (const Undecided& doubt) {
     for (const Flag flag : step.sets.flags()) {
       state.values[flag.index] = Value::unknown(doubt.needs);
@@ -76,9 +86,7 @@ void run_step(Resolution& state, Context& context, const Setup::PlacedStep& plac
       state.unchecked.push_back({step.info.name, doubt.needs, step.info.phase, doubt.is_from_bad_value});
     }
   }
-  if (state.findings.size() > findings_before) {
-    settle_findings(state, findings_before);
-  }
+  settle_findings(state, findings_before, *placed.release);
 }
 
 }  // namespace
@@ -96,7 +104,7 @@ bool Resolution::is_given(Flag flag) const {
   return edit != nullptr ? !edit->value.is_none() : job->arguments.is_given[flag.index];
 }
 
-const std::vector<Flag>& Resolution::reads_that_installed(std::string_view feature) const {
+const std::vector<Flag>& Resolution::reads_that_installed(FeatureId feature) const {
   return install_causes.at(static_cast<std::size_t>(std::ranges::find(installed, feature) - installed.begin()));
 }
 
@@ -108,7 +116,8 @@ Resolution resolve(const Job& job, std::span<const Edit> edits, const StepObserv
   state.patches.reserve(k_usual_patches);
   Context context(state);
   Moment reached = Moment::parse;
-  for (const Setup::PlacedStep& step : job.setup->steps()) {
+  for (const Setup::PlacedStep& placed : job.setup->steps()) {
+    const Step& step = *placed.step;
     if (reached < Moment::patch && step.moment >= Moment::patch) {
       if (!state.values[flag::yaml_cfg.index].is_none()) {
         // Megatron drops the command line for that file, which leaves nothing to check.
@@ -121,15 +130,12 @@ Resolution resolve(const Job& job, std::span<const Edit> edits, const StepObserv
       state.validated = state.values;
     }
     reached = step.moment;
-    if (!observe && step.guard.allows_skipping(state.values, job.setup->flags().defaults())) {
-      continue;
-    }
-    const bool is_patch = step.step->type == Step::Type::patches || step.step->type == Step::Type::early_patches;
-    if (is_patch ? std::ranges::count(state.installed, step.feature->name) > 0
+    const bool is_patch = step.type == Step::Type::patches || step.type == Step::Type::early_patches;
+    if (is_patch ? std::ranges::count(state.installed, placed.feature->id) > 0
                  : reached != Moment::train || job.entry.program.trains()) {
-      run_step(state, context, step);
+      run_step(state, context, placed);
       if (observe) {
-        observe(*step.step, context.reads());
+        observe(step, context.reads());
       }
     }
   }

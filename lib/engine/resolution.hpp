@@ -11,7 +11,7 @@
 
 namespace trainplan {
 
-/// A rule or feature that an unknown value silenced.
+/// A rule that an unknown value silenced, or that nobody has checked on the job's release.
 struct Unchecked {
   std::string_view name;
   /// What would settle it. Empty if the cause is a fault that has been reported.
@@ -22,7 +22,7 @@ struct Unchecked {
 };
 
 struct Patch {
-  std::string_view feature;
+  FeatureId feature;
   std::string_view target;
   std::string_view replacement;
   bool is_forced;
@@ -58,10 +58,10 @@ struct Resolution {
   /// Unknown because the rewrite that sets them met a bad value.
   std::vector<Flag> spoilt_by_bad_value;
 
-  std::vector<std::string_view> installed;
+  std::vector<FeatureId> installed;
   /// The flags read to decide on each of `installed`.
   std::vector<std::vector<Flag>> install_causes;
-  std::vector<Unchecked> undecided_features;
+  std::vector<std::pair<FeatureId, Undecided>> undecided_features;
   std::vector<Patch> patches;
   /// The flags that led to each batch of patches.
   std::vector<std::vector<Flag>> patch_causes;
@@ -70,7 +70,7 @@ struct Resolution {
 
   const Value& parsed(Flag flag) const;
   bool is_given(Flag flag) const;
-  const std::vector<Flag>& reads_that_installed(std::string_view feature) const;
+  const std::vector<Flag>& reads_that_installed(FeatureId feature) const;
 };
 
 /// Is told after each step which values it read.

@@ -1,101 +1,119 @@
 #include "engine/stacks.hpp"
 
-#include <stdexcept>
-
-#include "base/text.hpp"
+#include <span>
 
 namespace trainplan {
 namespace {
 
+/// A feature's place in a project's list: `tp_2d`, or `{tp_2d, {.before = release::llm(26, 1)}}`. One that upstream
+/// moved is listed at both places, each with its range.
+struct ListedFeature {
+  constexpr ListedFeature(FeatureId feature, ReleaseRange range = {}) : id(feature), releases(range) {}
+
+  FeatureId id;
+  ReleaseRange releases;
+};
+
+namespace feature_lists {
+
+using enum FeatureId;
+
+// clang-format off
 /// Megatron's own checks by topic. Every stack starts with them.
-constexpr std::string_view k_megatron_topics = R"(
-  argument-files sizes required-flags
-  deprecated-flags world-size data-sources batch pipeline-schedule data-parallel fsdp precision
-  training-length model-shape activation-recompute sequence-parallel position-embedding
-  legacy-models experts checkpoints determinism inference-options process-groups
-  transformer-config model-parallel-config moe-config
-  tokenizer-size tokenizer model-layers moe-layers mtp-layers
-  optimizer-class optimizer learning-rate datasets schedules saving logging unread-flags paths
-)";
+constexpr ListedFeature k_megatron_topics[] = {
+  argument_files, sizes, required_flags,
+  deprecated_flags, world_size, data_sources, batch, pipeline_schedule, data_parallel, fsdp, precision,
+  training_length, model_shape, activation_recompute, sequence_parallel, position_embedding,
+  legacy_models, experts, checkpoints, determinism, inference_options, process_groups,
+  transformer_config, model_parallel_config, moe_config,
+  tokenizer_size, tokenizer, model_layers, moe_layers, mtp_layers,
+  optimizer_class, optimizer, learning_rate, datasets, schedules, saving, logging, unread_flags, paths,
+};
 
 /// In the order of mindspeed/features_manager/__init__.py.
-constexpr std::string_view k_mindspeed_features = R"(
-  requirements-basic megatron-basic transformer-engine-basic
-  context-parallel ulysses-context-parallel context-parallel-kv-cache adaptive-context-parallel
-  async-log-allreduce
-  grouped-matmul fused-swiglu fused-softmax fused-rope moe-permute-fusion
-  affinity
-  profiler-default npu-deterministic op-cal-tflops profile npu-datadump
-  recompute-activation-function recompute-norm recompute-layers-per-pp-rank recompute-method
-  unaligned-linear ascend-mc2 ascend-coc tp-2d vocab-parallel
-  recompute-in-bubble recompute-in-advance noop-layers optimize-p2p-comm variable-seq-lengths
-  multi-parameter-pipeline optimize-send-recv-comm unaligned-pipeline dualpipev
-  moe-grouped-gemm moe-tp-extend-ep moe-shared-experts moe-allgather-overlap-comm moe-alltoall-overlap-comm
-  moe-zero-memory moe-fb-overlap balanced-moe-experts expert-placement moe-alltoall-mc2 fix-router
-  hccl-group-buffer hccl-group-buffer-adaptive
-  optimizer-selection virtual-optimizer low-precision-optimizer
-  llava-multimodal dist-train tokenizer-options
-  param-and-grad-buffer-pad layerzero torch-fsdp2 custom-fsdp reset-bucket-group-order
-  reuse-fp32-param smart-swap swap-attention compress-dense compress-activation compress-optimizer
-  disable-gloo-group swap-optimizer
-  fusion-attention fusion-attention-v2 alibi generate-mask reset-attention-mask multi-latent-attention
-  mcore-rearrange experimental-attention-variant
-  mindspore-patch auto-settings ckpt-acceleration aiqos qat-quant-engine
-  patch-registry
-)";
+constexpr ListedFeature k_mindspeed_features[] = {
+  requirements_basic, megatron_basic, transformer_engine_basic,
+  context_parallel, ulysses_context_parallel, context_parallel_kv_cache, adaptive_context_parallel,
+  async_log_allreduce,
+  grouped_matmul, fused_swiglu, fused_softmax, fused_rope, moe_permute_fusion,
+  affinity,
+  profiler_default, npu_deterministic, op_cal_tflops, profile, npu_datadump,
+  recompute_activation_function, recompute_norm, recompute_layers_per_pp_rank, recompute_method,
+  unaligned_linear, ascend_mc2, ascend_coc, tp_2d, vocab_parallel,
+  recompute_in_bubble, recompute_in_advance, noop_layers, optimize_p2p_comm, variable_seq_lengths,
+  multi_parameter_pipeline, optimize_send_recv_comm, unaligned_pipeline, dualpipev,
+  moe_grouped_gemm, moe_tp_extend_ep, moe_shared_experts, moe_allgather_overlap_comm, moe_alltoall_overlap_comm,
+  moe_zero_memory, moe_fb_overlap, balanced_moe_experts, expert_placement, moe_alltoall_mc2, fix_router,
+  hccl_group_buffer, hccl_group_buffer_adaptive,
+  optimizer_selection, virtual_optimizer, low_precision_optimizer,
+  llava_multimodal, dist_train, tokenizer_options,
+  param_and_grad_buffer_pad, layerzero, torch_fsdp2, custom_fsdp, reset_bucket_group_order,
+  reuse_fp32_param, smart_swap, swap_attention, compress_dense, compress_activation, compress_optimizer,
+  disable_gloo_group, swap_optimizer,
+  fusion_attention, fusion_attention_v2, alibi, generate_mask, reset_attention_mask, multi_latent_attention,
+  mcore_rearrange, experimental_attention_variant,
+  mindspore_patch, auto_settings, ckpt_acceleration, aiqos, qat_quant_engine,
+  patch_registry,
+};
 
-/// In the order of mindspeed_llm/features_manager/__init__.py.
-constexpr std::string_view k_llm_features = R"(
-  llm-arguments
-  requirements-basic megatron-basic transformer-engine-basic qwen3-next-attention chunk-loss
-  context-parallel ulysses-context-parallel context-parallel-kv-cache mamba-context-parallel
-  model-basic training-basic dataset dataset-preprocess module num-layer-list dpo inference evaluation
-  deprecated-args dsa-indexer mamba language-model-embedding checkpoint-conversion
-  affinity
-  fused-swiglu fused-softmax rotary-embedding grouped-matmul moe-permute-fusion
-  recompute-activation-function recompute-norm recompute-layers-per-pp-rank recompute-method
-  profiling npu-deterministic profiler-default
-  ascend-coc ascend-mc2 tp-2d
-  recompute-in-bubble recompute-in-advance noop-layers optimize-p2p-comm optimize-send-recv-comm
-  unaligned-pipeline dualpipev
-  fusion-attention multi-latent-attention multi-token-prediction transformer-block alibi reset-attention-mask
-  fusion-attention-v2
-  tokenizer-options torch-fsdp2 reuse-fp32-param smart-swap swap-attention
-  moe-grouped-gemm moe-alltoall-mc2 moe-router moe-tp-extend-ep moe-shared-experts moe-allgather-overlap-comm
-  moe-fb-overlap moe-alltoall-overlap-comm moe-zero-memory
-  hccl-group-buffer hccl-group-buffer-adaptive
-  optimizer-selection virtual-optimizer low-precision-optimizer swap-optimizer disable-gloo-group
-  high-availability finetune lora lulora mindspore-patch u-shaped-split
-  patch-registry
-)";
+/// In the order of mindspeed_llm/features_manager/__init__.py, which takes the place of MindSpeed's list.
+constexpr ListedFeature k_llm_features[] = {
+  llm_arguments,
+  requirements_basic, megatron_basic, transformer_engine_basic, qwen3_next_attention, chunk_loss,
+  context_parallel, ulysses_context_parallel, context_parallel_kv_cache, mamba_context_parallel,
+  model_basic, training_basic, dataset, dataset_preprocess, module, num_layer_list, dpo, inference, evaluation,
+  deprecated_args, dsa_indexer, mamba, language_model_embedding, checkpoint_conversion,
+  affinity,
+  fused_swiglu, fused_softmax, rotary_embedding, grouped_matmul, moe_permute_fusion,
+  recompute_activation_function, recompute_norm, recompute_layers_per_pp_rank, recompute_method,
+  profiling, npu_deterministic, profiler_default,
+  ascend_coc, ascend_mc2, tp_2d,
+  recompute_in_bubble, recompute_in_advance, noop_layers, optimize_p2p_comm, optimize_send_recv_comm,
+  unaligned_pipeline, dualpipev,
+  fusion_attention, multi_latent_attention, multi_token_prediction, transformer_block, alibi, reset_attention_mask,
+  fusion_attention_v2,
+  tokenizer_options, torch_fsdp2, reuse_fp32_param, smart_swap, swap_attention,
+  moe_grouped_gemm, moe_alltoall_mc2, moe_router, moe_tp_extend_ep, moe_shared_experts, moe_allgather_overlap_comm,
+  moe_fb_overlap, moe_alltoall_overlap_comm, moe_zero_memory,
+  hccl_group_buffer, hccl_group_buffer_adaptive,
+  optimizer_selection, virtual_optimizer, low_precision_optimizer, swap_optimizer, disable_gloo_group,
+  high_availability, finetune, lora, lulora, mindspore_patch, u_shaped_split,
+  patch_registry,
+};
+// clang-format on
 
-std::vector<std::string_view> on_top_of_megatron(std::string_view features) {
-  std::vector<std::string_view> names = split_words(k_megatron_topics);
-  for (const std::string_view name : split_words(features)) {
-    names.push_back(name);
-  }
-  return names;
-}
-
+}  // namespace feature_lists
 }  // namespace
 
-const std::vector<std::string_view>& features_of(const Stack& stack) {
-  switch (stack.bit) {
-    case k_megatron_0_12_1: {
-      static const auto names = on_top_of_megatron("");
-      return names;
+std::vector<FeatureId> features_of(const Stack& stack) {
+  std::vector<FeatureId> features;
+  const auto add = [&](std::span<const ListedFeature> list) {
+    for (const auto& [id, releases] : list) {
+      if (releases.contains(stack.versions)) {
+        features.push_back(id);
+      }
     }
-    case k_mindspeed_26_0_0: {
-      static const auto names = on_top_of_megatron(k_mindspeed_features);
-      return names;
-    }
-    case k_llm_26_0_0: {
-      static const auto names = on_top_of_megatron(k_llm_features);
-      return names;
-    }
-    default:
-      throw std::logic_error("a stack has no list of features");
+  };
+  add(feature_lists::k_megatron_topics);
+  if (stack.is(k_mindspeed)) {
+    add(feature_lists::k_mindspeed_features);
+  } else if (stack.is(k_llm)) {
+    add(feature_lists::k_llm_features);
   }
+  return features;
+}
+
+StackSet stacks_with(FeatureId feature) {
+  const auto stacks_listing = [&](std::span<const ListedFeature> list, StackSet users) {
+    StackSet stacks = 0;
+    for (const auto& [id, releases] : list) {
+      stacks |= id == feature ? stacks_in(releases, users) : 0;
+    }
+    return stacks;
+  };
+  return stacks_listing(feature_lists::k_megatron_topics, k_all_stacks) |
+         stacks_listing(feature_lists::k_mindspeed_features, k_mindspeed) |
+         stacks_listing(feature_lists::k_llm_features, k_llm);
 }
 
 }  // namespace trainplan

@@ -1,13 +1,15 @@
 #pragma once
 
-#include <string_view>
 #include <vector>
 
+#include "engine/feature_id.hpp"
 #include "flags/stack.hpp"
 
 namespace trainplan {
 
-/// The names of a stack's features, in the order in which they run.
-const std::vector<std::string_view>& features_of(const Stack& stack);
+/// A stack's features, in the order in which they run.
+std::vector<FeatureId> features_of(const Stack& stack);
+/// The releases whose list has the feature.
+StackSet stacks_with(FeatureId feature);
 
 }  // namespace trainplan

@@ -7,20 +7,6 @@
 #include "flags/keys.hpp"
 
 namespace trainplan {
-namespace {
-
-/// Every job copies the defaults several times, and threads would contend for their reference counts.
-Value lasting_default(const FlagSpec& row) {
-  static const std::vector<Value> defaults = [] {
-    std::vector<Value> values;
-    values.reserve(all_flag_specs().size());
-    std::ranges::transform(all_flag_specs(), std::back_inserter(values), default_value);
-    return values;
-  }();
-  return defaults[static_cast<std::size_t>(&row - all_flag_specs().data())].borrowed();
-}
-
-}  // namespace
 
 FlagSet::FlagSet(const Stack& stack, const std::vector<std::string_view>& added_groups,
                  const std::vector<ExtraFlag>& extra_flags)
@@ -30,13 +16,15 @@ FlagSet::FlagSet(const Stack& stack, const std::vector<std::string_view>& added_
       m_specs[spec.flag.index] = &spec;
     }
   }
+  std::vector<bool> has_default(m_defaults.size());
   for (const FlagSpec& spec : all_flag_specs()) {
     const FlagSpec*& chosen = m_specs[spec.flag.index];
     if (chosen == nullptr && std::ranges::count(added_groups, spec.group) > 0 && find(spec.spelling) == nullptr) {
       chosen = &spec;
     }
-    if (chosen == nullptr || chosen == &spec) {
-      m_defaults[spec.flag.index] = lasting_default(spec);
+    if (chosen == &spec || (chosen == nullptr && !has_default[spec.flag.index])) {
+      m_defaults[spec.flag.index] = default_value(spec);
+      has_default[spec.flag.index] = true;
     }
   }
 

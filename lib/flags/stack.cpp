@@ -10,16 +10,30 @@
 namespace trainplan {
 namespace {
 
-constexpr Stack k_stacks[] = {
-  {"megatron", "0.12.1", "Megatron-LM", k_megatron_0_12_1},
-  {"mindspeed", "26.0.0", "MindSpeed", k_mindspeed_26_0_0},
-  {"mindspeed-llm", "26.0.0", "MindSpeed-LLM", k_llm_26_0_0},
-};
+using std::string_view_literals::operator""sv;
+
+#include "releases/stacks.inc"
 
 }  // namespace
 
+bool Stack::has_checked(std::string_view rule) const {
+  return std::ranges::binary_search(checked_rules, rule);
+}
+
+std::string Stack::label() const {
+  return fmt::format("{}@{}", name, version);
+}
+
 std::span<const Stack> all_stacks() {
   return k_stacks;
+}
+
+StackSet stacks_in(const ReleaseRange& range, StackSet stacks) {
+  StackSet found = 0;
+  for (const Stack& stack : k_stacks) {
+    found |= range.contains(stack.versions) ? stack.bit : 0;
+  }
+  return found & stacks;
 }
 
 std::string names_of(StackSet stacks, std::string_view Stack::* label) {
@@ -37,7 +51,7 @@ std::string names_of(StackSet stacks, std::string_view Stack::* label) {
 const Stack& stack_named(std::string_view name) {
   std::vector<std::string> known;
   for (const Stack& stack : k_stacks) {
-    known.push_back(fmt::format("{}@{}", stack.name, stack.version));
+    known.push_back(stack.label());
     if ((name == stack.name && stack.is(k_default_releases)) || name == known.back()) {
       return stack;
     }

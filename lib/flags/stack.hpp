@@ -5,35 +5,40 @@
 #include <string>
 #include <string_view>
 
+#include "flags/release.hpp"
+
 namespace trainplan {
 
 /// One bit for each release of each stack.
 using StackSet = std::uint32_t;
 
-inline constexpr StackSet k_megatron_0_12_1 = 1U << 0U;
-inline constexpr StackSet k_mindspeed_26_0_0 = 1U << 1U;
-inline constexpr StackSet k_llm_26_0_0 = 1U << 2U;
-
-/// The releases that a bare name means, and that are inferred. A later release never joins them.
-inline constexpr StackSet k_default_releases = k_megatron_0_12_1 | k_mindspeed_26_0_0 | k_llm_26_0_0;
-
-/// Every release of a stack. Flags and rules name these, unless releases differ.
-inline constexpr StackSet k_megatron = k_megatron_0_12_1;
-inline constexpr StackSet k_mindspeed = k_mindspeed_26_0_0;
-inline constexpr StackSet k_llm = k_llm_26_0_0;
+// k_megatron, k_mindspeed and k_llm hold every release of a stack. k_default_releases holds those that a bare name
+// means.
+#include "releases/stack_sets.inc"
 inline constexpr StackSet k_ascend = k_mindspeed | k_llm;
 inline constexpr StackSet k_all_stacks = k_megatron | k_ascend;
 
+/// A row of releases/releases.txt: a version of Megatron-LM, with those of the projects on top of it.
 struct Stack {
+  /// Of the topmost project.
   std::string_view name;
   std::string_view version;
   std::string_view title;
   StackSet bit;
+  Versions versions;
+  /// The rules that someone has checked against this release's code, sorted by name.
+  std::span<const std::string_view> checked_rules;
 
   constexpr bool is(StackSet stacks) const { return (bit & stacks) != 0; }
+  bool has_checked(std::string_view rule) const;
+  /// `NAME@VERSION`.
+  std::string label() const;
 };
 
+/// By project, and then from the oldest release to the newest.
 std::span<const Stack> all_stacks();
+/// The releases among `stacks` that are in the range.
+StackSet stacks_in(const ReleaseRange& range, StackSet stacks);
 /// Each stack's name or title, once, and with versions only where the set lacks some of its releases.
 std::string names_of(StackSet stacks, std::string_view Stack::* label = &Stack::name);
 /// Takes `NAME` or `NAME@VERSION`. Throws Error, with the names that exist.

@@ -6,9 +6,7 @@ namespace trainplan {
 namespace {
 
 constexpr FlagSummary k_flag_summaries[] = {
-#include "flags/summaries/megatron.inc"
-#include "flags/summaries/mindspeed.inc"
-#include "flags/summaries/mindspeed_llm.inc"
+#include "releases/summaries.inc"
 };
 
 }  // namespace

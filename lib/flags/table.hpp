@@ -27,13 +27,15 @@ enum class Kind : std::uint8_t {
   LayerPattern,  ///< An integer, or a Python expression that makes a list.
 };
 
-/// One definition of one spelling of a flag.
+/// One definition of one spelling of a flag. The rows are generated from the dumps in releases/.
 struct FlagSpec {
   Kind kind;
   Flag flag;
   std::string_view attribute;
   std::string_view spelling;
+  /// The releases whose parser defines it in this way.
   StackSet stacks;
+  /// Megatron's section, or the feature that owns the flag.
   std::string_view group;
   /// As it would be typed. Null for Python's None.
   const char* default_text;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bit>
 #include <concepts>
 #include <cstdint>
 #include <string>
@@ -46,20 +45,6 @@ public:
 
   /// `needs` says what would settle it. It is empty when the cause is a fault that has been reported.
   static Value unknown(std::string_view needs = {});
-
-  /// A copy that must not outlive this value, and whose own copies need no reference counting.
-  Value borrowed() const {
-    Value copy;
-    copy.m_type = m_type;
-    copy.m_payload = m_payload;
-    return copy;
-  }
-
-  /// Quicker than ==, and false for an equal text or list that was made separately.
-  bool is_copy_of(const Value& other) const {
-    return m_type == other.m_type &&
-           std::bit_cast<std::int64_t>(m_payload) == std::bit_cast<std::int64_t>(other.m_payload);
-  }
 
   Type type() const { return m_type; }
   bool is_none() const { return m_type == Type::none; }

@@ -53,7 +53,7 @@ Layers fully_recomputed(Reader& c, const ChunkPlace& chunk) {
     return real_layers_where(c, chunk, [](std::int64_t) { return true; });
   }
   // The overlapped MoE schedule has a loop of its own, which knows nothing of MindSpeed's additions to the method.
-  const bool is_extended = c.is_installed("recompute-method") && !c.is_installed("moe-fb-overlap");
+  const bool is_extended = c.is_installed(feature::recompute_method) && !c.is_installed(feature::moe_fb_overlap);
   const bool counts_per_stage = is_extended && c.on(flag::enable_recompute_layers_per_pp_rank) && !uses_dualpipev(c);
   const Int stride = counts_per_stage ? chunk.chunks_in_stage : 1;
   const Int offset = counts_per_stage ? chunk.vpp_rank : 0;
@@ -80,7 +80,7 @@ Layers all_layers(const ChunkPlace& chunk) {
 
 Layers noop_layers_in(Reader& c, const ChunkPlace& chunk) {
   const Value& listed = c.value(flag::noop_layers);
-  return listed.type() == Value::Type::list && c.is_installed("noop-layers")
+  return listed.type() == Value::Type::list && c.is_installed(feature::noop_layers)
            ? layers_listed(chunk, listed, chunk.layers.even_first)
            : Layers();
 }
@@ -104,7 +104,7 @@ Recompute recomputed_layers(Reader& c, const ChunkPlace& chunk) {
 
 Layers compressed_layers(Reader& c, const ChunkPlace& chunk) {
   const Value& listed = c.value(flag::compress_activation);
-  if (listed.type() != Value::Type::list || !c.is_installed("compress-activation")) {
+  if (listed.type() != Value::Type::list || !c.is_installed(feature::compress_activation)) {
     return {};
   }
   const Layers wanted = layers_listed(chunk, listed, chunk.layers.first + 1);

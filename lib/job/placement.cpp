@@ -127,7 +127,7 @@ Placement down_and_back(Int stages, Int layers) {
 }  // namespace
 
 bool uses_dualpipev(Reader& c) {
-  return c.is(flag::schedules_method, "dualpipev") && c.is_installed("dualpipev");
+  return c.is(flag::schedules_method, "dualpipev") && c.is_installed(feature::dualpipev);
 }
 
 bool has_uneven_ends(Reader& c) {
@@ -158,9 +158,9 @@ Placement place_layers(Reader& c) {
   Counts counts;
   if (c.on(flag::layerwise_disaggregated_training) && c.on(flag::num_layer_list)) {
     counts = u_shaped_counts(c, chunks);
-  } else if (c.on(flag::num_layer_list) && c.is_installed("num-layer-list")) {
+  } else if (c.on(flag::num_layer_list) && c.is_installed(feature::num_layer_list)) {
     counts = listed_counts(c);
-  } else if (c.on(flag::pipeline_num_transformer_layers) && c.is_installed("unaligned-pipeline")) {
+  } else if (c.on(flag::pipeline_num_transformer_layers) && c.is_installed(feature::unaligned_pipeline)) {
     counts = unaligned_counts(c);
   } else {
     counts = megatron_counts(c, stages, chunks);
@@ -172,7 +172,8 @@ Placement place_layers(Reader& c) {
 }
 
 std::vector<Int> noop_layers(Reader& c) {
-  return c.on(flag::noop_layers) && c.is_installed("noop-layers") ? c.integers(flag::noop_layers) : std::vector<Int>();
+  return c.on(flag::noop_layers) && c.is_installed(feature::noop_layers) ? c.integers(flag::noop_layers)
+                                                                         : std::vector<Int>();
 }
 
 }  // namespace trainplan

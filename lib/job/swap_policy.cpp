@@ -98,7 +98,7 @@ SolverStage solver_stage(Reader& c, Int pp_rank) {
 }  // namespace
 
 bool uses_swap_attention(Reader& c) {
-  return c.on(flag::swap_attention) && c.is_installed("swap-attention");
+  return c.on(flag::swap_attention) && c.is_installed(feature::swap_attention);
 }
 
 bool swaps_mlp(Reader& c) {

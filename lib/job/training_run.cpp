@@ -21,7 +21,7 @@ bool takes_steps(Reader& c) {
 }
 
 bool checks_optimizer_config(Reader& c) {
-  return !((c.on(flag::quant_states) || c.on(flag::quant_grads)) && c.is_installed("low-precision-optimizer"));
+  return !((c.on(flag::quant_states) || c.on(flag::quant_grads)) && c.is_installed(feature::low_precision_optimizer));
 }
 
 bool pretrains_on_text(Reader& c) {

@@ -83,7 +83,7 @@ void Workspace::validate(const Settings& settings) const {
   const CheckOptions& options = settings.check;
   refuse_unknown_rules(options.ignored, "--ignore");
   if (!options.stack.empty() || !options.added_features.empty()) {
-    Setup::of(stack_named(options.stack.empty() ? "mindspeed" : options.stack), options.added_features);
+    m_setups->get(stack_named(options.stack.empty() ? "mindspeed" : options.stack), options.added_features);
   }
   if (settings.project_file) {
     project_for(*files(), "", settings);
@@ -99,6 +99,7 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
   const auto recording = std::make_shared<RecordingFiles>(files());
   const auto request = std::make_shared<ReadRequest>(ReadRequest{path, {}, settings.read, settings.overrides});
   CheckedInput result{.input = {.path = path}, .options = settings.check, .is_project_faulty = true};
+  result.options.setups = m_setups;
   result.options.files = request->options.files = recording;
   try {
     if (const auto project = project_for(*recording, path, settings)) {

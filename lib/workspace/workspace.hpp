@@ -55,6 +55,7 @@ public:
 
 private:
   std::shared_ptr<const Files> m_disk;
+  std::shared_ptr<SetupCache> m_setups = std::make_shared<SetupCache>();
   mutable std::mutex m_mutex;
   FileTexts m_unsaved;
 };

@@ -4,5 +4,6 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${cases})
 
 add_executable(conformance_tests conformance_test.cpp)
 target_link_libraries(conformance_tests PRIVATE test_main trainplan_core)
-target_compile_definitions(conformance_tests PRIVATE CASES="${CMAKE_CURRENT_BINARY_DIR}/cases/")
+target_compile_definitions(conformance_tests PRIVATE
+  CASES="${CMAKE_CURRENT_BINARY_DIR}/cases/" RELEASES="${PROJECT_SOURCE_DIR}/releases/")
 add_test(NAME conformance COMMAND conformance_tests)

@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "base/text.hpp"
 #include "check/launch_rules.hpp"
@@ -32,32 +32,22 @@ void check_flag_examples(const ListedRule& listed) {
     }
     return example;
   };
-  bool is_raised_somewhere = false;
   for (const Stack& stack : all_stacks()) {
-    const std::string_view name = &rule == &launch_rules::k_flags_fit_no_stack ? "" : stack.name;
-    if ((listed.stacks & stack.bit) == 0) {
+    if (!stack.is(listed.stacks)) {
       continue;
     }
-    const Example bad = check(name, rule.bad);
-    const bool fits_stack = rule.phase == Phase::parse || bad.checked.job->arguments.diagnostics.empty() ||
-                            rule.phase == Phase::input;
-    if (!fits_stack || !bad.raises(rule.name)) {
-      continue;
-    }
-    is_raised_somewhere = true;
+    INFO("on ", stack.label());
+    const std::string name = &rule == &launch_rules::k_flags_fit_no_stack ? "" : stack.label();
+    CHECK(check(name, rule.bad).raises(rule.name));
     const Example good = check(name, rule.good);
-    INFO("on ", std::string(stack.name));
     CHECK_FALSE(good.raises(rule.name));
-    if (good.checked.job->arguments.diagnostics.empty()) {
-      CHECK(good.rules(Severity::error) == "");
-    }
+    CHECK(good.rules(Severity::error) == "");
   }
-  CHECK(is_raised_somewhere);
 }
 
 }  // namespace
 
-TEST_CASE("every rule's bad example raises it, and its good example is clean") {
+TEST_CASE("every rule's bad example raises it on every release that it claims, and its good example is clean") {
   for (const ListedRule& listed : all_rules()) {
     INFO(std::string(listed.owner), ": ", std::string(listed.info->name));
     if (listed.info->example_file.empty()) {
@@ -68,32 +58,55 @@ TEST_CASE("every rule's bad example raises it, and its good example is clean") {
   }
 }
 
-TEST_CASE("every rule has a name of its own, a reason, an upstream place and a stack") {
-  std::set<std::string_view> names;
+TEST_CASE("every rule has a name, a reason, an upstream place and a release on which it was checked") {
   for (const ListedRule& listed : all_rules()) {
     const RuleInfo& rule = *listed.info;
     INFO(std::string(rule.name));
-    CHECK(names.insert(rule.name).second);
     CHECK(rule.name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string_view::npos);
     CHECK_FALSE(phase_named(rule.name));
     CHECK(rule.why.ends_with('.'));
     CHECK_FALSE(rule.upstream.empty());
-    CHECK(listed.stacks != 0);
+    CHECK_MESSAGE(listed.stacks != 0, "record where you checked it, with scripts/cited_code.py --confirm");
   }
 }
 
-TEST_CASE("the stacks list exactly the features that exist") {
+TEST_CASE("rules that share a name are neighbours, and share no release") {
+  std::map<std::string_view, StackSet> covered;
+  std::string_view previous;
+  for (const ListedRule& listed : all_rules()) {
+    const std::string_view name = listed.info->name;
+    const StackSet range = listed.stacks | listed.unchecked_stacks;
+    INFO(std::string(name));
+    CHECK((name == previous || !covered.contains(name)));
+    CHECK((covered[name] & range) == 0);
+    covered[name] |= range;
+    previous = name;
+  }
+}
+
+TEST_CASE("a release's record lists only rules that are meant for it") {
   for (const Stack& stack : all_stacks()) {
-    for (const std::string_view name : features_of(stack)) {
-      INFO(std::string(name));
-      CHECK(Setup::of(stack).has_feature(name));
+    CHECK(std::ranges::is_sorted(stack.checked_rules));
+    for (const std::string_view name : stack.checked_rules) {
+      INFO(std::string(name), " on ", stack.label());
+      CHECK(std::ranges::any_of(
+        all_rules(), [&](const ListedRule& rule) { return rule.info->name == name && stack.is(rule.stacks); }));
     }
   }
-  std::set<std::pair<std::string_view, int>> parts;
-  for (const Feature* feature : all_features()) {
-    INFO(std::string(feature->name));
-    CHECK(stacks_with(feature->name) != 0);
-    CHECK(parts.emplace(feature->name, feature->part).second);
-    CHECK(parts.contains({feature->name, 0}));
+}
+
+TEST_CASE("every feature and part is registered, and no stack lists one twice") {
+  for (const Feature& feature : all_features()) {
+    const auto id = static_cast<FeatureId>(&feature - all_features().data());
+    INFO(std::string(name_of(id)));
+    CHECK(feature.id == id);
+    CHECK((feature.is_installed != nullptr || !feature.steps.empty()));
+    CHECK(stacks_with(id) != 0);
+    const auto files = steps_by_file(feature);
+    CHECK(std::none_of(files.begin() + 1, files.end(), [](std::span<const Step> steps) { return steps.empty(); }));
+    for (const Stack& stack : all_stacks()) {
+      CHECK(std::ranges::count(features_of(stack), id) == (stack.is(stacks_with(id)) ? 1 : 0));
+    }
   }
+  CHECK(std::ranges::is_sorted(all_features(), {}, &Feature::name));
 }

@@ -33,6 +33,8 @@ std::string Example::rules(Severity severity) const {
 
 Example check_example(std::string_view stack, std::string_view example, CheckOptions options) {
   Example result{input_from_example(example)};
+  static const auto setups = std::make_shared<SetupCache>();
+  options.setups = setups;
   options.stack = stack;
   options.files = std::make_shared<Disk>();
   result.checked = check_launch(result.input.launches.front(), options);

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "flags/flag_set.hpp"
+#include "flags/convert.hpp"
+#include "flags/table.hpp"
 
 namespace trainplan::diff {
 namespace {
@@ -22,21 +23,21 @@ bool means_same(const Value& a, const Value& b) {
 
 /// Two stacks differ by hundreds of flags that neither job uses.
 bool is_unused_flag(const Entry& entry, const Snapshot& side) {
-  const auto stacks = all_stacks();
-  const auto stack = std::ranges::find(stacks, side.stack, &Stack::name);
-  const auto specs = all_flag_specs();
-  const auto spec = std::ranges::find(specs, entry.name, &FlagSpec::attribute);
-  if (entry.section != Section::arguments || stack == stacks.end() || spec == specs.end()) {
+  const auto stack = std::ranges::find_if(
+    all_stacks(), [&](const Stack& known) { return known.name == side.stack && known.is(k_default_releases); });
+  if (entry.section != Section::arguments || stack == all_stacks().end()) {
     return false;
   }
-  static const std::vector<std::vector<Value>> k_defaults = [&] {
-    std::vector<std::vector<Value>> by_stack;
-    for (const Stack& one : stacks) {
-      by_stack.push_back(FlagSet(one).defaults());
+  const FlagSpec* chosen = nullptr;
+  for (const FlagSpec& spec : all_flag_specs()) {
+    if (spec.attribute == entry.name && (chosen == nullptr || (stack->is(spec.stacks) && !stack->is(chosen->stacks)))) {
+      chosen = &spec;
     }
-    return by_stack;
-  }();
-  const Value& usual = k_defaults.at(static_cast<std::size_t>(stack - stacks.begin())).at(spec->flag.index);
+  }
+  if (chosen == nullptr) {
+    return false;
+  }
+  const Value usual = default_value(*chosen);
   return means_same(entry.value, usual) || (!entry.value.is_truthy() && !usual.is_truthy());
 }
 

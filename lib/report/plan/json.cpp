@@ -24,7 +24,11 @@ public:
     write_parallel();
     write_stages();
     write_device();
-    m_json.field("features", m_state.installed);
+    m_json.key("features").begin_array(k_compact);
+    for (const FeatureId feature : m_state.installed) {
+      m_json.value(name_of(feature));
+    }
+    m_json.end_array();
     m_json.key("optimizer").begin_object(k_compact).key("class");
     write_value(m_state.values[flag::optimizer_class.index]);
     m_json.end_object().field("requires", m_state.requirements);
@@ -159,7 +163,7 @@ private:
   void write_patches() {
     m_json.key("patches").begin_array();
     for (const Patch& patch : m_state.patches) {
-      m_json.begin_object(k_compact).field("feature", patch.feature).field("target", patch.target);
+      m_json.begin_object(k_compact).field("feature", name_of(patch.feature)).field("target", patch.target);
       // A stub that only lets an import succeed has no name.
       m_json.field("replacement", patch.replacement.empty() ? std::nullopt : std::optional(patch.replacement));
       m_json.end_object();

@@ -63,7 +63,10 @@ void write_top_level(JsonWriter& json) {
   json.key("properties").begin_object().key("schema_version").begin_object(k_one_line).field("const", 1).end_object();
   std::vector<std::string> stacks;
   for (const Stack& stack : all_stacks()) {
-    stacks.insert(stacks.end(), {std::string(stack.name), fmt::format("{}@{}", stack.name, stack.version)});
+    if (stack.is(k_default_releases)) {
+      stacks.emplace_back(stack.name);
+    }
+    stacks.push_back(stack.label());
   }
   json.key("stack").begin_object(k_one_line).key("anyOf").begin_array().begin_object().field("enum", stacks);
   json.end_object().begin_object().field("type", "null").end_object().end_array().end_object();

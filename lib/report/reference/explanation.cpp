@@ -9,6 +9,7 @@
 #include "check/check.hpp"
 #include "check/examples.hpp"
 #include "check/stack_choice.hpp"
+#include "engine/stacks.hpp"
 #include "flags/keys.hpp"
 #include "flags/summary.hpp"
 #include "report/common/columns.hpp"
@@ -46,14 +47,15 @@ std::set<std::string_view> rules_reading(Flag flag) {
       names.insert(step.info.name);
     }
   };
+  CheckOptions options;
   for (const ListedRule& listed : all_rules()) {
     const auto stack = std::find_if(all_stacks().rbegin(), all_stacks().rend(),
                                     [&](const Stack& s) { return (listed.stacks & s.bit) != 0; });
     if (listed.info->example_file.empty() && stack != all_stacks().rend()) {
       const Input input = input_from_example(listed.info->bad);
-      const StackChoice choice = choose_stack(
-        input.launches.front(),
-        {.stack = std::has_single_bit(listed.stacks) ? fmt::format("{}@{}", stack->name, stack->version) : ""});
+      // Only default releases are inferred.
+      options.stack = std::popcount(listed.stacks & k_default_releases) > 1 ? "" : stack->label();
+      const StackChoice choice = choose_stack(input.launches.front(), options);
       resolve(*choice.jobs.front(), {}, observe);
     }
   }
@@ -78,14 +80,15 @@ std::string explain_flag(std::span<const FlagSpec* const> specs) {
   return out;
 }
 
-std::string explain_feature(std::string_view name) {
+std::string explain_feature(FeatureId feature) {
+  const std::string_view name = name_of(feature);
   std::string flags;
   for (const FlagSpec* spec : facts::sorted_specs()) {
-    flags += feature_owning(*spec) == name && !flags.ends_with(fmt::format("{} ", spec->spelling))
+    flags += feature_owning(*spec) == feature && !flags.ends_with(fmt::format("{} ", spec->spelling))
                ? fmt::format("{} ", spec->spelling)
                : "";
   }
-  std::string out = fmt::format("{}: a feature of {}\n", name, facts::stack_names(stacks_with(name)));
+  std::string out = fmt::format("{}: a feature of {}\n", name, facts::stack_names(stacks_with(feature)));
   out += flags.empty() ? "" : "\nFlags:\n" + wrapped("  ", trim(flags));
   std::string rules;
   for (const ListedRule& rule : all_rules()) {
@@ -104,9 +107,8 @@ std::string list_rules() {
 
 std::string list_features() {
   std::string out;
-  for (const Feature* feature : all_features()) {
-    out += feature->part == 0 ? fmt::format("{:34} {}\n", feature->name, facts::stack_names(stacks_with(feature->name)))
-                              : "";
+  for (const Feature& feature : all_features()) {
+    out += fmt::format("{:34} {}\n", feature.name(), facts::stack_names(stacks_with(feature.id)));
   }
   return out;
 }
@@ -144,12 +146,18 @@ std::string explain(std::string_view name) {
   if (name == "rules" || name == "features") {
     return name == "rules" ? list_rules() : list_features();
   }
-  if (const ListedRule* rule = find_rule(name)) {
-    return explain_rule(*rule);
+  std::vector<std::string> variants;
+  for (const ListedRule& rule : all_rules()) {
+    if (rule.info->name == name) {
+      variants.push_back(explain_rule(rule));
+    }
+  }
+  if (!variants.empty()) {
+    return join(variants, "\n");
   }
   const auto specs = flag_called(name);
-  if (stacks_with(name) != 0) {
-    return explain_feature(name) + (specs.empty() ? "" : "\n" + explain_flag(specs));
+  if (const auto feature = feature_named(name)) {
+    return explain_feature(*feature) + (specs.empty() ? "" : "\n" + explain_flag(specs));
   }
   if (specs.empty()) {
     refuse_name(name);

@@ -13,8 +13,9 @@ std::string stack_names(StackSet stacks) {
 }
 
 std::string standing_of(const ListedRule& rule) {
-  return fmt::format("{} in phase {}, on {}", name_of(rule.info->severity), name_of(rule.info->phase),
-                     stack_names(rule.stacks));
+  return fmt::format("{} in phase {}, on {}{}", name_of(rule.info->severity), name_of(rule.info->phase),
+                     stack_names(rule.stacks),
+                     rule.unchecked_stacks == 0 ? "" : "; unchecked on " + stack_names(rule.unchecked_stacks));
 }
 
 std::string type_of(const FlagSpec& spec) {

@@ -40,7 +40,7 @@ std::string markdown_example(std::string_view label, std::string_view text, bool
 std::string markdown_rule(const ListedRule& listed) {
   const RuleInfo& rule = *listed.info;
   const std::string when = rule.when.empty() ? "" : "; " + consequence_of(rule, rule.severity);
-  std::string out = fmt::format("\n### {}\n\n{}\n\n- {}{}\n- upstream: `{}`\n", rule.name, markdown_text(rule.why),
+  std::string out = fmt::format("\n{}\n\n- {}{}\n- upstream: `{}`\n", markdown_text(rule.why),
                                 facts::standing_of(listed), markdown_text(when), rule.upstream);
   if (!rule.bad.empty()) {
     out += markdown_example("bad", rule.bad, !rule.example_file.empty()) +
@@ -54,14 +54,21 @@ std::string markdown_rule(const ListedRule& listed) {
 std::string rule_reference() {
   std::string index;
   std::string sections;
-  std::string_view owner;
-  for (const ListedRule& listed : all_rules()) {
-    if (listed.owner != owner) {
-      owner = listed.owner;
-      index += fmt::format("[{0}](#{0}) ({1})\n", owner, std::ranges::count(all_rules(), owner, &ListedRule::owner));
-      sections += fmt::format("\n## {}\n", owner);
+  std::size_t count = 0;
+  for (auto listed = all_rules().begin(); listed != all_rules().end();) {
+    const std::string_view owner = listed->owner;
+    sections += fmt::format("\n## {}\n", owner);
+    const std::size_t count_before = count;
+    // A rule's variants are neighbours, and share a heading.
+    for (std::string_view name; listed != all_rules().end() && listed->owner == owner; ++listed) {
+      if (listed->info->name != name) {
+        name = listed->info->name;
+        sections += fmt::format("\n### {}\n", name);
+        ++count;
+      }
+      sections += markdown_rule(*listed);
     }
-    sections += markdown_rule(listed);
+    index += fmt::format("[{0}](#{0}) ({1})\n", owner, count - count_before);
   }
   return fmt::format(R"(# Rules
 
@@ -77,7 +84,7 @@ with variables (`WORLD_SIZE` is the device count) and an entry script; flags aft
 ```
 
 {}{})",
-                     k_generated_comment, all_rules().size(), k_example_world_size, k_example_base, index, sections);
+                     k_generated_comment, count, k_example_world_size, k_example_base, index, sections);
 }
 
 std::string flag_reference() {

@@ -62,7 +62,7 @@ TEST_CASE("MindSpeed-LLM's checks have exact boundaries") {
 }
 
 TEST_CASE("an entry script's name tells whether it trains") {
-  const auto trains = [](const char* name) { return entry_from(Word{name}).trains; };
+  const auto trains = [](const char* name) { return entry_from(Word{name}).program.trains(); };
   CHECK(trains("posttrain_gpt.py"));
   CHECK(trains("finetune_retrieval.py"));
   CHECK_FALSE(trains("evaluation.py"));

@@ -108,7 +108,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "chunk-loss", .is_installed = is_asked_for, .steps = k_steps});
+const Registration k_registration({.id = feature::chunk_loss, .is_installed = is_asked_for, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::chunk_loss

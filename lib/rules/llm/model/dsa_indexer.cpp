@@ -62,7 +62,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "dsa-indexer",
+  .id = feature::dsa_indexer,
   .is_installed = [](Reader& c) { return c.on(flag::enable_dsa_indexer); },
   .steps = k_steps,
 });

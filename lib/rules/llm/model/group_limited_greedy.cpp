@@ -137,7 +137,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "moe-router", .part = 1, .steps = k_steps});
+const Registration k_registration(part::group_limited_greedy, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::group_limited_greedy

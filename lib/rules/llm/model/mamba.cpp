@@ -83,7 +83,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "mamba", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::mamba, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::mamba

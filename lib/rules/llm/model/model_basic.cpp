@@ -60,10 +60,10 @@ constexpr Step k_embedding_steps[] = {
             }},
 };
 
-const Registration k_model({.name = "model-basic", .is_installed = always, .steps = k_model_steps});
-const Registration k_module({.name = "module", .is_installed = always, .steps = k_module_steps});
+const Registration k_model({.id = feature::model_basic, .is_installed = always, .steps = k_model_steps});
+const Registration k_module({.id = feature::module, .is_installed = always, .steps = k_module_steps});
 const Registration k_embedding({
-  .name = "language-model-embedding",
+  .id = feature::language_model_embedding,
   .is_installed = always,
   .steps = k_embedding_steps,
 });

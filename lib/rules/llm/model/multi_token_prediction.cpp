@@ -48,7 +48,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "multi-token-prediction", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::multi_token_prediction, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::multi_token_prediction

@@ -120,7 +120,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "qwen3-next-attention", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::qwen3_next_attention, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::qwen3_next_attention

@@ -226,7 +226,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "rotary-embedding", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::rotary_embedding, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::rotary_embedding

@@ -222,7 +222,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "moe-router", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::moe_router, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::moe_router

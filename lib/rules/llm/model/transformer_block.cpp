@@ -131,7 +131,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "transformer-block", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::transformer_block, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::transformer_block

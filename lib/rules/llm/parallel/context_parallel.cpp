@@ -11,7 +11,7 @@ constexpr std::string_view k_validator =
   "MindSpeed-LLM:mindspeed_llm/features_manager/context_parallel/context_parallel_feature.py:validate_args";
 
 void check_implementation_is_stated(Context& c) {
-  if (!c.is_installed("context-parallel") || is_joined_to_value(c, flag::context_parallel_size)) {
+  if (!c.is_installed(feature::context_parallel) || is_joined_to_value(c, flag::context_parallel_size)) {
     return;
   }
   const std::string subject = c.shown(flag::context_parallel_size);
@@ -121,7 +121,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         // The packed-sequence feature and the --spec modules choose their attention by themselves.
-        if (c.is(flag::context_parallel_algo, "kvallgather_cp_algo") && c.is_installed("context-parallel") &&
+        if (c.is(flag::context_parallel_algo, "kvallgather_cp_algo") && c.is_installed(feature::context_parallel) &&
             !c.on(flag::reset_attention_mask) && architecture::uses_transformer_engine(c) &&
             architecture::layer_spec(c) == architecture::Spec::stock) {
           c.require_one_of(flag::context_parallel_algo, flag::shape_order, {"SBH"});
@@ -130,7 +130,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "context-parallel", .part = 1, .steps = k_steps});
+const Registration k_registration(part::llm_context_parallel, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::context_parallel_llm

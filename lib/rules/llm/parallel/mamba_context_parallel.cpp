@@ -57,7 +57,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "mamba-context-parallel",
+  .id = feature::mamba_context_parallel,
   .is_installed = [](Reader& c) { return uses_mamba_cp(c) && c[flag::optimization_level] >= 2; },
   .steps = k_steps,
 });

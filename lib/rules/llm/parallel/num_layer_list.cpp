@@ -21,7 +21,7 @@ constexpr PatchRow k_patches[] = {
 };
 
 bool is_read(Reader& c) {
-  return c.on(flag::num_layer_list) && c.is_installed("num-layer-list");
+  return c.on(flag::num_layer_list) && c.is_installed(feature::num_layer_list);
 }
 
 void fix_separators(Finding& finding, std::string_view text) {
@@ -135,7 +135,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         // When both are installed, their patches have collided already.
-        if (c.on(flag::num_layer_list) && !c.is_installed("dualpipev")) {
+        if (c.on(flag::num_layer_list) && !c.is_installed(feature::dualpipev)) {
           c.require_off(flag::num_layer_list, flag::schedules_method);
         }
       },
@@ -186,7 +186,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "num-layer-list",
+  .id = feature::num_layer_list,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::num_layer_list); },
   .steps = k_steps,
 });

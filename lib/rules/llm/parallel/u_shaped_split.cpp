@@ -40,7 +40,7 @@ void check_idle_chunks(Context& c) {
 }
 
 void check_trainer(Context& c) {
-  if (!splits_by_list(c) || !c.is_installed("num-layer-list")) {
+  if (!splits_by_list(c) || !c.is_installed(feature::num_layer_list)) {
     return;
   }
   if (c.is_entry_given() && c.program().role == Program::Role::pretraining) {
@@ -161,7 +161,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "u-shaped-split",
+  .id = feature::u_shaped_split,
   .is_installed = [](Reader& c) { return c.on(k_switch); },
   .steps = k_steps,
 });

@@ -73,7 +73,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "checkpoint-conversion",
+  .id = feature::checkpoint_conversion,
   .flag_group = "checkpoint",
   .is_installed = always,
   .steps = k_steps,

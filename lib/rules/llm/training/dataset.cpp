@@ -182,8 +182,8 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_dataset({.name = "dataset", .is_installed = always, .steps = k_steps});
-const Registration k_preprocess({.name = "dataset-preprocess", .is_installed = always});
+const Registration k_dataset({.id = feature::dataset, .is_installed = always, .steps = k_steps});
+const Registration k_preprocess({.id = feature::dataset_preprocess, .is_installed = always});
 
 }  // namespace
 }  // namespace trainplan::features::dataset

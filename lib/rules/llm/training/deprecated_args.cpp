@@ -122,7 +122,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "deprecated-args", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::deprecated_args, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::deprecated_args

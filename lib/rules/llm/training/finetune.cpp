@@ -164,8 +164,8 @@ constexpr Step k_dpo_steps[] = {
   },
 };
 
-const Registration k_finetune({.name = "finetune", .is_installed = always, .steps = k_steps});
-const Registration k_dpo({.name = "dpo", .is_installed = always, .steps = k_dpo_steps});
+const Registration k_finetune({.id = feature::finetune, .is_installed = always, .steps = k_steps});
+const Registration k_dpo({.id = feature::dpo, .is_installed = always, .steps = k_dpo_steps});
 
 }  // namespace
 }  // namespace trainplan::features::finetune

@@ -150,7 +150,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "high-availability", .is_installed = is_asked_for, .steps = k_steps});
+const Registration k_registration({.id = feature::high_availability, .is_installed = is_asked_for, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::high_availability

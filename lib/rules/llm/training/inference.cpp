@@ -150,8 +150,8 @@ constexpr Step k_evaluation_steps[] = {
   },
 };
 
-const Registration k_inference({.name = "inference", .is_installed = always, .steps = k_inference_steps});
-const Registration k_evaluation({.name = "evaluation", .is_installed = always, .steps = k_evaluation_steps});
+const Registration k_inference({.id = feature::inference, .is_installed = always, .steps = k_inference_steps});
+const Registration k_evaluation({.id = feature::evaluation, .is_installed = always, .steps = k_evaluation_steps});
 
 }  // namespace
 }  // namespace trainplan::features::inference

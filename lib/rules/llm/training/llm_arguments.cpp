@@ -62,7 +62,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "llm-arguments", .steps = k_steps});
+const Registration k_registration({.id = feature::llm_arguments, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::llm_arguments

@@ -270,10 +270,10 @@ constexpr Step k_lu_steps[] = {
   },
 };
 
-const Registration k_lora({.name = "lora", .is_installed = always, .steps = k_steps});
+const Registration k_lora({.id = feature::lora, .is_installed = always, .steps = k_steps});
 
 const Registration k_lu_lora({
-  .name = "lulora",
+  .id = feature::lulora,
   .is_installed = [](Reader& c) { return c.has(flag::lu_lora_final_layer_index); },
   .steps = k_lu_steps,
 });

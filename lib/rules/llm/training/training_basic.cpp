@@ -134,7 +134,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "training-basic",
+  .id = feature::training_basic,
   .is_installed = always,
   .steps = k_steps,
 });

@@ -79,7 +79,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "training-basic", .part = 1, .steps = k_steps});
+const Registration k_registration(part::training_loop, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::training_loop

@@ -71,7 +71,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "activation-recompute", .steps = k_steps});
+const Registration k_registration({.id = feature::activation_recompute, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::activation_recompute

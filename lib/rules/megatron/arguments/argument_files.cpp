@@ -243,7 +243,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "argument-files", .steps = k_steps});
+const Registration k_registration({.id = feature::argument_files, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::argument_files

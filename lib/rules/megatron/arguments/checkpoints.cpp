@@ -140,7 +140,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "checkpoints", .steps = k_steps});
+const Registration k_registration({.id = feature::checkpoints, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::checkpoints

@@ -121,14 +121,14 @@ constexpr Step k_steps[] = {
     .because = "Megatron's validation clears it, and only MindSpeed's own feature restores it",
     .apply =
       [](Context& c) {
-        if (c.on(flag::variable_seq_lengths) && !c.has_feature("variable-seq-lengths")) {
+        if (c.on(flag::variable_seq_lengths) && !c.has_feature(feature::variable_seq_lengths)) {
           c.set(flag::variable_seq_lengths, false);
         }
       },
   },
 };
 
-const Registration k_registration({.name = "data-sources", .steps = k_steps});
+const Registration k_registration({.id = feature::data_sources, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::data_sources

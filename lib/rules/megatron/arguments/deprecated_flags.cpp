@@ -71,7 +71,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "deprecated-flags", .steps = k_steps});
+const Registration k_registration({.id = feature::deprecated_flags, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::deprecated_flags

@@ -68,7 +68,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "determinism", .steps = k_steps});
+const Registration k_registration({.id = feature::determinism, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::determinism

@@ -24,7 +24,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "inference-options", .steps = k_steps});
+const Registration k_registration({.id = feature::inference_options, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::inference_options

@@ -91,7 +91,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "legacy-models", .steps = k_steps});
+const Registration k_registration({.id = feature::legacy_models, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::legacy_models

@@ -210,7 +210,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "model-shape", .steps = k_steps});
+const Registration k_registration({.id = feature::model_shape, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::model_shape

@@ -128,7 +128,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "position-embedding", .steps = k_steps});
+const Registration k_registration({.id = feature::position_embedding, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::position_embedding

@@ -123,7 +123,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "precision", .steps = k_steps});
+const Registration k_registration({.id = feature::precision, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::precision

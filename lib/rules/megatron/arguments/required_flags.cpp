@@ -122,7 +122,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "required-flags", .steps = k_steps});
+const Registration k_registration({.id = feature::required_flags, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::required_flags

@@ -252,7 +252,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "sizes", .steps = k_steps});
+const Registration k_registration({.id = feature::sizes, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::sizes

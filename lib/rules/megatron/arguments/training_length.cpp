@@ -177,7 +177,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "training-length", .steps = k_steps});
+const Registration k_registration({.id = feature::training_length, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::training_length

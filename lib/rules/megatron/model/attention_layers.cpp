@@ -7,6 +7,7 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::attention_layers {
 namespace {
@@ -104,6 +105,24 @@ void check_options_need_spec(Context& c) {
   }
 }
 
+constexpr Rule k_mla_with_local_attention{
+  .name = "mla-with-local-attention",
+  .moment = Moment::model,
+  .stacks = k_megatron,
+  .why =
+    "Latent attention has keys and values of different widths, which Megatron's own attention does not take. "
+    "MindSpeed mends that at optimization level 2.",
+  .upstream = "Megatron-LM:megatron/core/transformer/multi_latent_attention.py:MultiLatentAttention.__init__",
+  .bad = "--multi-latent-attention",
+  .good = "--multi-latent-attention --transformer-impl transformer_engine",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::multi_latent_attention) && has_local_attention(c)) {
+        c.require_one_of(flag::multi_latent_attention, flag::transformer_impl, {"transformer_engine"});
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "context-parallel-with-local-attention",
@@ -121,27 +140,19 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "mla-with-local-attention",
-    .moment = Moment::model,
-    .stacks = k_megatron | k_mindspeed,
-    .why = "Latent attention has keys and values of different widths, which Megatron's own attention does not take. "
-           "MindSpeed mends that at optimization level 2.",
-    .upstream = "Megatron-LM:megatron/core/transformer/multi_latent_attention.py:MultiLatentAttention.__init__",
-    .bad = "--multi-latent-attention",
-    .good = "--multi-latent-attention --transformer-impl transformer_engine",
-    .check =
-      [](Context& c) {
-        if (!c.on(flag::multi_latent_attention) || !has_local_attention(c)) {
-          return;
-        }
-        if (c.is_stack(k_megatron)) {
-          c.require_one_of(flag::multi_latent_attention, flag::transformer_impl, {"transformer_engine"});
-        } else {
-          c.require_at_least(flag::multi_latent_attention, flag::optimization_level, 2);
-        }
-      },
-  },
+  k_mla_with_local_attention,
+  variant_of(k_mla_with_local_attention,
+             {
+               .stacks = k_mindspeed,
+               .bad = "--multi-latent-attention --optimization-level 1",
+               .good = "--multi-latent-attention --optimization-level 2",
+               .check =
+                 [](Context& c) {
+                   if (c.on(flag::multi_latent_attention) && has_local_attention(c)) {
+                     c.require_at_least(flag::multi_latent_attention, flag::optimization_level, 2);
+                   }
+                 },
+             }),
   Rule{
     .name = "mla-rank-not-divisible-by-tp",
     .moment = Moment::model,
@@ -312,7 +323,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "model-layers", .part = 1, .steps = k_steps});
+const Registration k_registration(part::attention_layers, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::attention_layers

@@ -132,7 +132,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "model-layers", .part = 2, .steps = k_steps});
+const Registration k_registration(part::gradient_buffers, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::gradient_buffers

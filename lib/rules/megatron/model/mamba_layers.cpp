@@ -167,7 +167,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "model-layers", .part = 3, .steps = k_steps});
+const Registration k_registration(part::mamba_layers, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::mamba_layers

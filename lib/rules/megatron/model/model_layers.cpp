@@ -158,7 +158,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "model-layers", .steps = k_steps});
+const Registration k_registration({.id = feature::model_layers, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::model_layers

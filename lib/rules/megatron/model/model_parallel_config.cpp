@@ -98,7 +98,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "model-parallel-config", .steps = k_steps});
+const Registration k_registration({.id = feature::model_parallel_config, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::model_parallel_config

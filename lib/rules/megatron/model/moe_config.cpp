@@ -316,7 +316,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "moe-config", .steps = k_steps});
+const Registration k_registration({.id = feature::moe_config, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::moe_config

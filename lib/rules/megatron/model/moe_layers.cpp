@@ -116,7 +116,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::model,
     .stacks = k_llm,
     .why = "These specs choose their expert class only if there are experts, and then use it in any case.",
-    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/spec/qwen2_moe_spec.py:layer_spec",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/spec/qwen2_moe_spec.py",
     .bad = "--use-flash-attn --disable-bias-linear --spec mindspeed_llm.tasks.models.spec.qwen2_moe_spec layer_spec",
     .good = "--use-flash-attn --disable-bias-linear --spec mindspeed_llm.tasks.models.spec.qwen2_moe_spec layer_spec "
             "--num-experts 8",
@@ -240,7 +240,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "moe-layers", .steps = k_steps});
+const Registration k_registration({.id = feature::moe_layers, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::moe_layers

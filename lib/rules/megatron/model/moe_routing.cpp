@@ -161,7 +161,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "moe-layers", .part = 1, .steps = k_steps});
+const Registration k_registration(part::moe_routing, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::moe_routing

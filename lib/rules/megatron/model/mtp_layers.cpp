@@ -80,7 +80,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "mtp-layers", .steps = k_steps});
+const Registration k_registration({.id = feature::mtp_layers, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::mtp_layers

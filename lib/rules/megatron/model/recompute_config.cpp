@@ -199,7 +199,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "transformer-config", .part = 1, .steps = k_steps});
+const Registration k_registration(part::recompute_config, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::recompute_config

@@ -19,10 +19,10 @@ constexpr Step k_steps[] = {
     .why = "--tp-2d and --unaligned-linear bring an older TransformerConfig. With recompute it divides the layers by "
            "the virtual stages, and does not know that the embedding or the loss can take a layer's slot.",
     .upstream = k_post_init,
-    .bad = "--use-flash-attn --unaligned-linear --pipeline-model-parallel-size 4 --num-layers 7 "
+    .bad = "--tp-2d --pipeline-model-parallel-size 4 --num-layers 7 "
            "--num-layers-per-virtual-pipeline-stage 1 --account-for-loss-in-pipeline-split "
            "--recompute-granularity full --recompute-method block --recompute-num-layers 1",
-    .good = "--use-flash-attn --unaligned-linear --pipeline-model-parallel-size 4 --num-layers 7 "
+    .good = "--tp-2d --pipeline-model-parallel-size 4 --num-layers 7 "
             "--num-layers-per-virtual-pipeline-stage 1 --account-for-loss-in-pipeline-split",
     .check =
       [](Context& c) {
@@ -37,7 +37,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "transformer-config", .part = 3, .steps = k_steps});
+const Registration k_registration(part::replaced_config_recompute, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::replaced_config_recompute

@@ -246,7 +246,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "schedules", .steps = k_steps});
+const Registration k_registration({.id = feature::schedules, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::schedules

@@ -258,9 +258,8 @@ constexpr Step k_steps[] = {
     .why = "--tp-2d and --unaligned-linear switch off the validation of uneven stages, but the layers must still "
            "divide when they are built.",
     .upstream = k_layers_to_build,
-    .bad = "--use-flash-attn --unaligned-linear --pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 1",
-    .good =
-      "--use-flash-attn --unaligned-linear --pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 2",
+    .bad = "--tp-2d --pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 1",
+    .good = "--tp-2d --pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 2",
     .check = check_unvalidated_ends,
   },
   Rule{
@@ -276,7 +275,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "transformer-config", .part = 2, .steps = k_steps});
+const Registration k_registration(part::stage_sizes, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::stage_sizes

@@ -76,7 +76,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "tokenizer-size", .steps = k_steps});
+const Registration k_registration({.id = feature::tokenizer_size, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::tokenizer_size

@@ -236,7 +236,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "transformer-config", .steps = k_steps});
+const Registration k_registration({.id = feature::transformer_config, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::transformer_config

@@ -141,7 +141,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "batch", .steps = k_steps});
+const Registration k_registration({.id = feature::batch, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::batch

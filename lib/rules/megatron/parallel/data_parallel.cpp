@@ -175,7 +175,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "data-parallel", .steps = k_steps});
+const Registration k_registration({.id = feature::data_parallel, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::data_parallel

@@ -142,7 +142,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "experts", .steps = k_steps});
+const Registration k_registration({.id = feature::experts, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::experts

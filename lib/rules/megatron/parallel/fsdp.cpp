@@ -185,7 +185,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "fsdp", .steps = k_steps});
+const Registration k_registration({.id = feature::fsdp, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::fsdp

@@ -237,7 +237,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "pipeline-schedule", .steps = k_steps});
+const Registration k_registration({.id = feature::pipeline_schedule, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::pipeline_schedule

@@ -116,7 +116,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "process-groups", .steps = k_steps});
+const Registration k_registration({.id = feature::process_groups, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::process_groups

@@ -111,7 +111,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "sequence-parallel", .steps = k_steps});
+const Registration k_registration({.id = feature::sequence_parallel, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::sequence_parallel

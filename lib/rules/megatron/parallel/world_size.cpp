@@ -202,7 +202,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "world-size", .steps = k_steps});
+const Registration k_registration({.id = feature::world_size, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::world_size

@@ -300,7 +300,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "datasets", .steps = k_steps});
+const Registration k_registration({.id = feature::datasets, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::datasets

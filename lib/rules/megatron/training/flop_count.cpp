@@ -90,7 +90,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "logging", .part = 1, .steps = k_steps});
+const Registration k_registration(part::flop_count, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::flop_count

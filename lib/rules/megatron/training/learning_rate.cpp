@@ -212,7 +212,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "learning-rate", .steps = k_steps});
+const Registration k_registration({.id = feature::learning_rate, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::learning_rate

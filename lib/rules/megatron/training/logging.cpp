@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "job/training_run.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::logging {
 namespace {
@@ -52,6 +53,68 @@ void check_profiler(Context& c) {
   }
 }
 
+constexpr Rule k_run_name_missing{
+  .name = "wandb-run-name-missing",
+  .moment = Moment::tokenizer,
+  .stacks = k_megatron | k_mindspeed,
+  .when = "at start-up, on the last rank",
+  .why = "Megatron does not let Weights & Biases choose a name for the run.",
+  .upstream = k_wandb,
+  .bad = "--wandb-project llm --wandb-save-dir logs",
+  .good = "--wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs",
+  .check =
+    [](Context& c) {
+      if (starts_wandb(c) && !c.on(flag::wandb_exp_name)) {
+        training_run::expect_in_input(c, flag::wandb_exp_name);
+        c.require_on(flag::wandb_project, flag::wandb_exp_name);
+      }
+    },
+};
+
+constexpr Rule k_directory_missing{
+  .name = "wandb-directory-missing",
+  .moment = Moment::tokenizer,
+  .stacks = k_megatron | k_mindspeed,
+  .when = "at start-up, on the last rank",
+  .why =
+    "The run's files go under --save unless they have a directory of their own. With neither, Python stops with "
+    "a TypeError.",
+  .upstream = k_wandb,
+  .bad = "--wandb-project llm --wandb-exp-name run1",
+  .good = "--wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs",
+  .check =
+    [](Context& c) {
+      if (starts_wandb(c) && !c.has(flag::save) && !c.on(flag::wandb_save_dir)) {
+        training_run::expect_in_input(c, flag::wandb_save_dir);
+        c.report(flag::wandb_project, "--wandb-project needs --wandb-save-dir or --save")
+          .missing(flag::wandb_save_dir)
+          .fix(flag::wandb_save_dir, "wandb");
+      }
+    },
+};
+
+constexpr Rule k_without_tensorboard{
+  .name = "wandb-without-tensorboard",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .stacks = k_megatron | k_mindspeed,
+  .why =
+    "The loss and the other figures are sent to Weights & Biases only inside the branch that writes to "
+    "TensorBoard, so the run's page stays empty.",
+  .upstream = "Megatron-LM:megatron/training/training.py:training_log",
+  .bad = "--wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs",
+  .good = "--wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs --tensorboard-dir logs",
+  .check =
+    [](Context& c) {
+      if (starts_wandb(c) && !c.has(flag::tensorboard_dir)) {
+        training_run::expect_in_input(c, flag::tensorboard_dir);
+        c.report(flag::wandb_project, "no loss is logged to Weights & Biases without --tensorboard-dir")
+          .missing(flag::tensorboard_dir)
+          .fix(flag::tensorboard_dir, "tensorboard");
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "seed-out-of-range",
@@ -69,22 +132,13 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "wandb-run-name-missing",
-    .moment = Moment::tokenizer,
-    .when = "at start-up, on the last rank",
-    .why = "Megatron does not let Weights & Biases choose a name for the run.",
-    .upstream = k_wandb,
-    .bad = "--wandb-project llm --wandb-save-dir logs",
-    .good = "--wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs",
-    .check =
-      [](Context& c) {
-        if (starts_wandb(c) && !c.on(flag::wandb_exp_name)) {
-          training_run::expect_in_input(c, flag::wandb_exp_name);
-          c.require_on(flag::wandb_project, flag::wandb_exp_name);
-        }
-      },
-  },
+  k_run_name_missing,
+  variant_of(k_run_name_missing,
+             {
+               .stacks = k_llm,
+               .bad = "--use-wandb --wandb-project llm --wandb-save-dir logs",
+               .good = "--use-wandb --wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs",
+             }),
   Rule{
     .name = "wandb-project-alone",
     .moment = Moment::tokenizer,
@@ -105,44 +159,22 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "wandb-directory-missing",
-    .moment = Moment::tokenizer,
-    .when = "at start-up, on the last rank",
-    .why = "The run's files go under --save unless they have a directory of their own. With neither, Python stops with "
-           "a TypeError.",
-    .upstream = k_wandb,
-    .bad = "--wandb-project llm --wandb-exp-name run1",
-    .good = "--wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs",
-    .check =
-      [](Context& c) {
-        if (starts_wandb(c) && !c.has(flag::save) && !c.on(flag::wandb_save_dir)) {
-          training_run::expect_in_input(c, flag::wandb_save_dir);
-          c.report(flag::wandb_project, "--wandb-project needs --wandb-save-dir or --save")
-            .missing(flag::wandb_save_dir)
-            .fix(flag::wandb_save_dir, "wandb");
-        }
-      },
-  },
-  Rule{
-    .name = "wandb-without-tensorboard",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .why = "The loss and the other figures are sent to Weights & Biases only inside the branch that writes to "
-           "TensorBoard, so the run's page stays empty.",
-    .upstream = "Megatron-LM:megatron/training/training.py:training_log",
-    .bad = "--wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs",
-    .good = "--wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs --tensorboard-dir logs",
-    .check =
-      [](Context& c) {
-        if (starts_wandb(c) && !c.has(flag::tensorboard_dir)) {
-          training_run::expect_in_input(c, flag::tensorboard_dir);
-          c.report(flag::wandb_project, "no loss is logged to Weights & Biases without --tensorboard-dir")
-            .missing(flag::tensorboard_dir)
-            .fix(flag::tensorboard_dir, "tensorboard");
-        }
-      },
-  },
+  k_directory_missing,
+  variant_of(k_directory_missing,
+             {
+               .stacks = k_llm,
+               .bad = "--use-wandb --wandb-project llm --wandb-exp-name run1",
+               .good = "--use-wandb --wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs",
+             }),
+  k_without_tensorboard,
+  variant_of(
+    k_without_tensorboard,
+    {
+      .stacks = k_llm,
+      .upstream = "MindSpeed-LLM:mindspeed_llm/training/training.py:training_log",
+      .bad = "--use-wandb --wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs",
+      .good = "--use-wandb --wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs --tensorboard-dir logs",
+    }),
   Rule{
     .name = "eval-interval-zero",
     .moment = Moment::train,
@@ -199,7 +231,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "logging", .steps = k_steps});
+const Registration k_registration({.id = feature::logging, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::logging

@@ -139,7 +139,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "optimizer", .steps = k_steps});
+const Registration k_registration({.id = feature::optimizer, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::optimizer

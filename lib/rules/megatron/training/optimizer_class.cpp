@@ -10,7 +10,7 @@ std::string_view class_name(Reader& c) {
     return "HybridDeviceOptimizer";
   }
   const bool is_sgd = c.is(flag::optimizer, "sgd");
-  if (!c.has_feature("requirements-basic")) {
+  if (!c.has_feature(feature::requirements_basic)) {
     return is_sgd ? "FusedSGD" : "FusedAdam";
   }
   // It is built in place of any selected class. Its module tells it from the default AdamW, whose name it shares.
@@ -39,7 +39,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "optimizer-class", .steps = k_steps});
+const Registration k_registration({.id = feature::optimizer_class, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::optimizer_class

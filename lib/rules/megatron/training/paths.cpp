@@ -179,7 +179,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "paths", .steps = k_steps});
+const Registration k_registration({.id = feature::paths, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::paths

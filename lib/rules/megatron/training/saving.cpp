@@ -142,7 +142,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "saving", .steps = k_steps});
+const Registration k_registration({.id = feature::saving, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::saving

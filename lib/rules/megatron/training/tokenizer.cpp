@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/training_run.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::tokenizer {
 namespace {
@@ -112,22 +113,31 @@ void pad_vocabulary(Context& c) {
   }
 }
 
+constexpr Rule k_type_missing{
+  .name = "tokenizer-type-missing",
+  .moment = Moment::tokenizer,
+  .stacks = k_megatron | k_mindspeed,
+  .when = "when the tokenizer is built",
+  .why = "Every job builds a tokenizer, even one with mock data, and this entry script has no default type.",
+  .upstream = k_build,
+  .bad = "pretrain_vision_classify.py without --tokenizer-type",
+  .good = "pretrain_vision_classify.py --tokenizer-type NullTokenizer",
+  .check =
+    [](Context& c) {
+      if (!c.has(flag::tokenizer_type)) {
+        c.require_given(flag::tokenizer_type);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
-  Rule{
-    .name = "tokenizer-type-missing",
-    .moment = Moment::tokenizer,
-    .when = "when the tokenizer is built",
-    .why = "Every job builds a tokenizer, even one with mock data, and this entry script has no default type.",
-    .upstream = k_build,
-    .bad = "without --tokenizer-type",
-    .good = "--tokenizer-type NullTokenizer",
-    .check =
-      [](Context& c) {
-        if (!c.has(flag::tokenizer_type)) {
-          c.require_given(flag::tokenizer_type);
-        }
-      },
-  },
+  k_type_missing,
+  variant_of(k_type_missing,
+             {
+               .stacks = k_llm,
+               .bad = "without --tokenizer-type",
+               .good = "--tokenizer-type NullTokenizer",
+             }),
   Rule{
     .name = "tokenizer-input-missing",
     .moment = Moment::tokenizer,
@@ -222,7 +232,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "tokenizer", .steps = k_steps});
+const Registration k_registration({.id = feature::tokenizer, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::tokenizer

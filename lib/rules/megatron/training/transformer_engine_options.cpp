@@ -70,7 +70,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "optimizer", .part = 1, .steps = k_steps});
+const Registration k_registration(part::transformer_engine_options, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::transformer_engine_options

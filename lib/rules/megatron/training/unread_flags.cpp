@@ -106,7 +106,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "unread-flags", .steps = k_steps});
+const Registration k_registration({.id = feature::unread_flags, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::unread_flags

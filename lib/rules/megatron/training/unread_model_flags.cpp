@@ -225,7 +225,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "unread-flags", .part = 1, .steps = k_steps});
+const Registration k_registration(part::unread_model_flags, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::unread_model_flags

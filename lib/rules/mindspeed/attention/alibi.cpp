@@ -125,7 +125,7 @@ constexpr Step k_steps[] = {
     .good = "--position-embedding-type alibi --use-flash-attn",
     .check =
       [](Context& c) {
-        if (is_alibi(c) && c.is_installed("fusion-attention") && c[flag::context_parallel_size] == 1 &&
+        if (is_alibi(c) && c.is_installed(feature::fusion_attention) && c[flag::context_parallel_size] == 1 &&
             c.is_one_of(flag::shape_order, {"BNSD", "TND"}) && !c.on(flag::use_legacy_models)) {
           const Flag cause = c.on(flag::reset_attention_mask) ? Flag(flag::reset_attention_mask)
                                                               : Flag(flag::shape_order);
@@ -155,7 +155,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "alibi", .is_installed = is_alibi, .steps = k_steps});
+const Registration k_registration({.id = feature::alibi, .is_installed = is_alibi, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::alibi

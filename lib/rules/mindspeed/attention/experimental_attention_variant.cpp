@@ -92,7 +92,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "experimental-attention-variant",
+const Registration k_registration({.id = feature::experimental_attention_variant,
                                    .is_installed = is_sparse,
                                    .steps = k_steps});
 

@@ -103,7 +103,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "fusion-attention",
+  .id = feature::fusion_attention,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::use_flash_attn); },
   .steps = k_steps,
 });

@@ -37,8 +37,9 @@ constexpr Step k_steps[] = {
     .good = "--use-fusion-attn-v2 --use-flash-attn",
     .check =
       [](Context& c) {
-        if (c.is_installed("fusion-attention-v2") && c.is(flag::transformer_impl, "local") &&
-            !c.is_installed("fusion-attention") && !c.is_installed("context-parallel") && !c.is_installed("alibi")) {
+        if (c.is_installed(feature::fusion_attention_v2) && c.is(flag::transformer_impl, "local") &&
+            !c.is_installed(feature::fusion_attention) && !c.is_installed(feature::context_parallel) &&
+            !c.is_installed(feature::alibi)) {
           c.report(flag::use_fusion_attn_v2,
                    "--use-fusion-attn-v2 installs no fused attention without --use-flash-attn")
             .missing(flag::use_flash_attn)
@@ -49,7 +50,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "fusion-attention-v2",
+  .id = feature::fusion_attention_v2,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::use_fusion_attn_v2); },
   .steps = k_steps,
 });

@@ -14,7 +14,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "generate-mask",
+  .id = feature::generate_mask,
   .is_installed =
     [](Reader& c) { return c[flag::optimization_level] >= 2 && c.on(flag::create_attention_mask_in_dataloader); },
   .steps = k_steps,

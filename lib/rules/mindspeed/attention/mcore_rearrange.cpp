@@ -12,7 +12,7 @@ constexpr PatchRow k_patches[] = {
 
 constexpr Step k_steps[] = {Patches{.apply = [](Context& c) { c.patch(k_patches); }}};
 
-const Registration k_registration({.name = "mcore-rearrange", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::mcore_rearrange, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::mcore_rearrange

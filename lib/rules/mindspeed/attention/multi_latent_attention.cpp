@@ -186,7 +186,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "multi-latent-attention",
+  .id = feature::multi_latent_attention,
   .is_installed =
     [](Reader& c) {
       return is_enabled_by(c, flag::multi_latent_attention) || is_enabled_by(c, flag::multi_head_latent_attention);

@@ -52,11 +52,12 @@ void patch_llm(Context& c) {
 }
 
 void check_attention_takes_documents(Context& c) {
-  if (!c.is_installed("reset-attention-mask") || !c.is(flag::transformer_impl, "local") ||
+  if (!c.is_installed(feature::reset_attention_mask) || !c.is(flag::transformer_impl, "local") ||
       c.entry() != "pretrain_gpt.py" || c.has(flag::spec) || c.on(flag::use_legacy_models)) {
     return;
   }
-  if (!c.is_installed("fusion-attention") && !c.is_installed("context-parallel") && !c.is_installed("alibi")) {
+  if (!c.is_installed(feature::fusion_attention) && !c.is_installed(feature::context_parallel) &&
+      !c.is_installed(feature::alibi)) {
     c.report(flag::reset_attention_mask, "--reset-attention-mask needs --use-flash-attn on Ascend")
       .missing(flag::use_flash_attn)
       .fix(flag::use_flash_attn, true);
@@ -115,7 +116,7 @@ constexpr Step k_steps[] = {
             "--ulysses-degree-in-cp 2 --attention-mask-type general",
     .check =
       [](Context& c) {
-        if (c.is_installed("reset-attention-mask") && c[flag::context_parallel_size] > 1 &&
+        if (c.is_installed(feature::reset_attention_mask) && c[flag::context_parallel_size] > 1 &&
             c.is(flag::attention_mask_type, "causal") && c.entry() == "pretrain_gpt.py" &&
             c.is_one_of(flag::context_parallel_algo,
                         {"hybrid_cp_algo", "adaptive_cp_algo", "hybrid_adaptive_cp_algo"})) {
@@ -132,7 +133,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "reset-attention-mask",
+  .id = feature::reset_attention_mask,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::reset_attention_mask); },
   .steps = k_steps,
 });

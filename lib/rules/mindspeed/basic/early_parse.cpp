@@ -46,7 +46,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "requirements-basic", .part = 2, .steps = k_steps});
+const Registration k_registration(part::early_parse, k_steps);
 
 }  // namespace
 }  // namespace early_parse

@@ -52,7 +52,7 @@ void check_virtual_stage_size(Context& c) {
   }
   const Int stages = c[flag::pipeline_model_parallel_size];
   // With two stages MindSpeed-LLM has made the same check already.
-  if (stages == 2 && c.has_feature("training-basic")) {
+  if (stages == 2 && c.has_feature(feature::training_basic)) {
     return;
   }
   const Int layers = c[flag::num_layers_per_virtual_pipeline_stage];
@@ -98,7 +98,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "megatron-basic", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::megatron_basic, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::megatron_basic

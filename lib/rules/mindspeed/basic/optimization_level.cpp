@@ -12,9 +12,13 @@ namespace {
 constexpr int k_full_level = 2;
 
 /// These do not merely stay off: the job fails, and their own rules say so.
-constexpr std::string_view k_features_that_fail[] = {
-  "context-parallel",  "ulysses-context-parallel", "adaptive-context-parallel", "mamba-context-parallel", "tp-2d",
-  "tokenizer-options",
+constexpr FeatureId k_features_that_fail[] = {
+  feature::context_parallel,
+  feature::ulysses_context_parallel,
+  feature::adaptive_context_parallel,
+  feature::mamba_context_parallel,
+  feature::tp_2d,
+  feature::tokenizer_options,
 };
 
 /// The flag that asks for each feature which only the full level would install.
@@ -29,9 +33,9 @@ std::vector<Flag> flags_without_effect(Context& c) {
     if (feature->is_installed == nullptr || !decided([&] { return feature->is_installed(reader); }).value_or(false)) {
       continue;
     }
-    full.installed.push_back(feature->name);
-    if (std::ranges::count(actual.installed, feature->name) > 0 ||
-        std::ranges::count(k_features_that_fail, feature->name) > 0) {
+    full.installed.push_back(feature->id);
+    if (std::ranges::count(actual.installed, feature->id) > 0 ||
+        std::ranges::count(k_features_that_fail, feature->id) > 0) {
       continue;
     }
     const auto request = std::ranges::find_if(reader.reads(), [&](Flag read) {
@@ -81,7 +85,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "requirements-basic", .part = 1, .steps = k_steps});
+const Registration k_registration(part::optimization_level, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::optimization_level

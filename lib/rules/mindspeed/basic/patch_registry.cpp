@@ -9,14 +9,14 @@
 namespace trainplan::features::patch_registry {
 namespace {
 
-using FeaturePair = std::pair<std::string_view, std::string_view>;
+using FeaturePair = std::pair<FeatureId, FeatureId>;
 
 /// Pairs that a validator always rejects as well, each in alphabetical order. The validator's rule gives the better
 /// reason, so the collision is left to it.
 constexpr FeaturePair k_declared_incompatible[] = {
-  {"ascend-coc", "ascend-mc2"},       {"ascend-coc", "unaligned-linear"},
-  {"ascend-mc2", "unaligned-linear"}, {"compress-dense", "recompute-activation-function"},
-  {"tp-2d", "unaligned-linear"},
+  {feature::ascend_coc, feature::ascend_mc2},       {feature::ascend_coc, feature::unaligned_linear},
+  {feature::ascend_mc2, feature::unaligned_linear}, {feature::compress_dense, feature::recompute_activation_function},
+  {feature::tp_2d, feature::unaligned_linear},
 };
 
 /// The flags that the user wrote and that led to the patch, the feature's own switch first.
@@ -27,7 +27,8 @@ std::vector<Flag> causes_of(const Context& c, const Patch& patch) {
 }
 
 std::string described(Context& c, const Patch& patch, const std::vector<Flag>& causes) {
-  return causes.empty() ? std::string(patch.feature) : fmt::format("{} ({})", patch.feature, c.shown(causes.front()));
+  const std::string_view name = name_of(patch.feature);
+  return causes.empty() ? std::string(name) : fmt::format("{} ({})", name, c.shown(causes.front()));
 }
 
 void report_collision(Context& c, const Patch& first, const Patch& second) {
@@ -79,13 +80,13 @@ constexpr Step k_steps[] = {
     .why = "Features work by replacing functions and classes of Megatron. Wrappers of one target stack, but a second "
            "replacement would discard the first, so the patch manager stops the job while it is still importing.",
     .upstream = "MindSpeed:mindspeed/patch_utils.py:Patch.set_patch_func",
-    .bad = "--unaligned-linear --reset-attention-mask",
-    .good = "--unaligned-linear",
+    .bad = "--use-distributed-optimizer --swap-optimizer --virtual-optimizer all",
+    .good = "--use-distributed-optimizer --swap-optimizer",
     .check = check_replacements,
   },
 };
 
-const Registration k_registration({.name = "patch-registry", .steps = k_steps});
+const Registration k_registration({.id = feature::patch_registry, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::patch_registry

@@ -122,7 +122,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "requirements-basic", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::requirements_basic, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::requirements_basic

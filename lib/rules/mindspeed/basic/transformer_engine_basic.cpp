@@ -236,7 +236,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "transformer-engine-basic", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::transformer_engine_basic, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::transformer_engine_basic

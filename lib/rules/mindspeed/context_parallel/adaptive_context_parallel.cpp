@@ -82,7 +82,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "adaptive-context-parallel",
+  .id = feature::adaptive_context_parallel,
   .is_installed = [](Reader& c) { return is_adaptive(c) && c[flag::optimization_level] >= 2; },
   .steps = k_steps,
 });

@@ -264,7 +264,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "context-parallel",
+  .id = feature::context_parallel,
   .is_installed =
     [](Reader& c) {
       return (c.is_stack(k_llm) ? c[flag::context_parallel_size] > 1 : wants_cp_attention(c)) &&

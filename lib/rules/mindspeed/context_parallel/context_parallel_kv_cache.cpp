@@ -29,7 +29,7 @@ void check_allgather_companions(Context& c) {
 }
 
 bool has_policy(Reader& c) {
-  return c.on(flag::context_parallel_kv_cache_policy) && c.is_installed("context-parallel");
+  return c.on(flag::context_parallel_kv_cache_policy) && c.is_installed(feature::context_parallel);
 }
 
 /// On MindSpeed the Transformer Engine attention has an exchange of its own, without a cache.
@@ -98,7 +98,8 @@ constexpr Step k_steps[] = {
     .why = "The cache is part of the flash attention path. The ring and Ulysses algorithms switch that on by "
            "themselves; the others do so too late or not at all.",
     .upstream = k_validator,
-    .bad = "--context-parallel-kv-cache-policy full --context-parallel-size 2 --context-parallel-algo adaptive_cp_algo",
+    .bad =
+      "--context-parallel-kv-cache-policy full --context-parallel-size 2 --context-parallel-algo kvallgather_cp_algo",
     .good = "--context-parallel-kv-cache-policy full --context-parallel-size 2",
     .check =
       [](Context& c) {
@@ -236,7 +237,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "context-parallel-kv-cache",
+  .id = feature::context_parallel_kv_cache,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::context_parallel_kv_cache_policy); },
   .steps = k_steps,
 });

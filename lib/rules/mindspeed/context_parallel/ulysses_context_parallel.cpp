@@ -14,7 +14,7 @@ bool is_ulysses(Reader& c) {
 
 /// MindSpeed's Transformer Engine attention has an exchange of its own, which takes even shares only.
 bool exchanges_in_engine_attention(Reader& c) {
-  return c.is_stack(k_mindspeed) && c.is_installed("ulysses-context-parallel") && !c.on(flag::tp_2d) &&
+  return c.is_stack(k_mindspeed) && c.is_installed(feature::ulysses_context_parallel) && !c.on(flag::tp_2d) &&
          architecture::uses_transformer_engine(c) && architecture::layer_spec(c) == architecture::Spec::stock &&
          !architecture::has_latent_attention(c);
 }
@@ -107,7 +107,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "ulysses-context-parallel",
+  .id = feature::ulysses_context_parallel,
   .is_installed = [](Reader& c) { return is_ulysses(c) && c[flag::optimization_level] >= 2; },
   .steps = k_steps,
 });

@@ -8,8 +8,6 @@
 namespace trainplan::features::aiqos {
 namespace {
 
-constexpr std::string_view k_name = "aiqos";
-
 bool is_priority_entry(std::string_view entry) {
   const std::vector<std::string_view> halves = split(trim(entry), ':');
   if (halves.size() != 2 || halves[0].empty()) {
@@ -43,7 +41,7 @@ constexpr Step k_steps[] = {
     .good = "--aiqos --aiqos-mode manual --aiqos-schedule '{tp:high,dp:low}'",
     .check =
       [](Context& c) {
-        if (c.is_installed(k_name) && c.is(flag::aiqos_mode, "manual")) {
+        if (c.is_installed(feature::aiqos) && c.is(flag::aiqos_mode, "manual")) {
           c.require_on(flag::aiqos_mode, flag::aiqos_schedule);
         }
       },
@@ -57,7 +55,7 @@ constexpr Step k_steps[] = {
     .good = "--aiqos --aiqos-mode auto",
     .check =
       [](Context& c) {
-        if (!c.is_installed(k_name)) {
+        if (!c.is_installed(feature::aiqos)) {
           return;
         }
         if (const std::string mode = to_lower(c[flag::aiqos_mode]); mode != "auto" && mode != "manual") {
@@ -75,7 +73,7 @@ constexpr Step k_steps[] = {
     .good = "--aiqos --aiqos-mode manual --aiqos-schedule '{tp:high}'",
     .check =
       [](Context& c) {
-        if (c.is_installed(k_name) && c.on(flag::aiqos_schedule) && to_lower(c[flag::aiqos_mode]) == "manual" &&
+        if (c.is_installed(feature::aiqos) && c.on(flag::aiqos_schedule) && to_lower(c[flag::aiqos_mode]) == "manual" &&
             !is_schedule(c[flag::aiqos_schedule])) {
           c.report(flag::aiqos_schedule, "{} is not a list of priorities", c.shown(flag::aiqos_schedule))
             .help("write it as '{tp:high,pp:middle,dp:low}'");
@@ -85,7 +83,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = k_name,
+  .id = feature::aiqos,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::aiqos); },
   .steps = k_steps,
 });

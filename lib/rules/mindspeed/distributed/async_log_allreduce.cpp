@@ -19,7 +19,7 @@ constexpr Step k_steps[] = {
     .good = "pretrain_ours.py --async-log-allreduce",
     .check =
       [](Context& c) {
-        if (c.is_installed("async-log-allreduce") && c.entry() == "pretrain_gpt.py") {
+        if (c.is_installed(feature::async_log_allreduce) && c.entry() == "pretrain_gpt.py") {
           c.report(flag::async_log_allreduce, "--async-log-allreduce works only with an edited loss function")
             .help("make loss_func reduce with async_op=True and return (losses, handle) as its third result");
         }
@@ -28,7 +28,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "async-log-allreduce",
+  .id = feature::async_log_allreduce,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::async_log_allreduce); },
   .steps = k_steps,
 });

@@ -6,7 +6,6 @@
 namespace trainplan::features::gloo {
 namespace {
 
-constexpr std::string_view k_name = "disable-gloo-group";
 constexpr std::string_view k_megatron_gather =
   "Megatron-LM:megatron/core/optimizer/distrib_optimizer.py:get_parameter_state_dp_zero";
 constexpr std::string_view k_hccl_gather = "MindSpeed:mindspeed/utils.py:_gather_hccl";
@@ -93,7 +92,7 @@ constexpr Step k_steps[] = {
             "--optimizer-selection fused_ema_adamw",
     .check =
       [](Context& c) {
-        if (!c.is_installed(k_name)) {
+        if (!c.is_installed(feature::disable_gloo_group)) {
           return;
         }
         const bool swaps = c.on(flag::swap_optimizer);
@@ -116,7 +115,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         constexpr Flag interval = flag::check_weight_hash_across_dp_replicas_interval;
-        if (c.is_installed(k_name) && c.has(interval)) {
+        if (c.is_installed(feature::disable_gloo_group) && c.has(interval)) {
           c.report(interval, "{} cannot be used with --disable-gloo-group", c.spelling(interval))
             .also(flag::disable_gloo_group)
             .fix_by_removing(interval);
@@ -135,7 +134,7 @@ constexpr Step k_steps[] = {
             "--hccl-slice-size 1048576",
     .check =
       [](Context& c) {
-        if (c.is_installed(k_name) && c[flag::hccl_slice_size] == 0 && gathers_state(c)) {
+        if (c.is_installed(feature::disable_gloo_group) && c[flag::hccl_slice_size] == 0 && gathers_state(c)) {
           c.report(flag::hccl_slice_size, "the optimizer's state cannot be sent in slices of 0")
             .fix_by_removing(flag::hccl_slice_size);
         }
@@ -154,7 +153,7 @@ constexpr Step k_steps[] = {
     .good = "--disable-gloo-group --use-distributed-optimizer --save out --save-interval 50 --ckpt-format torch",
     .check =
       [](Context& c) {
-        if (c.is_installed(k_name) && c[flag::hccl_slice_size] < 0 &&
+        if (c.is_installed(feature::disable_gloo_group) && c[flag::hccl_slice_size] < 0 &&
             (gathers_state(c) || (c.has(flag::load) && c.on(flag::use_distributed_optimizer)))) {
           c.report(flag::hccl_slice_size, "with {} none of the optimizer's state is saved or loaded",
                    c.shown(flag::hccl_slice_size))
@@ -179,7 +178,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = k_name,
+  .id = feature::disable_gloo_group,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::disable_gloo_group); },
   .steps = k_steps,
 });

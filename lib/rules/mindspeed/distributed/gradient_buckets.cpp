@@ -36,7 +36,7 @@ constexpr Step k_pad_steps[] = {
     .good = "--use-distributed-optimizer --param-and-grad-buffer-pad 512",
     .check =
       [](Context& c) {
-        if (!c.is_installed("param-and-grad-buffer-pad") || !c.on(flag::use_distributed_optimizer)) {
+        if (!c.is_installed(feature::param_and_grad_buffer_pad) || !c.on(flag::use_distributed_optimizer)) {
           return;
         }
         const Int parameter_bytes = c.on(flag::bf16) || c.on(flag::fp16) ? 2 : 4;
@@ -75,13 +75,13 @@ constexpr Step k_order_steps[] = {
 };
 
 const Registration k_pad({
-  .name = "param-and-grad-buffer-pad",
+  .id = feature::param_and_grad_buffer_pad,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::param_and_grad_buffer_pad); },
   .steps = k_pad_steps,
 });
 
 const Registration k_order({
-  .name = "reset-bucket-group-order",
+  .id = feature::reset_bucket_group_order,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::reset_bucket_group_order); },
   .steps = k_order_steps,
 });

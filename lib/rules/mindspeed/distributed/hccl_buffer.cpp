@@ -43,7 +43,7 @@ constexpr Step k_given_steps[] = {
     .good = "--hccl-group-buffer 'dp:200;exp:300'",
     .check =
       [](Context& c) {
-        if (!c.is_installed("hccl-group-buffer")) {
+        if (!c.is_installed(feature::hccl_group_buffer)) {
           return;
         }
         for (const std::string_view entry : split(c[flag::hccl_group_buffer], ';')) {
@@ -86,8 +86,9 @@ constexpr Step k_adaptive_steps[] = {
     .good = "--hccl-group-buffer-adaptive",
     .check =
       [](Context& c) {
-        if (c.is_installed("hccl-group-buffer-adaptive") && c.is(flag::context_parallel_algo, "hybrid_cp_algo") &&
-            c[flag::context_parallel_size] == 1 && !c.on(flag::ulysses_degree_in_cp)) {
+        if (c.is_installed(feature::hccl_group_buffer_adaptive) &&
+            c.is(flag::context_parallel_algo, "hybrid_cp_algo") && c[flag::context_parallel_size] == 1 &&
+            !c.on(flag::ulysses_degree_in_cp)) {
           c.report(flag::context_parallel_algo,
                    "--hccl-group-buffer-adaptive with hybrid_cp_algo needs --ulysses-degree-in-cp")
             .also(flag::hccl_group_buffer_adaptive)
@@ -99,13 +100,13 @@ constexpr Step k_adaptive_steps[] = {
 };
 
 const Registration k_given({
-  .name = "hccl-group-buffer",
+  .id = feature::hccl_group_buffer,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::hccl_group_buffer); },
   .steps = k_given_steps,
 });
 
 const Registration k_adaptive({
-  .name = "hccl-group-buffer-adaptive",
+  .id = feature::hccl_group_buffer_adaptive,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::hccl_group_buffer_adaptive); },
   .steps = k_adaptive_steps,
 });

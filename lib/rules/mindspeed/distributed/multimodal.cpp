@@ -26,12 +26,12 @@ constexpr Step k_dist_train_steps[] = {
 };
 
 const Registration k_dist_train({
-  .name = "dist-train",
+  .id = feature::dist_train,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::dist_train); },
   .steps = k_dist_train_steps,
 });
 
-const Registration k_llava({.name = "llava-multimodal", .is_installed = always});
+const Registration k_llava({.id = feature::llava_multimodal, .is_installed = always});
 
 }  // namespace
 }  // namespace trainplan::features::multimodal

@@ -62,7 +62,7 @@ constexpr Step k_fsdp2_steps[] = {
     .check =
       [](Context& c) {
         const Job& job = *c.resolution().job;
-        if (c.is_installed("torch-fsdp2") && job.entry.is_given && !job.entry.may_add_flags && !job.is_partial &&
+        if (c.is_installed(feature::torch_fsdp2) && job.entry.is_given && !job.entry.may_add_flags && !job.is_partial &&
             !c.has(flag::fsdp2_config_path)) {
           c.require_on(flag::use_torch_fsdp2, flag::fsdp2_config_path);
         }
@@ -80,7 +80,7 @@ constexpr Step k_fsdp2_steps[] = {
     .good = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights",
     .check =
       [](Context& c) {
-        if (c.is_installed("torch-fsdp2") && c.has(flag::recompute_granularity)) {
+        if (c.is_installed(feature::torch_fsdp2) && c.has(flag::recompute_granularity)) {
           c.report(flag::recompute_granularity, "--use-torch-fsdp2 is documented as unsupported with {}",
                    c.shown(flag::recompute_granularity))
             .also(flag::use_torch_fsdp2)
@@ -119,7 +119,7 @@ constexpr Step k_layerzero_steps[] = {
     .good = "--layerzero --layerzero-config layerzero.yaml",
     .check =
       [](Context& c) {
-        if (!c.is_installed("layerzero")) {
+        if (!c.is_installed(feature::layerzero)) {
           return;
         }
         if (!c.has(flag::layerzero_config)) {
@@ -132,19 +132,19 @@ constexpr Step k_layerzero_steps[] = {
 };
 
 const Registration k_fsdp2({
-  .name = "torch-fsdp2",
+  .id = feature::torch_fsdp2,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::use_torch_fsdp2); },
   .steps = k_fsdp2_steps,
 });
 
 const Registration k_custom({
-  .name = "custom-fsdp",
+  .id = feature::custom_fsdp,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::use_custom_fsdp); },
   .steps = k_custom_steps,
 });
 
 const Registration k_layerzero({
-  .name = "layerzero",
+  .id = feature::layerzero,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::layerzero); },
   .steps = k_layerzero_steps,
 });

@@ -27,7 +27,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "fused-rope", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::fused_rope, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::fused_rope

@@ -30,9 +30,9 @@ constexpr Step k_swiglu_steps[] = {Patches{.apply = [](Context& c) { c.patch(k_s
 constexpr Step k_softmax_steps[] = {Patches{.apply = [](Context& c) { c.patch(k_softmax); }}};
 constexpr Step k_grouped_matmul_steps[] = {Patches{.apply = [](Context& c) { c.patch(k_grouped_matmul); }}};
 
-const Registration k_fused_swiglu({.name = "fused-swiglu", .is_installed = always, .steps = k_swiglu_steps});
-const Registration k_fused_softmax({.name = "fused-softmax", .is_installed = always, .steps = k_softmax_steps});
-const Registration k_grouped({.name = "grouped-matmul", .is_installed = always, .steps = k_grouped_matmul_steps});
+const Registration k_fused_swiglu({.id = feature::fused_swiglu, .is_installed = always, .steps = k_swiglu_steps});
+const Registration k_fused_softmax({.id = feature::fused_softmax, .is_installed = always, .steps = k_softmax_steps});
+const Registration k_grouped({.id = feature::grouped_matmul, .is_installed = always, .steps = k_grouped_matmul_steps});
 
 }  // namespace
 }  // namespace trainplan::features::kernels

@@ -68,7 +68,7 @@ std::vector<Int> expanded_layers(Reader& c) {
 }
 
 bool compresses(Reader& c) {
-  return c.on(flag::compress_activation) && c.is_installed("compress-activation");
+  return c.on(flag::compress_activation) && c.is_installed(feature::compress_activation);
 }
 
 constexpr Step k_steps[] = {
@@ -307,7 +307,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "compress-activation",
+  .id = feature::compress_activation,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::compress_activation); },
   .steps = k_steps,
 });

@@ -49,7 +49,7 @@ constexpr Step k_steps[] = {
     .good = "--compress-dense level0 --num-experts 8 --disable-bias-linear --moe-grouped-gemm",
     .check =
       [](Context& c) {
-        if (c.is_installed("compress-dense") && architecture::has_stock_moe_layers(c) &&
+        if (c.is_installed(feature::compress_dense) && architecture::has_stock_moe_layers(c) &&
             !c.on(flag::moe_grouped_gemm)) {
           c.report(flag::compress_dense, "--compress-dense with {} needs --moe-grouped-gemm",
                    c.shown(flag::num_experts))
@@ -62,7 +62,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "compress-dense",
+  .id = feature::compress_dense,
   .is_installed = [](Reader& c) { return compresses(c) && c[flag::optimization_level] >= 2; },
   .steps = k_steps,
 });

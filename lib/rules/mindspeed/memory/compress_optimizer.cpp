@@ -14,7 +14,8 @@ constexpr PatchRow k_patches[] = {
 
 /// The patch replaces the step of one optimizer class only.
 bool compresses(Reader& c) {
-  return c.on(flag::compress_optimizer) && c.is_installed("compress-optimizer") && c.is(flag::optimizer_class, "AdamW");
+  return c.on(flag::compress_optimizer) && c.is_installed(feature::compress_optimizer) &&
+         c.is(flag::optimizer_class, "AdamW");
 }
 
 constexpr Step k_steps[] = {
@@ -56,7 +57,7 @@ constexpr Step k_steps[] = {
     .good = "--compress-optimizer",
     .check =
       [](Context& c) {
-        if (c.on(flag::compress_optimizer) && c.is_installed("compress-optimizer") &&
+        if (c.on(flag::compress_optimizer) && c.is_installed(feature::compress_optimizer) &&
             !c.is(flag::optimizer_selection, "fused_ema_adamw") && !compresses(c)) {
           c.report(flag::compress_optimizer, "--compress-optimizer has no effect, because the job's optimizer is {}",
                    c[flag::optimizer_class])
@@ -90,7 +91,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "compress-optimizer",
+  .id = feature::compress_optimizer,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::compress_optimizer); },
   .steps = k_steps,
 });

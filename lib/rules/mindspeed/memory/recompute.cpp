@@ -37,7 +37,7 @@ void require_chunk_size(Context& c, Flag subject) {
 
 /// The overlapped MoE schedule brings a layer forward of its own.
 bool norm_forward_runs(Reader& c) {
-  return c.is_installed("recompute-norm") && !c.on(flag::moe_fb_overlap) && !c.on(flag::use_legacy_models);
+  return c.is_installed(feature::recompute_norm) && !c.on(flag::moe_fb_overlap) && !c.on(flag::use_legacy_models);
 }
 
 /// Whether a layer is both inside a uniform checkpoint and picked for norm recomputation.
@@ -70,7 +70,7 @@ void check_norms_in_blocks(Context& c) {
     return;
   }
   // Megatron numbers the layers of its own uneven splits truly, and knows nothing of these two.
-  const bool numbers_evenly = c.is_installed("num-layer-list") || c.is_installed("unaligned-pipeline");
+  const bool numbers_evenly = c.is_installed(feature::num_layer_list) || c.is_installed(feature::unaligned_pipeline);
   Layers clashes;
   for_each_chunk(place_layers(c), [&](const ChunkPlace& chunk) {
     const Int shift = numbers_evenly ? chunk.layers.even_first - chunk.layers.first : 0;
@@ -123,7 +123,7 @@ constexpr Step k_activation_steps[] = {
     .check =
       [](Context& c) {
         // Transformer Engine's grouped experts never ask whether to recompute.
-        if (c.is_installed("recompute-activation-function") &&
+        if (c.is_installed(feature::recompute_activation_function) &&
             !(c.on(flag::num_experts) && c.on(flag::moe_grouped_gemm) && !c.is(flag::transformer_impl, "local"))) {
           require_chunk_size(c, flag::recompute_activation_function);
         }
@@ -262,22 +262,22 @@ constexpr Step k_block_steps[] = {
 };
 
 const Registration k_activation({
-  .name = "recompute-activation-function",
+  .id = feature::recompute_activation_function,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::recompute_activation_function); },
   .steps = k_activation_steps,
 });
 const Registration k_norm({
-  .name = "recompute-norm",
+  .id = feature::recompute_norm,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::recompute_norm); },
   .steps = k_norm_steps,
 });
 /// It has no patches: the block method and swap-attention read its flag.
 const Registration k_per_rank({
-  .name = "recompute-layers-per-pp-rank",
+  .id = feature::recompute_layers_per_pp_rank,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::enable_recompute_layers_per_pp_rank); },
 });
 const Registration k_block({
-  .name = "recompute-method",
+  .id = feature::recompute_method,
   .is_installed =
     [](Reader& c) {
       return c.is(flag::recompute_method, "block") && !c.on(flag::swap_attention) && c[flag::optimization_level] >= 2;

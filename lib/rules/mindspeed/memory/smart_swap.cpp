@@ -7,7 +7,7 @@ namespace {
 
 // Its validator only bans adaptive recomputation, whose flags this release no longer has.
 const Registration k_registration({
-  .name = "smart-swap",
+  .id = feature::smart_swap,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::smart_swap); },
 });
 

@@ -264,7 +264,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "swap-attention",
+  .id = feature::swap_attention,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::swap_attention); },
   .steps = k_steps,
 });

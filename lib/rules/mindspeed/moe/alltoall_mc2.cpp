@@ -16,9 +16,9 @@ void check_other_layers(Context& c) {
     return;
   }
   c.require_off(k_switch, flag::moe_fb_overlap);
-  for (const auto& [feature, other] : {std::pair{"moe-alltoall-overlap-comm", flag::moe_alltoall_overlap_comm},
-                                       std::pair{"moe-allgather-overlap-comm", flag::moe_allgather_overlap_comm},
-                                       std::pair{"moe-tp-extend-ep", flag::moe_tp_extend_ep}}) {
+  for (const auto& [feature, other] : {std::pair{feature::moe_alltoall_overlap_comm, flag::moe_alltoall_overlap_comm},
+                                       std::pair{feature::moe_allgather_overlap_comm, flag::moe_allgather_overlap_comm},
+                                       std::pair{feature::moe_tp_extend_ep, flag::moe_tp_extend_ep}}) {
     // When both are installed, their patches have collided already.
     if (!c.is_installed(feature)) {
       c.require_off(k_switch, other);
@@ -147,7 +147,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "moe-alltoall-mc2",
+  .id = feature::moe_alltoall_mc2,
   .is_installed = [](Reader& c) { return is_enabled_by(c, k_switch) && c.is_given(k_dispatcher); },
   .steps = k_steps,
 });

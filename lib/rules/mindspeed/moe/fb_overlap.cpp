@@ -27,7 +27,7 @@ void install(Context& c) {
 }
 
 bool is_installed(Reader& c) {
-  return c.is_installed("moe-fb-overlap");
+  return c.is_installed(feature::moe_fb_overlap);
 }
 
 constexpr Step k_steps[] = {
@@ -223,7 +223,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "moe-fb-overlap",
+  .id = feature::moe_fb_overlap,
   .is_installed = [](Reader& c) { return is_enabled_by(c, k_switch); },
   .steps = k_steps,
 });

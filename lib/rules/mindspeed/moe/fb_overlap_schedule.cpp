@@ -57,7 +57,7 @@ void check_two_rounds(Context& c) {
 
 void check_whole_rounds(Context& c) {
   // The validator has refused fewer than two rounds.
-  if (c.is_installed("moe-fb-overlap") && c.has(k_chunk_size) &&
+  if (c.is_installed(feature::moe_fb_overlap) && c.has(k_chunk_size) &&
       c[flag::global_batch_size] >= round_of_samples(c) * 2) {
     require_whole_rounds(c, k_switch);
   }
@@ -183,7 +183,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "moe-fb-overlap", .part = 1, .steps = k_steps});
+const Registration k_registration(part::fb_overlap_schedule, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::moe_fb_overlap_schedule

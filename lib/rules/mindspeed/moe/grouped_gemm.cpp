@@ -28,7 +28,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "moe-grouped-gemm",
+  .id = feature::moe_grouped_gemm,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::moe_grouped_gemm); },
   .steps = k_steps,
 });

@@ -166,7 +166,7 @@ constexpr Step k_placement_steps[] = {
             "--moe-token-dispatcher-type alltoall --moe-fb-overlap --print-expert-load --enable-expert-placement",
     .check =
       [](Context& c) {
-        if (c.on(flag::print_expert_load) && c.is_installed("moe-fb-overlap") && !c.on(k_balanced)) {
+        if (c.on(flag::print_expert_load) && c.is_installed(feature::moe_fb_overlap) && !c.on(k_balanced)) {
           c.require_on(flag::print_expert_load, flag::enable_expert_placement);
         }
       },
@@ -197,17 +197,17 @@ constexpr Step k_fix_router_steps[] = {
 };
 
 const Registration k_balanced_experts({
-  .name = "balanced-moe-experts",
+  .id = feature::balanced_moe_experts,
   .is_installed = [](Reader& c) { return is_enabled_by(c, k_balanced); },
   .steps = k_balanced_steps,
 });
 const Registration k_placement({
-  .name = "expert-placement",
+  .id = feature::expert_placement,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::enable_expert_placement); },
   .steps = k_placement_steps,
 });
 const Registration k_fix_router({
-  .name = "fix-router",
+  .id = feature::fix_router,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::fix_router); },
   .steps = k_fix_router_steps,
 });

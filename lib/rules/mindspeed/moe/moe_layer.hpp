@@ -17,7 +17,7 @@ inline bool is_dispatcher_given(Reader& c, std::initializer_list<std::string_vie
 /// architecture::has_stock_moe_layers, it does not ask whether the model is understood.
 inline bool uses_megatron_moe_class(Reader& c) {
   return c.on(flag::num_experts) && !c.on(flag::use_legacy_models) && c.replacement_of(k_moe_layer_target).empty() &&
-         !c.is_installed("moe-fb-overlap");
+         !c.is_installed(feature::moe_fb_overlap);
 }
 
 }  // namespace trainplan

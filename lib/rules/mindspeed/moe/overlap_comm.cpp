@@ -206,12 +206,12 @@ constexpr Step k_alltoall_steps[] = {
 };
 
 const Registration k_allgather_overlap({
-  .name = "moe-allgather-overlap-comm",
+  .id = feature::moe_allgather_overlap_comm,
   .is_installed = [](Reader& c) { return is_enabled_by(c, k_allgather) && is_dispatcher_given(c, {"allgather"}); },
   .steps = k_allgather_steps,
 });
 const Registration k_alltoall_overlap({
-  .name = "moe-alltoall-overlap-comm",
+  .id = feature::moe_alltoall_overlap_comm,
   .is_installed =
     [](Reader& c) { return is_enabled_by(c, k_alltoall) && is_dispatcher_given(c, {"alltoall", "alltoall_seq"}); },
   .steps = k_alltoall_steps,

@@ -79,7 +79,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "moe-permute-fusion",
+  .id = feature::moe_permute_fusion,
   .is_installed = [](Reader& c) { return is_enabled_by(c, switch_of(c)); },
   .steps = k_steps,
 });

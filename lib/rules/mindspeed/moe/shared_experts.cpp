@@ -19,8 +19,8 @@ bool widths_differ(Reader& c) {
 
 /// These two layers work the width out again from the count.
 bool layer_prefers_count(Reader& c) {
-  return c.is_installed("moe-fb-overlap") ||
-         (c.is_installed("moe-tp-extend-ep") && !c.on(flag::moe_alltoall_overlap_comm));
+  return c.is_installed(feature::moe_fb_overlap) ||
+         (c.is_installed(feature::moe_tp_extend_ep) && !c.on(flag::moe_alltoall_overlap_comm));
 }
 
 void check_width_is_kept(Context& c) {
@@ -105,7 +105,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "moe-shared-experts", .is_installed = always, .steps = k_steps});
+const Registration k_registration({.id = feature::moe_shared_experts, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::moe_shared_experts

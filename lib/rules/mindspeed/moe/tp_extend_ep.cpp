@@ -48,7 +48,7 @@ bool splits_routing_twice(Reader& c) {
 }
 
 bool routes_experts(Reader& c) {
-  return c.is_installed("moe-tp-extend-ep") && c.on(flag::num_experts) && !c.on(flag::use_legacy_models);
+  return c.is_installed(feature::moe_tp_extend_ep) && c.on(flag::num_experts) && !c.on(flag::use_legacy_models);
 }
 
 void check_router_options(Context& c) {
@@ -222,7 +222,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "moe-tp-extend-ep",
+  .id = feature::moe_tp_extend_ep,
   .is_installed = [](Reader& c) { return is_enabled_by(c, k_switch) && is_dispatcher_given(c, {"alltoall_seq"}); },
   .steps = k_steps,
 });

@@ -126,7 +126,7 @@ constexpr Step k_steps[] = {
             "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
     .check =
       [](Context& c) {
-        if (c.is(flag::moe_zero_memory, "level1") && c.is_installed("moe-alltoall-overlap-comm") &&
+        if (c.is(flag::moe_zero_memory, "level1") && c.is_installed(feature::moe_alltoall_overlap_comm) &&
             c.value_or(flag::num_virtual_stages_per_pipeline_rank, 1) > 1) {
           c.report(flag::num_virtual_stages_per_pipeline_rank,
                    "--moe-zero-memory level1 needs interleaving to be given as --num-layers-per-virtual-pipeline-stage")
@@ -137,7 +137,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "moe-zero-memory",
+  .id = feature::moe_zero_memory,
   .is_installed = [](Reader& c) { return is_on(c) && c[flag::optimization_level] >= 2; },
   .steps = k_steps,
 });

@@ -6,8 +6,6 @@
 namespace trainplan::features::ema_adamw {
 namespace {
 
-constexpr std::string_view k_name = "optimizer-selection";
-
 constexpr Step k_steps[] = {
   Patches{.is_early = true, .apply = [](Context& c) { c.patch("apex.optimizers.FusedAdam", "FusedEmaAdamW"); }},
   Rule{
@@ -38,8 +36,9 @@ constexpr Step k_steps[] = {
     .good = "--optimizer-selection fused_ema_adamw --save out --save-interval 50 --ckpt-format torch",
     .check =
       [](Context& c) {
-        if (c.is_installed(k_name) && training_run::saves_checkpoints(c) && c.on(flag::use_dist_ckpt) &&
-            c.value_or(flag::virtual_pipeline_model_parallel_size, 1) == 1 && !c.has(flag::schedules_method)) {
+        if (c.is_installed(feature::optimizer_selection) && training_run::saves_checkpoints(c) &&
+            c.on(flag::use_dist_ckpt) && c.value_or(flag::virtual_pipeline_model_parallel_size, 1) == 1 &&
+            !c.has(flag::schedules_method)) {
           c.report(flag::optimizer_selection, "the EMA optimizer cannot write checkpoints in the {} format",
                    c[flag::ckpt_format])
             .also(flag::ckpt_format)
@@ -60,7 +59,7 @@ constexpr Step k_steps[] = {
     .good = "--save out --save-interval 50",
     .check =
       [](Context& c) {
-        if (c.is_installed(k_name) && training_run::saves_checkpoints(c)) {
+        if (c.is_installed(feature::optimizer_selection) && training_run::saves_checkpoints(c)) {
           c.report(flag::optimizer_selection, "the checkpoints will hold no averaged model (`ema_model`)")
             .help("the average survives only inside the optimizer's state");
         }
@@ -79,8 +78,9 @@ constexpr Step k_steps[] = {
             "--no-load-optim",
     .check =
       [](Context& c) {
-        if (c.is_installed(k_name) && c.has(flag::load) && c.on(flag::use_distributed_optimizer) &&
-            !c.on(flag::use_dist_ckpt) && !c.on(flag::no_load_optim) && !c.on(flag::finetune)) {
+        if (c.is_installed(feature::optimizer_selection) && c.has(flag::load) &&
+            c.on(flag::use_distributed_optimizer) && !c.on(flag::use_dist_ckpt) && !c.on(flag::no_load_optim) &&
+            !c.on(flag::finetune)) {
           c.report(flag::load, "the distributed EMA optimizer cannot load its state from a checkpoint")
             .also(flag::optimizer_selection)
             .fix(flag::no_load_optim, true);
@@ -90,7 +90,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = k_name,
+  .id = feature::optimizer_selection,
   .is_installed = [](Reader& c) { return selects_ema(c) && is_enabled_by(c, flag::optimizer_selection); },
   .steps = k_steps,
 });

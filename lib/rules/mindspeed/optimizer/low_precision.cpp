@@ -104,7 +104,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "low-precision-optimizer",
+  .id = feature::low_precision_optimizer,
   .is_installed = [](Reader& c) { return flag_quantizing_optimizer(c).has_value(); },
   .steps = k_steps,
 });

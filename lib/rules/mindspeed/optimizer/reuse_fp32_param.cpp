@@ -18,7 +18,7 @@ constexpr Step k_steps[] = {
   Patches{.apply =
             [](Context& c) {
               // These two features bring their own versions of the patches.
-              if (!c.is_installed("low-precision-optimizer") && !c.is_installed("high-availability")) {
+              if (!c.is_installed(feature::low_precision_optimizer) && !c.is_installed(feature::high_availability)) {
                 c.patch(k_patches);
               }
             }},
@@ -52,7 +52,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "reuse-fp32-param",
+  .id = feature::reuse_fp32_param,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::reuse_fp32_param); },
   .steps = k_steps,
 });

@@ -6,7 +6,6 @@
 namespace trainplan::features::swap_optimizer {
 namespace {
 
-constexpr std::string_view k_name = "swap-optimizer";
 constexpr std::string_view k_validator =
   "MindSpeed:mindspeed/features_manager/optimizer/swap_optimizer_feature.py:validate_args";
 
@@ -16,7 +15,7 @@ constexpr PatchRow k_patches[] = {
 };
 
 bool swaps(Reader& c) {
-  return c.is_installed(k_name) && c.on(flag::use_distributed_optimizer);
+  return c.is_installed(feature::swap_optimizer) && c.on(flag::use_distributed_optimizer);
 }
 
 bool saves_swapped_state(Reader& c) {
@@ -126,7 +125,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = k_name,
+  .id = feature::swap_optimizer,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::swap_optimizer); },
   .steps = k_steps,
 });

@@ -5,8 +5,6 @@
 namespace trainplan::features::virtual_optimizer {
 namespace {
 
-constexpr std::string_view k_name = "virtual-optimizer";
-
 constexpr PatchRow k_patches[] = {
   {"mindspeed.optimizer.adamw.AdamW.step", "virtual_optimizer_step"},
   {"mindspeed.core.optimizer.adamw.AdamW.step", "virtual_optimizer_step"},
@@ -50,7 +48,7 @@ constexpr Step k_steps[] = {
     .good = "--virtual-optimizer all",
     .check =
       [](Context& c) {
-        if (!c.is_installed(k_name) || selects_ema(c)) {
+        if (!c.is_installed(feature::virtual_optimizer) || selects_ema(c)) {
           return;
         }
         if (const auto other = c.is(flag::optimizer, "sgd") ? flag::optimizer : flag_choosing_another_adam(c)) {
@@ -70,7 +68,8 @@ constexpr Step k_steps[] = {
     .good = "--pipeline-model-parallel-size 4 --virtual-optimizer 2 2 1 1",
     .check =
       [](Context& c) {
-        if (!c.is_installed(k_name) || !c.is(flag::optimizer, "adam") || flag_choosing_another_adam(c)) {
+        if (!c.is_installed(feature::virtual_optimizer) || !c.is(flag::optimizer, "adam") ||
+            flag_choosing_another_adam(c)) {
           return;
         }
         const std::vector<double> sizes = c[flag::virtual_optimizer];
@@ -84,7 +83,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = k_name,
+  .id = feature::virtual_optimizer,
   .is_installed = [](Reader& c) { return c.has(flag::virtual_optimizer) && c[flag::optimization_level] >= 2; },
   .steps = k_steps,
 });

@@ -32,7 +32,7 @@ constexpr Step k_p2p_steps[] = {
     .good = "pretrain_mamba.py --spec mindspeed_llm.tasks.models.spec.mamba_spec layer_spec",
     .check =
       [](Context& c) {
-        if (hybrid::builds_mamba(c) && c.is_installed("optimize-p2p-comm")) {
+        if (hybrid::builds_mamba(c) && c.is_installed(feature::optimize_p2p_comm)) {
           c.report(flag::pipeline_model_parallel_size,
                    "pretrain_mamba.py cannot make its config on {} pipeline stages in this release",
                    c[flag::pipeline_model_parallel_size])
@@ -61,7 +61,7 @@ constexpr Step k_send_recv_steps[] = {
     .good = "--pipeline-model-parallel-size 2",
     .check =
       [](Context& c) {
-        if (c.is_installed("optimize-send-recv-comm")) {
+        if (c.is_installed(feature::optimize_send_recv_comm)) {
           c.report(flag::optimize_send_recv_comm,
                    "--optimize-send-recv-comm cannot create its process group in this release")
             .fix_by_removing(flag::optimize_send_recv_comm);
@@ -95,7 +95,7 @@ constexpr Step k_variable_length_steps[] = {
 };
 
 const Registration k_p2p({
-  .name = "optimize-p2p-comm",
+  .id = feature::optimize_p2p_comm,
   .is_installed =
     [](Reader& c) {
       return c[flag::pipeline_model_parallel_size] > 1 && !has_chunk_size(c) && c[flag::optimization_level] >= 2;
@@ -103,12 +103,12 @@ const Registration k_p2p({
   .steps = k_p2p_steps,
 });
 const Registration k_send_recv({
-  .name = "optimize-send-recv-comm",
+  .id = feature::optimize_send_recv_comm,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::optimize_send_recv_comm) && !has_chunk_size(c); },
   .steps = k_send_recv_steps,
 });
 const Registration k_variable_length({
-  .name = "variable-seq-lengths",
+  .id = feature::variable_seq_lengths,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::variable_seq_lengths); },
   .steps = k_variable_length_steps,
 });

@@ -63,7 +63,7 @@ void check_microbatches(Context& c) {
 }
 
 void check_dropped_layers(Context& c) {
-  if (!c.is_installed("dualpipev")) {
+  if (!c.is_installed(feature::dualpipev)) {
     return;
   }
   const Int chunks = chunk_count(c);
@@ -77,7 +77,7 @@ void check_dropped_layers(Context& c) {
 }
 
 void check_ignored_split(Context& c) {
-  if (!c.is_installed("dualpipev")) {
+  if (!c.is_installed(feature::dualpipev)) {
     return;
   }
   for (const Flag split : std::initializer_list<Flag>{
@@ -269,7 +269,7 @@ constexpr Step k_steps[] = {
     .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights",
     .check =
       [](Context& c) {
-        if (c.is_installed("dualpipev") && c.value_or(flag::num_virtual_stages_per_pipeline_rank, 1) > 1) {
+        if (c.is_installed(feature::dualpipev) && c.value_or(flag::num_virtual_stages_per_pipeline_rank, 1) > 1) {
           c.require_off(k_switch, flag::num_virtual_stages_per_pipeline_rank);
         }
       },
@@ -277,7 +277,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "dualpipev",
+  .id = feature::dualpipev,
   .is_installed = [](Reader& c) { return is_enabled_by(c, k_switch); },
   .steps = k_steps,
 });

@@ -47,7 +47,7 @@ std::optional<Flag> megatron_split(Reader& c) {
   return std::nullopt;
 }
 
-bool is_split_by(Reader& c, std::string_view feature) {
+bool is_split_by(Reader& c, FeatureId feature) {
   return c.is_installed(feature) && !c.on(flag::use_legacy_models) && !megatron_split(c) &&
          !c.on(flag::layerwise_disaggregated_training);
 }
@@ -81,7 +81,7 @@ bool logs_loss_of_every_layer(Reader& c) {
 
 void check_noop_positions(Context& c) {
   const std::optional<Flag> split = megatron_split(c);
-  if (!split || !c.is_installed("noop-layers") || uses_dualpipev(c) || c.on(flag::use_legacy_models)) {
+  if (!split || !c.is_installed(feature::noop_layers) || uses_dualpipev(c) || c.on(flag::use_legacy_models)) {
     return;
   }
   const std::vector<Int> noop = c.integers(flag::noop_layers);
@@ -107,8 +107,8 @@ void check_dense_positions(Context& c) {
 }
 
 void check_loss_slots(Context& c) {
-  const bool is_listed = is_split_by(c, "num-layer-list");
-  if ((is_listed || is_split_by(c, "unaligned-pipeline")) && logs_loss_of_every_layer(c) &&
+  const bool is_listed = is_split_by(c, feature::num_layer_list);
+  if ((is_listed || is_split_by(c, feature::unaligned_pipeline)) && logs_loss_of_every_layer(c) &&
       layers_beyond_the_end(c) > 0) {
     c.report(is_listed ? flag::num_layer_list : k_matrix,
              "this split numbers layers beyond the model's {}, and the balancing loss has no slot for them",
@@ -141,7 +141,7 @@ constexpr Step k_noop_steps[] = {
     .good = "--noop-layers 7 --save out --save-interval 50 --ckpt-format torch",
     .check =
       [](Context& c) {
-        if (c.is_installed("noop-layers") && c.on(flag::noop_layers) && saves_layers_stacked(c)) {
+        if (c.is_installed(feature::noop_layers) && c.on(flag::noop_layers) && saves_layers_stacked(c)) {
           c.report(flag::noop_layers, "a model with noop layers cannot be saved in the torch_dist format")
             .missing(flag::ckpt_format)
             .fix(flag::ckpt_format, "torch");
@@ -165,7 +165,7 @@ constexpr Step k_unaligned_steps[] = {
             "--pipeline-num-transformer-layers [[5],[3]]",
     .check =
       [](Context& c) {
-        if (is_split_by(c, "unaligned-pipeline") && c.on(flag::num_experts) && layers_beyond_the_end(c) > 0) {
+        if (is_split_by(c, feature::unaligned_pipeline) && c.on(flag::num_experts) && layers_beyond_the_end(c) > 0) {
           c.report(k_matrix, "this MoE model loses {} of the layers that the matrix lists", layers_beyond_the_end(c))
             .help("move layers from the last stages to earlier ones, or split evenly and use --noop-layers");
         }
@@ -201,7 +201,7 @@ constexpr Step k_unaligned_steps[] = {
     .check =
       [](Context& c) {
         const auto is_misnumbered = [](const ChunkLayers& chunk) { return chunk.first != chunk.even_first; };
-        if (is_split_by(c, "unaligned-pipeline") && saves_layers_stacked(c) &&
+        if (is_split_by(c, feature::unaligned_pipeline) && saves_layers_stacked(c) &&
             std::ranges::any_of(all_chunks(c), is_misnumbered)) {
           c.report(k_matrix, "stages of uneven size cannot be saved in the torch_dist format")
             .missing(flag::ckpt_format)
@@ -227,9 +227,9 @@ constexpr Step k_block_steps[] = {
   },
 };
 
-const Registration k_block({.name = "transformer-block", .part = 1, .steps = k_block_steps});
-const Registration k_noop_layers({.name = "noop-layers", .part = 1, .steps = k_noop_steps});
-const Registration k_unaligned({.name = "unaligned-pipeline", .part = 1, .steps = k_unaligned_steps});
+const Registration k_block(part::transformer_block_numbering, k_block_steps);
+const Registration k_noop_layers(part::noop_layers_numbering, k_noop_steps);
+const Registration k_unaligned(part::unaligned_pipeline_numbering, k_unaligned_steps);
 
 }  // namespace
 }  // namespace trainplan::features::layer_numbering

@@ -25,7 +25,7 @@ constexpr PatchRow k_patches[] = {
 };
 
 bool is_installed(Reader& c) {
-  return c.is_installed("multi-parameter-pipeline");
+  return c.is_installed(feature::multi_parameter_pipeline);
 }
 
 /// The feature is meant for models that return a list of tensors. This script's model returns one.
@@ -148,7 +148,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "multi-parameter-pipeline",
+  .id = feature::multi_parameter_pipeline,
   .is_installed = [](Reader& c) { return is_enabled_by(c, k_switch); },
   .steps = k_steps,
 });

@@ -146,7 +146,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "noop-layers",
+  .id = feature::noop_layers,
   .is_installed = builds_noop_layers,
   .steps = k_steps,
 });

@@ -71,9 +71,9 @@ void check_p2p_overlap(Context& c) {
 }
 
 void check_microbatches(Context& c) {
-  if (c.is_installed("recompute-in-bubble")) {
+  if (c.is_installed(feature::recompute_in_bubble)) {
     require_whole_rounds(c, flag::recompute_in_bubble);
-  } else if (c.is_installed("recompute-in-advance") &&
+  } else if (c.is_installed(feature::recompute_in_advance) &&
              (c.on(flag::recompute_in_advance) || c.has(flag::microbatch_group_size_per_vp_stage))) {
     // The schedule stays when the validator clears the flag, but Megatron's own rule then reports the default groups.
     require_whole_rounds(c, flag::recompute_in_advance);
@@ -92,7 +92,7 @@ constexpr Step k_bubble_steps[] = {
     .check =
       [](Context& c) {
         // When both are installed, their patches have collided already.
-        if (const auto subject = mode(c); subject && !c.is_installed("optimize-send-recv-comm")) {
+        if (const auto subject = mode(c); subject && !c.is_installed(feature::optimize_send_recv_comm)) {
           c.require_off(*subject, flag::optimize_send_recv_comm);
         }
       },
@@ -268,12 +268,12 @@ constexpr Step k_advance_steps[] = {
 };
 
 const Registration k_bubble({
-  .name = "recompute-in-bubble",
+  .id = feature::recompute_in_bubble,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::recompute_in_bubble); },
   .steps = k_bubble_steps,
 });
 const Registration k_advance({
-  .name = "recompute-in-advance",
+  .id = feature::recompute_in_advance,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::recompute_in_advance); },
   .steps = k_advance_steps,
 });

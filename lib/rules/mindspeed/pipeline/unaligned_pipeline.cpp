@@ -101,7 +101,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         // When both are installed, their patches have collided already.
-        if (c.has(k_matrix) && !c.is_installed("unaligned-pipeline")) {
+        if (c.has(k_matrix) && !c.is_installed(feature::unaligned_pipeline)) {
           c.require_off(k_matrix, flag::num_layer_list);
         }
       },
@@ -163,7 +163,7 @@ constexpr Step k_steps[] = {
     .good = "--pipeline-model-parallel-size 2 --pipeline-num-transformer-layers [[3],[5]]",
     .check =
       [](Context& c) {
-        if (c.has(k_matrix) && c.is_installed("unaligned-pipeline") && total_layers(c) < c[flag::num_layers]) {
+        if (c.has(k_matrix) && c.is_installed(feature::unaligned_pipeline) && total_layers(c) < c[flag::num_layers]) {
           c.report(k_matrix, "only {} of the model's {} layers are built", total_layers(c), c[flag::num_layers])
             .help("make the matrix add up to --num-layers");
         }
@@ -177,7 +177,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "unaligned-pipeline",
+  .id = feature::unaligned_pipeline,
   .is_installed = [](Reader& c) { return is_enabled_by(c, k_matrix); },
   .steps = k_steps,
 });

@@ -142,7 +142,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "ascend-coc",
+  .id = feature::ascend_coc,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::use_ascend_coc); },
   .steps = k_steps,
 });

@@ -67,7 +67,7 @@ constexpr Step k_steps[] = {
     .good = "--tensor-model-parallel-size 2 --sequence-parallel --num-experts 8 --disable-bias-linear",
     .check =
       [](Context& c) {
-        if (c.on(flag::use_ascend_mc2) && c.is_installed("ascend-mc2") && c.on(flag::num_experts)) {
+        if (c.on(flag::use_ascend_mc2) && c.is_installed(feature::ascend_mc2) && c.on(flag::num_experts)) {
           c.report(flag::use_ascend_mc2, "--use-ascend-mc2 is documented as unsupported with {}",
                    c.shown(flag::num_experts))
             .fix_by_removing(flag::use_ascend_mc2);
@@ -77,7 +77,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "ascend-mc2",
+  .id = feature::ascend_mc2,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::use_ascend_mc2); },
   .steps = k_steps,
 });

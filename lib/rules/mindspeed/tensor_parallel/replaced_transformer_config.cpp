@@ -10,12 +10,12 @@ void check_capacity_dispatcher(Context& c) {
     return;
   }
   // MindSpeed-LLM rejects this pair by itself.
-  if (c.has_feature("moe-router") && c.is(flag::moe_token_dispatcher_type, "allgather")) {
+  if (c.has_feature(feature::moe_router) && c.is(flag::moe_token_dispatcher_type, "allgather")) {
     return;
   }
-  if (c.is_installed("tp-2d")) {
+  if (c.is_installed(feature::tp_2d)) {
     c.require_one_of(flag::moe_expert_capacity_factor, flag::moe_token_dispatcher_type, {"alltoall", "alltoall_seq"});
-  } else if (c.is_installed("unaligned-linear")) {
+  } else if (c.is_installed(feature::unaligned_linear)) {
     c.require_one_of(flag::moe_expert_capacity_factor, flag::moe_token_dispatcher_type, {"alltoall"});
   }
 }
@@ -28,7 +28,7 @@ constexpr Step k_steps[] = {
            "all-to-all dispatcher could drop tokens. It checks this even for a dense model.",
     .upstream =
       "MindSpeed:mindspeed/core/tensor_parallel/tp_2d/transformer_config.py:transformer_config_post_init_impl",
-    .bad = "--tp-2d --moe-expert-capacity-factor 1",
+    .bad = "--tp-2d --moe-expert-capacity-factor 1 --moe-token-dispatcher-type flex",
     .good = "--tp-2d",
     .check = check_capacity_dispatcher,
   },
@@ -43,7 +43,8 @@ constexpr Step k_steps[] = {
     .good = "--tp-2d --moe-token-dispatcher-type alltoall",
     .check =
       [](Context& c) {
-        if (c.on(flag::moe_extended_tp) && (c.is_installed("tp-2d") || c.is_installed("unaligned-linear"))) {
+        if (c.on(flag::moe_extended_tp) &&
+            (c.is_installed(feature::tp_2d) || c.is_installed(feature::unaligned_linear))) {
           c.require_one_of(flag::moe_extended_tp, flag::moe_token_dispatcher_type, {"allgather"});
         }
       },
@@ -59,7 +60,7 @@ constexpr Step k_steps[] = {
     .good = "--unaligned-linear --tensor-model-parallel-size 4 --ffn-hidden-size 4094",
     .check =
       [](Context& c) {
-        if (c.on(flag::moe_extended_tp) && c.is_installed("unaligned-linear") &&
+        if (c.on(flag::moe_extended_tp) && c.is_installed(feature::unaligned_linear) &&
             c.is(flag::moe_token_dispatcher_type, "allgather")) {
           c.require_multiple(flag::ffn_hidden_size, flag::tensor_model_parallel_size);
         }
@@ -76,8 +77,8 @@ constexpr Step k_steps[] = {
             "--recompute-modules core_attn",
     .check =
       [](Context& c) {
-        const bool is_2d = c.is_installed("tp-2d");
-        if ((is_2d || c.is_installed("unaligned-linear")) && c.is(flag::recompute_granularity, "selective") &&
+        const bool is_2d = c.is_installed(feature::tp_2d);
+        if ((is_2d || c.is_installed(feature::unaligned_linear)) && c.is(flag::recompute_granularity, "selective") &&
             c.parsed(flag::recompute_modules).is_none()) {
           const Flag subject = is_2d ? flag::tp_2d : flag::unaligned_linear;
           c.report(c.is_given(flag::recompute_granularity) ? Flag(flag::recompute_granularity) : subject,
@@ -89,7 +90,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "tp-2d", .part = 5, .steps = k_steps});
+const Registration k_registration(part::replaced_transformer_config, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::replaced_transformer_config

@@ -103,7 +103,7 @@ void report_fallback(Context& c, Flag place) {
 }
 
 void check_split_over_x(Context& c) {
-  if (!c.is_installed("tp-2d")) {
+  if (!c.is_installed(feature::tp_2d)) {
     return;
   }
   if (c[flag::num_attention_heads] % c[flag::tp_x] != 0) {
@@ -163,7 +163,7 @@ constexpr Step k_steps[] = {
             "--context-parallel-algo ulysses_cp_algo",
     .check =
       [](Context& c) {
-        if (c.on(flag::tp_2d) && c.is_installed("context-parallel") && c[flag::context_parallel_size] == 1) {
+        if (c.on(flag::tp_2d) && c.is_installed(feature::context_parallel) && c[flag::context_parallel_size] == 1) {
           c.report(flag::tp_y,
                    "stock MindSpeed cannot start --tp-2d with {} and the ring algorithm: it replaces "
                    "TEDotProductAttention twice",
@@ -306,7 +306,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "tp-2d",
+  .id = feature::tp_2d,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::tp_2d); },
   .steps = k_steps,
 });

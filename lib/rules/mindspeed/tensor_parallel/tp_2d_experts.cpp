@@ -76,7 +76,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "tp-2d", .part = 4, .steps = k_steps});
+const Registration k_registration(part::tp_2d_experts, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::tp_2d_experts

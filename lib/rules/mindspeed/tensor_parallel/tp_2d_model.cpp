@@ -3,6 +3,7 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/training_run.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::tp_2d_model {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 using architecture::Spec;
 
 bool builds_2d_layers(Reader& c) {
-  return c.on(flag::tp_2d) && c.is_installed("tp-2d") && !c.on(flag::use_legacy_models);
+  return c.on(flag::tp_2d) && c.is_installed(feature::tp_2d) && !c.on(flag::use_legacy_models);
 }
 
 void check_level(Context& c) {
@@ -24,7 +25,8 @@ bool builds_megatron_attention(Reader& c) {
   return c.is(flag::transformer_impl, "local") ||
          c.replacement_of("megatron.core.extensions.transformer_engine.TEDotProductAttention") ==
            "MindSpeedCPDotProductAttention" ||
-         (c.is_stack(k_llm) && (c.is_installed("fusion-attention") || c.is_installed("context-parallel")));
+         (c.is_stack(k_llm) &&
+          (c.is_installed(feature::fusion_attention) || c.is_installed(feature::context_parallel)));
 }
 
 void check_heads_over_grid(Context& c) {
@@ -95,7 +97,7 @@ std::vector<Cut> cuts_of_sequence(Reader& c) {
   std::vector<Cut> cuts = {{cp * c[flag::tp_x], "CP x --tp-x, between the layers"},
                            {cp * y, "CP x --tp-y, inside attention and the MLP"}};
   if (y > 1 && c.is(flag::context_parallel_algo, "megatron_cp_algo") && c.is(flag::attention_mask_type, "causal") &&
-      (c.is_installed("context-parallel") || c.is(flag::position_embedding_type, "rope"))) {
+      (c.is_installed(feature::context_parallel) || c.is(flag::position_embedding_type, "rope"))) {
     cuts.push_back({2 * cp * y, "2 x CP x --tp-y, for causal ring attention"});
   }
   if (c.on(flag::enable_overlap_matmul_with_rs)) {
@@ -122,7 +124,7 @@ void check_sequence(Context& c) {
 }
 
 void check_stray_y(Context& c) {
-  if (c[flag::tp_y] <= 1 || c.on(flag::tp_2d) || !c.is_installed("context-parallel")) {
+  if (c[flag::tp_y] <= 1 || c.on(flag::tp_2d) || !c.is_installed(feature::context_parallel)) {
     return;
   }
   const bool splits_batch = c.is(flag::context_parallel_algo, "megatron_cp_algo") &&
@@ -136,6 +138,47 @@ void check_stray_y(Context& c) {
       .fix(flag::tp_2d, true);
   }
 }
+
+constexpr Rule k_with_latent_attention{
+  .name = "tp-2d-with-latent-attention",
+  .moment = Moment::train,
+  .stacks = k_mindspeed,
+  .when = "in the first step",
+  .why =
+    "Latent attention builds its projections as 1D linear layers, which expect all features and are handed 1/y "
+    "of them.",
+  .upstream = "Megatron-LM:megatron/core/transformer/multi_latent_attention.py:MLASelfAttention.__init__",
+  .bad =
+    "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --position-embedding-type rope "
+    "--multi-latent-attention",
+  .good = "--tensor-model-parallel-size 4 --position-embedding-type rope --multi-latent-attention",
+  .check =
+    [](Context& c) {
+      if (builds_2d_layers(c) && c[flag::tp_y] > 1 && architecture::has_latent_attention(c) &&
+          architecture::is_known_model(c)) {
+        c.report(flag::tp_2d, "latent attention cannot work with --tp-2d and {}", c.shown(flag::tp_y))
+          .help("use ordinary tensor parallelism: replace --tp-2d and its options with --sequence-parallel");
+      }
+    },
+};
+
+constexpr Rule k_with_qk_layernorm{
+  .name = "tp-2d-with-qk-layernorm",
+  .moment = Moment::train,
+  .stacks = k_mindspeed,
+  .when = "in the first step",
+  .why = "Every norm becomes a 2D norm with 1/y of its weights, but the query and key norms get whole heads.",
+  .upstream = "MindSpeed:mindspeed/core/megatron_basic/megatron_basic.py:PTNorm",
+  .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --qk-layernorm",
+  .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --qk-layernorm",
+  .check =
+    [](Context& c) {
+      if (builds_2d_layers(c) && c[flag::tp_y] > 1 && builds_query_key_norms(c)) {
+        c.report(flag::qk_layernorm, "--qk-layernorm cannot work with {}", c.shown(flag::tp_y))
+          .fix({{flag::tp_x, c[flag::tensor_model_parallel_size]}, {flag::tp_y, 1}});
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Rule{
@@ -211,41 +254,28 @@ constexpr Step k_steps[] = {
     .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --seq-length 4092",
     .check = check_sequence,
   },
-  Rule{
-    .name = "tp-2d-with-latent-attention",
-    .moment = Moment::train,
-    .when = "in the first step",
-    .why = "Latent attention builds its projections as 1D linear layers, which expect all features and are handed 1/y "
-           "of them.",
-    .upstream = "Megatron-LM:megatron/core/transformer/multi_latent_attention.py:MLASelfAttention.__init__",
-    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --position-embedding-type rope "
-           "--multi-latent-attention",
-    .good = "--tensor-model-parallel-size 4 --position-embedding-type rope --multi-latent-attention",
-    .check =
-      [](Context& c) {
-        if (builds_2d_layers(c) && c[flag::tp_y] > 1 && architecture::has_latent_attention(c) &&
-            architecture::is_known_model(c)) {
-          c.report(flag::tp_2d, "latent attention cannot work with --tp-2d and {}", c.shown(flag::tp_y))
-            .help("use ordinary tensor parallelism: replace --tp-2d and its options with --sequence-parallel");
-        }
-      },
-  },
-  Rule{
-    .name = "tp-2d-with-qk-layernorm",
-    .moment = Moment::train,
-    .when = "in the first step",
-    .why = "Every norm becomes a 2D norm with 1/y of its weights, but the query and key norms get whole heads.",
-    .upstream = "MindSpeed:mindspeed/core/megatron_basic/megatron_basic.py:PTNorm",
-    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --qk-layernorm",
-    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --qk-layernorm",
-    .check =
-      [](Context& c) {
-        if (builds_2d_layers(c) && c[flag::tp_y] > 1 && builds_query_key_norms(c)) {
-          c.report(flag::qk_layernorm, "--qk-layernorm cannot work with {}", c.shown(flag::tp_y))
-            .fix({{flag::tp_x, c[flag::tensor_model_parallel_size]}, {flag::tp_y, 1}});
-        }
-      },
-  },
+  k_with_latent_attention,
+  variant_of(
+    k_with_latent_attention,
+    {
+      .stacks = k_llm,
+      .upstream =
+        "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/multi_latent_attention.py:get_mla_self_attn_submodules",
+      .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --position-embedding-type rope "
+             "--multi-latent-attention --spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec",
+      .good = "--tensor-model-parallel-size 4 --position-embedding-type rope --multi-latent-attention --spec "
+              "mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec",
+    }),
+  k_with_qk_layernorm,
+  variant_of(k_with_qk_layernorm,
+             {
+               .stacks = k_llm,
+               .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/custom_layers/transformer_engine.py:PTNorm",
+               .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --qk-layernorm --spec "
+                      "mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec",
+               .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --qk-layernorm --spec "
+                       "mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec",
+             }),
   Rule{
     .name = "tp-y-without-tp-2d-under-cp",
     .moment = Moment::train,
@@ -281,7 +311,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "tp-2d", .part = 1, .steps = k_steps});
+const Registration k_registration(part::tp_2d_model, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::tp_2d_model

@@ -14,7 +14,7 @@ void check_exchange_over_y(Context& c) {
     return;
   }
   // Here the only code that joins the y ranks is the Ulysses wrapper in the flash attention feature.
-  if (!c.is_installed("fusion-attention")) {
+  if (!c.is_installed(feature::fusion_attention)) {
     c.report(flag::tp_2d, "without --use-flash-attn, nothing joins the {} parts into which --tp-y cuts a sequence",
              c[flag::tp_y])
       .missing(flag::use_flash_attn)
@@ -156,7 +156,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-const Registration k_registration({.name = "tp-2d", .part = 2, .steps = k_steps});
+const Registration k_registration(part::tp_2d_results, k_steps);
 
 }  // namespace
 }  // namespace trainplan::features::tp_2d_results

@@ -86,7 +86,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "unaligned-linear",
+  .id = feature::unaligned_linear,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::unaligned_linear); },
   .steps = k_steps,
 });

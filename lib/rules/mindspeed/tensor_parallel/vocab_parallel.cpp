@@ -16,7 +16,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "vocab-parallel",
+  .id = feature::vocab_parallel,
   .is_installed = [](Reader& c) { return c[flag::optimization_level] >= 2; },
   .steps = k_steps,
 });

@@ -32,7 +32,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "mindspore-patch",
+  .id = feature::mindspore_patch,
   .is_installed = [](Reader& c) { return c.is(flag::ai_framework, "mindspore"); },
   .steps = k_steps,
 });

@@ -76,27 +76,27 @@ constexpr Step k_dump_steps[] = {
   Patches{.apply = [](Context& c) { c.need_from_machine("msprobe"); }},
 };
 
-const Registration k_default({.name = "profiler-default", .is_installed = always, .steps = k_window_steps});
+const Registration k_default({.id = feature::profiler_default, .is_installed = always, .steps = k_window_steps});
 
 const Registration k_mindspeed_profile({
-  .name = "profile",
+  .id = feature::profile,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::profile); },
 });
 
 const Registration k_llm_profile({
-  .name = "profiling",
+  .id = feature::profiling,
   .is_installed = [](Reader& c) { return c.on(flag::profile); },
   .steps = k_llm_steps,
 });
 
 const Registration k_tflops({
-  .name = "op-cal-tflops",
+  .id = feature::op_cal_tflops,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::op_cal_tflops); },
   .steps = k_tflops_steps,
 });
 
 const Registration k_dump({
-  .name = "npu-datadump",
+  .id = feature::npu_datadump,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::npu_datadump); },
   .steps = k_dump_steps,
 });

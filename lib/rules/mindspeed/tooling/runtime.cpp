@@ -57,25 +57,25 @@ bool never(Reader& /*c*/) {
 }
 
 const Registration k_affinity({
-  .name = "affinity",
+  .id = feature::affinity,
   .is_installed = [](Reader& c) { return c.is_stack(k_llm) || c[flag::optimization_level] >= 1; },
   .steps = k_affinity_steps,
 });
 
 const Registration k_deterministic({
-  .name = "npu-deterministic",
+  .id = feature::npu_deterministic,
   .is_installed = [](Reader& c) { return is_enabled_by(c, flag::npu_deterministic); },
 });
 
 const Registration k_auto_settings({
-  .name = "auto-settings",
+  .id = feature::auto_settings,
   .is_installed = [](Reader& c) { return c.on(flag::auto_settings); },
   .steps = k_auto_settings_steps,
 });
 
-const Registration k_qat({.name = "qat-quant-engine", .is_installed = never, .steps = k_qat_steps});
+const Registration k_qat({.id = feature::qat_quant_engine, .is_installed = never, .steps = k_qat_steps});
 
-const Registration k_ckpt_acceleration({.name = "ckpt-acceleration", .is_installed = never});
+const Registration k_ckpt_acceleration({.id = feature::ckpt_acceleration, .is_installed = never});
 
 }  // namespace
 }  // namespace trainplan::features::runtime

@@ -1,6 +1,7 @@
 // The tokenizers that the Ascend stacks add to Megatron's, and MindSpeed-LLM's prompt templates.
 
 #include "engine/context.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::tokenizer_options {
 namespace {
@@ -12,6 +13,27 @@ constexpr std::string_view k_target = "megatron.training.tokenizer.tokenizer.bui
 bool is_from_hf(Reader& c) {
   return c.is(flag::tokenizer_type, "PretrainedFromHF");
 }
+
+constexpr Rule k_without_path{
+  .name = "ascend-tokenizer-without-path",
+  .moment = Moment::tokenizer,
+  .stacks = k_mindspeed,
+  .when = "when the tokenizer is built",
+  .why =
+    "PretrainedFromHF loads the folder in --tokenizer-name-or-path, and MagistralTokenizer the file in "
+    "--tokenizer-model. Neither reads the other's flag.",
+  .upstream = "MindSpeed:mindspeed/tokenizer/build_tokenizer/adaptor.py:build_tokenizer_HF",
+  .bad = "--tokenizer-type PretrainedFromHF",
+  .good = "--tokenizer-type PretrainedFromHF --tokenizer-name-or-path .",
+  .check =
+    [](Context& c) {
+      if (is_from_hf(c) && !c.has(flag::tokenizer_name_or_path)) {
+        c.require_on(flag::tokenizer_type, flag::tokenizer_name_or_path);
+      } else if (c.is(flag::tokenizer_type, "MagistralTokenizer") && !c.has(flag::tokenizer_model)) {
+        c.require_on(flag::tokenizer_type, flag::tokenizer_model);
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Patches{.stacks = k_mindspeed, .apply = [](Context& c) { c.patch(k_target, "build_tokenizer_HF"); }},
@@ -51,24 +73,12 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "ascend-tokenizer-without-path",
-    .moment = Moment::tokenizer,
-    .when = "when the tokenizer is built",
-    .why = "PretrainedFromHF loads the folder in --tokenizer-name-or-path, and MagistralTokenizer the file in "
-           "--tokenizer-model. Neither reads the other's flag.",
-    .upstream = k_llm_builder,
-    .bad = "--tokenizer-type PretrainedFromHF",
-    .good = "--tokenizer-type PretrainedFromHF --tokenizer-name-or-path .",
-    .check =
-      [](Context& c) {
-        if (is_from_hf(c) && !c.has(flag::tokenizer_name_or_path)) {
-          c.require_on(flag::tokenizer_type, flag::tokenizer_name_or_path);
-        } else if (c.is(flag::tokenizer_type, "MagistralTokenizer") && !c.has(flag::tokenizer_model)) {
-          c.require_on(flag::tokenizer_type, flag::tokenizer_model);
-        }
-      },
-  },
+  k_without_path,
+  variant_of(k_without_path,
+             {
+               .stacks = k_llm,
+               .upstream = k_llm_builder,
+             }),
   Rule{
     .name = "prompt-type-with-megatron-tokenizer",
     .moment = Moment::tokenizer,
@@ -91,7 +101,7 @@ constexpr Step k_steps[] = {
 };
 
 const Registration k_registration({
-  .name = "tokenizer-options",
+  .id = feature::tokenizer_options,
   .is_installed =
     [](Reader& c) {
       return (c.is_stack(k_llm) ? c.is_given(flag::tokenizer_type) : is_from_hf(c)) && c[flag::optimization_level] >= 2;

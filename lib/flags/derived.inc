@@ -1,0 +1,11 @@
+// Values that no flag sets: ATTRIBUTE(kind, name, whether the plan's args show it). Each is None until a rewrite sets it.
+ATTRIBUTE(Int, world_size, false)
+ATTRIBUTE(Int, data_parallel_size, true)
+ATTRIBUTE(Int, virtual_pipeline_model_parallel_size, true)
+ATTRIBUTE(Int, transformer_pipeline_model_parallel_size, false)
+ATTRIBUTE(Int, num_microbatches, false)
+ATTRIBUTE(Int, padded_vocabulary, false)
+ATTRIBUTE(Text, params_dtype, true)
+ATTRIBUTE(On, use_dist_ckpt, true)
+ATTRIBUTE(Int, tokenizer_size, false)
+ATTRIBUTE(Text, optimizer_class, false)
