@@ -12,6 +12,7 @@
 #include "check/stack_choice.hpp"
 #include "engine/reader.hpp"
 #include "flags/handles.hpp"
+#include "flags/parse_rules.hpp"
 #include "job/rank_groups.hpp"
 
 namespace trainplan {
@@ -92,9 +93,21 @@ void merge_missing_flags(Checked& checked) {
                             checked.diagnostics.end());
 }
 
+/// Words that could not be read may hold wrong flags, or replace the values that were checked.
+std::vector<Unchecked> unchecked_in_unread_words(const Job& job) {
+  const auto is_unread = [&](const Word& word) { return !word.is_known() && word.needs == job.arguments.unseen; };
+  if (std::ranges::none_of(job.launch->argv, is_unread)) {
+    return {};
+  }
+  return {{parse_rules::k_unknown_flag.name, *job.arguments.unseen, Phase::parse},
+          {parse_rules::k_flag_repeated.name, *job.arguments.unseen, Phase::parse}};
+}
+
 void collect_unchecked(Checked& checked) {
   const bool has_errors = checked.has(Severity::error);
-  for (Unchecked rule : checked.resolution.unchecked) {
+  std::vector<Unchecked> rules = unchecked_in_unread_words(*checked.job);
+  rules.insert(rules.begin(), checked.resolution.unchecked.begin(), checked.resolution.unchecked.end());
+  for (Unchecked& rule : rules) {
     // What a reported fault has silenced comes back once that is mended.
     if (checked.ignores({.name = rule.name, .phase = rule.phase}) ||
         (has_errors && (rule.needs.empty() || rule.is_from_bad_value))) {

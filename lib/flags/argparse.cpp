@@ -79,6 +79,13 @@ private:
     }
   }
 
+  /// For words that need not be values.
+  void note_blocks(std::span<const Word> words) {
+    if (const auto block = std::ranges::find(words, Word::State::unknown_block, &Word::state); block != words.end()) {
+      note_unseen(*block);
+    }
+  }
+
   /// A flag that is misspelt was still meant, so its absence must not be reported as well.
   void excuse(std::string_view spelling) {
     const FlagSpec* meant = m_flags.find(spelling);
@@ -132,9 +139,8 @@ private:
     for (const Word& value : values) {
       swallows_flag(spelling_in(word), value);
     }
-    if (values.size() > 1 && values.back().state == Word::State::unknown_block) {
-      note_unseen(values.back());
-    }
+    // The flag may be a switch.
+    note_blocks(values);
   }
 
   void read_flag(const FlagSpec& spec) {
@@ -164,9 +170,7 @@ private:
       m_next += next != nullptr && !next->text.starts_with("--") ? 1 : 0;
       return Value::unknown(flag_word.needs);
     }
-    if (words.size() > 1 && words.back().state == Word::State::unknown_block) {
-      note_unseen(words.back());
-    }
+    note_blocks(words.subspan(words.empty() ? 0 : 1));
     if (!spec.is_list()) {
       return read_item(spec, words.front(), words.front().text);
     }

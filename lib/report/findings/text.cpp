@@ -78,7 +78,7 @@ std::string verdict_of(const ConfigReport& config, bool shows_line) {
   }
   const std::string clean = config.has_baselined_problems ? "no new problem"
                             : config.unchecked.empty()    ? "OK"
-                                                          : "no problem found";
+                                                          : "no problem found in what could be checked";
   return fmt::format("{}{}: {} on {} {}{}{}\n", printable(config.source),
                      shows_line ? fmt::format(":{}", config.line) : "", counts.empty() ? clean : join(counts, ", "),
                      config.stack->name, config.stack->version,

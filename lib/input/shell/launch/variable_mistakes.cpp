@@ -57,6 +57,12 @@ bool computes_names(const Script& script) {
   return std::ranges::any_of(script.expansions, is_indirect);
 }
 
+/// Whether the gap is the value of `X=$X` or `X="${X}"`, which says that X comes from the caller.
+bool is_passed_through(const Gap& gap, Location assignment) {
+  const std::size_t value = assignment.offset + assignment.length + 1;
+  return assignment && assignment.file == gap.where.file && gap.where.offset >= value && gap.where.offset <= value + 1;
+}
+
 Diagnostic never_set(const Gap& gap, Assignments& assignments) {
   const std::string& name = gap.variable->name;
   const std::string effect = gap.kind == Gap::Kind::launcher_options
@@ -64,7 +70,7 @@ Diagnostic never_set(const Gap& gap, Assignments& assignments) {
                              : gap.kind == Gap::Kind::flags ? "the job lacks the flags that it was to hold"
                              : gap.flag.empty()             ? "the job gets an empty argument"
                                                             : abridged(gap.flag) + " has no value";
-  const Location assignment = assignments.first(name);
+  const Location assignment = is_passed_through(gap, assignments.first(name)) ? Location{} : assignments.first(name);
   const Location spaced = assignments.spaced(name);
   const bool is_late = assignment.file == gap.where.file && assignment.offset > gap.where.offset;
   Diagnostic finding(gap.kind == Gap::Kind::launcher_options ? k_launcher_options_lost : k_variable_never_set,
@@ -87,13 +93,12 @@ Diagnostic never_set(const Gap& gap, Assignments& assignments) {
 }
 
 /// A script that leaves many variables unset takes them from its environment, and one finding says so.
-void merge_unset_inputs(std::vector<Diagnostic>& findings) {
-  constexpr std::ptrdiff_t k_most_apart = 2;
+void merge_unset_inputs(std::vector<Diagnostic>& findings, std::ptrdiff_t most_apart) {
   const auto is_input = [](const Diagnostic& finding) {
     return finding.rule == &k_variable_never_set && finding.related.empty();
   };
   const std::ptrdiff_t count = std::ranges::count_if(findings, is_input);
-  if (count <= k_most_apart) {
+  if (count <= most_apart) {
     return;
   }
   const auto first = std::ranges::find_if(findings, is_input);
@@ -163,6 +168,56 @@ void report_unused_flags(const std::string& name, const Trace::Block& block, std
   }
 }
 
+/// How often the name stands as a whole word in the script.
+std::size_t count_name(const Script& script, std::string_view name) {
+  const std::string_view text = script.code.bytes();
+  std::size_t count = 0;
+  for (auto at = text.find(name); at != std::string_view::npos; at = text.find(name, at + name.size())) {
+    const auto is_joined = [&](std::size_t index) {
+      return index < text.size() && (is_name_character(text[index]) || text[index] == '-');
+    };
+    count += (at > 0 && is_joined(at - 1) && text[at - 1] != '-') || is_joined(at + name.size()) ? 0 : 1;
+  }
+  return count;
+}
+
+/// The blocks that this pass has left unused, and those that no pass could use: the script only ever assigns to their
+/// names. One way through it may empty such a block, or never come to it.
+auto unused_blocks_of(const Script& main, const Trace& trace) {
+  struct Written {
+    Trace::Block block;
+    std::size_t assignments = 0;
+  };
+  std::map<std::string_view, Written> variables;
+  walk(main.commands, [&](const Command& command) {
+    // In front of a command, an assignment is for that command's environment.
+    for (const Assignment& each : command.words.empty() ? command.assignments : std::span<const Assignment>()) {
+      Written& variable = variables[each.name];
+      ++variable.assignments;
+      const std::string_view text = main.view(each.span);
+      std::string words(text.substr(text.find('=') + 1));
+      std::ranges::replace_if(words, [](char c) { return contains("\"'()\\", {&c, 1}); }, ' ');
+      if (!variable.block.assignment && trim(words).starts_with("--")) {
+        variable.block = {std::move(words), main.place({each.span.begin, each.span.begin + each.name.size()})};
+      }
+    }
+  });
+  auto blocks = trace.unused_blocks;
+  std::size_t searches = 0;
+  for (auto& [name, variable] : variables) {
+    std::size_t mentions = 0;
+    if (variable.block.assignment && ++searches <= k_most_variables) {
+      for (const Script* script : trace.scripts) {
+        mentions += count_name(*script, name);
+      }
+    }
+    if (mentions == variable.assignments) {
+      blocks.emplace(name, std::move(variable.block));
+    }
+  }
+  return blocks;
+}
+
 void find_unused_blocks(const Library& library, const Trace& trace, Found& found) {
   Names passed;
   for (const Launch& launch : found.launches) {
@@ -170,9 +225,14 @@ void find_unused_blocks(const Library& library, const Trace& trace, Found& found
       passed.emplace(spelling_in(word));
     }
   }
+  const auto is_exported = [&](const std::string& name) {
+    const auto& env = found.launches.front().env;
+    return std::ranges::any_of(env, [&](const auto& variable) { return variable.name == name; });
+  };
   std::size_t searches = 0;
-  for (const auto& [name, block] : trace.unused_blocks) {
-    if (++searches > k_most_variables || is_mentioned(library.main(), name) || contains(to_lower(name), "profil")) {
+  for (const auto& [name, block] : unused_blocks_of(library.main(), trace)) {
+    if (++searches > k_most_variables || is_mentioned(library.main(), name) || contains(to_lower(name), "profil") ||
+        is_exported(name)) {
       continue;
     }
     std::vector<std::string> flags = flags_left_out(block, passed);
@@ -235,7 +295,7 @@ std::string_view Assignments::nearest_to(std::string_view name) {
 }
 
 void add_variable_mistakes(const Library& library, const Trace& trace, Found& found) {
-  if (trace.unread_files.empty() && !trace.unused_blocks.empty() && !computes_names(library.main())) {
+  if (trace.unread_files.empty() && !computes_names(library.main())) {
     find_unused_blocks(library, trace, found);
   }
   Assignments assignments(trace);
@@ -253,7 +313,9 @@ void add_variable_mistakes(const Library& library, const Trace& trace, Found& fo
         launch.diagnostics.push_back(never_set(gap, assignments));
       }
     }
-    merge_unset_inputs(launch.diagnostics);
+    const bool names_inputs = std::ranges::any_of(
+      found.gaps[index], [&](const Gap& gap) { return is_passed_through(gap, assignments.first(gap.variable->name)); });
+    merge_unset_inputs(launch.diagnostics, names_inputs ? 1 : 2);
   }
 }
 
