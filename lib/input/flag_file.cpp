@@ -65,6 +65,10 @@ private:
     Word word{.where = m_file.span(start, 1)};
     bool is_quoted = false;
     bool has_bare_variable = false;
+    if (m_rest.starts_with("~/")) {
+      m_variables.expand_home(word);
+      m_rest.remove_prefix(1);
+    }
     while (!m_rest.empty() && !is_at_gap()) {
       if (m_rest.front() == '\'' || m_rest.front() == '"') {
         is_quoted = true;

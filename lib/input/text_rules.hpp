@@ -14,6 +14,7 @@ extern const RuleInfo k_several_documents;
 extern const RuleInfo k_duplicate_key;
 extern const RuleInfo k_empty_value;
 extern const RuleInfo k_wrong_value_shape;
+extern const RuleInfo k_command_in_value;
 extern const RuleInfo k_key_is_attribute;
 extern const RuleInfo k_false_has_no_effect;
 extern const RuleInfo k_invalid_setting;

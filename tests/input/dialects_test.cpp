@@ -61,6 +61,12 @@ TEST_CASE("a short config is recognised in spite of a mistake") {
   CHECK(outcome_of("model/c.yaml", "run:\n  micro-batch-size: 1\n") == "--micro-batch-size 1");
 }
 
+TEST_CASE("a config is recognised however its keys are laid out") {
+  CHECK(outcome_of("c.yaml", "? tp_x\n: 2\n? 'tp_y'\n: 4\n") == "--tp-x 2 --tp-y 4");
+  CHECK(outcome_of("c.yaml", "!!str tp_x: 2\n&a tp_y: 4\n") == "--tp-x 2 --tp-y 4");
+  CHECK(outcome_of("c.yaml", "stack: # ours\n\n  megatron\nseed:\n  1\nepochs: 2\n") == "--seed 1 --epochs 2");
+}
+
 TEST_CASE("a config is recognised however much stands before its flags") {
   CHECK(outcome_of("c.flags", repeated("# a long remark\n", 5000) + "--tp-x 2") == "--tp-x 2");
   std::string config = "env:\n";
@@ -91,6 +97,8 @@ TEST_CASE("what is no training launch is declined by name") {
     {"ppo.yaml", "actor_rollout_ref:\n  actor:\n    micro_batch_size: 1\n", "verl"},
     {"grpo.yaml", "megatron_training:\n  micro_batch_size: 1\n", "MindSpeed-RL"},
     {"actor.yaml", "defaults: [actor]\nstrategy: megatron\nuse_distributed_optimizer: true\nswiglu: true\n", "verl"},
+    {"e.yaml", "_target_: a.B\nnum_layers: 8\nmicro_batch_size: 1\nswiglu: true\n", "Hydra"},
+    {"e.yaml", "sequence_parallel: true\ncontext_parallel_size: 1\nswiglu: true\nbridge: x\noffload: 1\n", "too few"},
     {"vl.yaml", "gpt_args:\n  micro_batch_size: 1\n  swiglu: true\nmodel:\n  model_id: vl\n", "MindSpeed-MM"},
     {"q.yaml", "use_flash_attn: true\nsequence_parallel: true\ndevice_map: auto\n", "Hugging Face"},
     {"prep.yaml", "input: x\noutput-prefix: y\ntokenizer-type: a\nprompt-type: b\n", "data preprocessing"},

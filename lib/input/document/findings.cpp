@@ -44,6 +44,16 @@ void check_encoding(std::string_view text, Location where, Launch& launch) {
   }
 }
 
+void check_commands(std::string_view text, const Word& word, Launch& launch) {
+  const bool has_command = contains(replace_all(text, "$$(", ""), "$(") || std::ranges::count(text, '`') == 2;
+  if (has_command && (word.is_known() || !contains(word.needs, "$("))) {
+    report(launch.diagnostics,
+           finding_at(text_rules::k_command_in_value, word.where,
+                      "no shell reads this value, so the job gets the command's text and not its output",
+                      "run the command before the job, put its output in a variable, and write `${NAME}` here"));
+  }
+}
+
 std::string retyping_help(std::string_view text) {
   const auto pasted = find_pasted_character(text);
   return pasted ? fmt::format("it holds {}; retype it", pasted->description) : "";

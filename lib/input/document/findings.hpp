@@ -19,6 +19,8 @@ void report(std::vector<Diagnostic>& findings, Diagnostic finding);
 void check_word_count(std::size_t count, Location where);
 /// Warns if the text is not UTF-8.
 void check_encoding(std::string_view text, Location where, Launch& launch);
+/// Warns if the text, which gave `word`, holds a command that only a shell would run.
+void check_commands(std::string_view text, const Word& word, Launch& launch);
 /// Empty unless the text holds a pasted character.
 std::string retyping_help(std::string_view text);
 /// A warning, unless wide punctuation is meant: among other wide characters, or in a token such as <|user|>.

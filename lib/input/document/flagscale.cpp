@@ -41,7 +41,7 @@ Outcome read_flagscale_task(const Node& root, Reading& reading) {
   launch.repository_stack = "megatron";
   // The experiment names the entry, and whichever it names has FlagScale's flags too.
   launch.entry = Word{.text = "flagscale/train/train_gpt.py", .where = launch.where};
-  Variables variables(reading.options(), Variables::Syntax::braces);
+  Variables variables(reading.options(), Variables::Syntax::shell);
   flags.write_words(variables);
   return {{std::move(launch)}};
 }
@@ -76,7 +76,7 @@ Outcome read_flagscale(const Node& root, Reading& reading) {
   Launch& launch = reading.launch();
   launch.spelling = Launch::Spelling::keys;
   launch.repository_stack = "megatron";
-  Variables variables(reading.options(), Variables::Syntax::braces);
+  Variables variables(reading.options(), Variables::Syntax::shell);
   for (const auto& [key, value] : experiment.entries) {
     if (value->is_scalar() && !contains(value->text, "${")) {
       variables.define("experiment." + key->text, value->text);

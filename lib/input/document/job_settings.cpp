@@ -87,7 +87,15 @@ Word read_text(const Node::Entry& entry, Variables& variables, Reading& reading)
   if (auto finding = pasted_in_value(*entry.key, *entry.value)) {
     report(reading.launch().diagnostics, std::move(*finding));
   }
-  return variables.expand(entry.value->text, entry.value->where);
+  const std::string& text = entry.value->text;
+  // A `$` inside a password is part of it.
+  const bool is_one_reference = contains(text, "${") || (text.starts_with('$') && is_variable_name(text.substr(1)));
+  if (is_secret_name(entry.key->text) && !is_one_reference && !text.starts_with("$(") && !contains(text, "/")) {
+    return {.text = text, .where = entry.value->where};
+  }
+  Word word = variables.expand(text, entry.value->where);
+  check_commands(text, word, reading.launch());
+  return word;
 }
 
 std::string read_stack_name(const Node::Entry& entry) {
@@ -139,6 +147,12 @@ void read_env(std::span<const Node* const> maps, Variables& variables, Reading& 
       last[entry.key->text] = &entry;
     }
   }
+  // Plain values first, so that one may refer to another below it.
+  for (const auto& [name, entry] : last) {
+    if (entry->value->is_scalar() && entry->value->text.find_first_of("$~") == std::string::npos) {
+      variables.define_exported(entry->key->text, {.text = entry->value->text});
+    }
+  }
   for (const Node* map : maps) {
     for (const Node::Entry& entry : map->entries) {
       const auto& [key, value] = entry;
@@ -150,6 +164,7 @@ void read_env(std::span<const Node* const> maps, Variables& variables, Reading& 
                        "a variable's name holds only letters, digits and `_`", retyping_help(key->text));
       } else if (value->is_scalar()) {
         reading.launch().env.push_back({key->text, read_text(entry, variables, reading)});
+        variables.define_exported(key->text, reading.launch().env.back().value);
       } else if (!value->is_null()) {
         reading.report(text_rules::k_invalid_setting, key->where,
                        fmt::format("the variable {} takes text, not a list or a group", abridged(key->text)),

@@ -10,7 +10,7 @@ namespace trainplan::document {
 
 struct ScannedKey {
   std::string_view name;
-  /// The rest of the line after the colon, without blanks in front.
+  /// The rest of the line after the colon, without blanks in front, or else the line that the value starts on.
   std::string_view rest;
   /// In bytes, from 0.
   std::size_t column = 0;
@@ -20,6 +20,7 @@ constexpr bool is_key_character(char c) {
   return is_name_character(c) || c == '-' || c == '.';
 }
 
+std::string_view leading_name(std::string_view text);
 /// Takes a name off the front of the text, and if it is a key's, the colon too. `=` and pasted colons count.
 std::optional<ScannedKey> take_key(std::string_view& text);
 

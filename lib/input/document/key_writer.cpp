@@ -13,6 +13,7 @@
 #include "base/text.hpp"
 #include "input/document/findings.hpp"
 #include "input/document/job_settings.hpp"
+#include "input/document/key_scan.hpp"
 #include "input/document/yaml_faults.hpp"
 #include "input/text_rules.hpp"
 
@@ -46,17 +47,6 @@ const ListInOneWord* list_in_one_word(std::string_view spelling) {
   return found == std::end(k_lists_in_one_word) ? nullptr : found;
 }
 
-std::optional<bool> truth_of(std::string_view text) {
-  const std::string word = to_lower(trim(text));
-  if (word == "true" || word == "yes" || word == "on" || word == "y" || word == "1") {
-    return true;
-  }
-  if (word == "false" || word == "no" || word == "off" || word == "n" || word == "0") {
-    return false;
-  }
-  return std::nullopt;
-}
-
 bool is_plain_word(const Node& value, std::string_view word) {
   return value.is_scalar() && !value.is_quoted && equals_ignoring_case(value.text, word);
 }
@@ -64,6 +54,9 @@ bool is_plain_word(const Node& value, std::string_view word) {
 /// Of numbers and lists, this is also the Python text.
 std::string json_text_of(const Node& node) {
   if (!node.is_list() && !node.is_map()) {
+    if (is_plain_word(node, "true") || is_plain_word(node, "false")) {
+      return to_lower(node.text);
+    }
     if (node.is_null() || (!node.is_quoted && is_valid_json(node.text))) {
       return node.is_null() ? "null" : node.text;
     }
@@ -115,9 +108,17 @@ private:
 
   std::string name() const { return abridged(m_key.text); }
 
-  /// If no line of a group has a proper colon, YAML reads them all as one text.
+  /// If no line of a group has a proper colon, YAML reads them all as one text. Any other value may start below its key.
   bool is_broken_group() const {
-    return m_value.is_scalar() && !m_value.is_quoted && m_value.where.line() > m_key.where.line();
+    if (!m_value.is_scalar() || m_value.is_quoted || m_value.where.line() <= m_key.where.line()) {
+      return false;
+    }
+    return std::ranges::any_of(split(m_value.where.text(), '\n'), [&](std::string_view line) {
+      line = trim(line);
+      const std::string_view name = leading_name(line);
+      return name.size() < line.size() && line[name.size()] != '/' && line[name.size()] != ',' &&
+             flag_for_key(name, m_reading.options().extra_flags);
+    });
   }
 
   void report_about(std::string_view spelling, const RuleInfo& rule, Location where, std::string message,
@@ -208,6 +209,7 @@ private:
 
   Word word_of(const KeyedFlag& flag, const Node& scalar) {
     Word word = m_variables.expand(scalar.text, scalar.where);
+    check_commands(scalar.text, word, m_reading.launch());
     if (is_ascii(scalar.text)) {
       return word;
     }
@@ -224,22 +226,27 @@ private:
     return word;
   }
 
-  /// `8 8 100` is three words for a flag that takes a list. A path keeps its blanks, unless a weight leads it.
+  /// `8 8 100` is three words for a flag that takes a list. A path keeps its blanks, unless it is a blend.
   std::vector<Word> split_if_list(const KeyedFlag& flag, const Word& word) const {
-    const auto parts = split_words(word.text);
+    if (!FlagSpec{.kind = flag.kind}.is_list()) {
+      return {word};
+    }
+    std::vector<Word> parts = split_on_blanks(word);
     const bool is_free_text = flag.spelling.ends_with("-path") || contains(flag.spelling, "token") ||
                               flag.spec == nullptr;
-    if (!FlagSpec{.kind = flag.kind}.is_list() || !word.is_known() || parts.size() < 2 ||
-        (is_free_text && !parse_python_float(parts.front()))) {
+    if (parts.size() < 2 || (is_free_text && !is_blend(parts))) {
       return {word};
     }
     check_word_count(m_argv.size() + parts.size(), word.where);
-    std::vector<Word> words;
-    words.reserve(parts.size());
-    for (const std::string_view part : parts) {
-      words.push_back({.text = std::string(part), .where = word.where, .is_reported = word.is_reported});
-    }
-    return words;
+    return parts;
+  }
+
+  /// A weight leads it, or each part starts a path of its own.
+  static bool is_blend(std::span<const Word> parts) {
+    const auto starts_path = [](const Word& part) {
+      return contains("/$", part.text.substr(0, 1)) || part.text.starts_with("./") || part.text.starts_with("../");
+    };
+    return parse_python_float(parts.front().text) || std::ranges::all_of(parts.subspan(1), starts_path);
   }
 
   void write_list(const KeyedFlag& flag) {
@@ -262,7 +269,8 @@ private:
     std::vector<Word> words;
     words.reserve(m_value.items.size());
     for (const Node* item : m_value.items) {
-      words.push_back(word_of(flag, *item));
+      std::ranges::move(split_if_list(flag, word_of(flag, *item)), std::back_inserter(words));
+      check_word_count(words.size(), item->where);
     }
     if (!takes_list) {
       words = {joined(words, in_one_word != nullptr ? in_one_word->separator : ",")};

@@ -20,17 +20,12 @@ public:
       : m_reading(reading),
         m_launch(reading.launch()),
         m_flags(reading),
-        m_variables(reading.options(), Variables::Syntax::braces) {}
+        m_variables(reading.options(), Variables::Syntax::config) {}
 
   Outcome run(const Node& root) {
     m_launch.spelling = Launch::Spelling::keys;
     read_file(root, m_launch.where.file->path);
     read_env(m_env, m_variables, m_reading);
-    for (const Variable& variable : m_launch.env) {
-      if (variable.value.is_known()) {
-        m_variables.define(variable.name, variable.value.text);
-      }
-    }
     read_cluster(m_cluster, m_variables, m_reading);
     if (m_entry != nullptr) {
       m_launch.entry = read_text(*m_entry, m_variables, m_reading);

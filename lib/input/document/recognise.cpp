@@ -27,6 +27,11 @@ constexpr Foreign k_foreign[] = {
   {{"actor_rollout_ref"}, "a verl-style config, whose keys do not pass through Megatron's parser"},
   {{"megatron_training"}, "a MindSpeed-RL config, which is read by that trainer's own parser"},
   {{"defaults", "strategy"}, "a part of a verl-style config, whose keys do not pass through Megatron's parser"},
+  {{"use_mbridge"}, "a part of a verl-style config, whose keys do not pass through Megatron's parser"},
+  {{"param_offload", "grad_offload"}, "a part of a verl-style config, whose keys do not pass through Megatron's parser"},
+  {{"megatron_cfg"}, "a NeMo RL config"},
+  {{"mcore_gpt"}, "a NeMo config"},
+  {{"encoder_seq_length", "megatron_amp_O2"}, "a NeMo config"},
   {{"MM_TOOL_PATH"}, "a MindSpeed-MM config, which is read by that trainer's own parser"},
   {{"gpt_args", "model_id"}, "a MindSpeed-MM config, which is read by that trainer's own parser"},
   {{"device_map"}, "a config for loading a Hugging Face model"},
@@ -50,6 +55,7 @@ constexpr Foreign k_foreign[] = {
   {{"apiVersion", "kind"}, "a Kubernetes manifest"},
   {{"jobs", "runs-on"}, "a CI workflow"},
   {{"type", "properties"}, "a JSON Schema"},
+  {{"_target_"}, "a Hydra config, whose keys go to the class that `_target_` names"},
 };
 
 /// Flags whose names any program might use.
@@ -84,11 +90,17 @@ constexpr std::string_view k_common_flags[] = {"--adam-beta1",
                                                "--wandb-project",
                                                "--weight-decay"};
 
+/// A whole launch has nearly all of these, and the part of another tool's config that sets up Megatron has few.
+constexpr std::string_view k_essential_flags[] = {
+  "--global-batch-size", "--hidden-size", "--micro-batch-size", "--num-attention-heads", "--num-layers",
+  "--seq-length", "--tokenizer-type", "--train-iters", "--train-samples"};
+
 /// What a file's keys are, groups and environment variables apart.
 struct Census {
   int flags = 0;
   int everyday_flags = 0;
   int common_flags = 0;
+  int essential_flags = 0;
   bool has_batch_size = false;
   std::vector<std::string_view> strangers;
 
@@ -112,6 +124,7 @@ Census take_census(std::span<const ScannedKey> keys, std::span<const ExtraFlag> 
       ++census.flags;
       census.has_batch_size = census.has_batch_size || flag->spelling.ends_with("-batch-size");
       census.everyday_flags += static_cast<int>(std::ranges::count(k_everyday_flags, flag->spelling));
+      census.essential_flags += static_cast<int>(std::ranges::count(k_essential_flags, flag->spelling));
       census.common_flags += static_cast<int>(std::ranges::count(k_common_flags, flag->spelling));
     } else if (!starts_group(key.rest) && !is_own_key(key.name)) {
       const bool is_variable = key.name.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") ==
@@ -141,7 +154,8 @@ bool are_misspelt_flags(std::span<const std::string_view> keys) {
 /// `has_frame` says that keys of trainplan's own stand around the flags.
 bool is_training(const Census& census, bool has_frame) {
   const auto strangers = static_cast<int>(census.strangers.size());
-  const bool is_mostly_flags = census.flags >= strangers &&
+  const bool is_fragment = !has_frame && strangers > 1 && census.essential_flags < 2;
+  const bool is_mostly_flags = census.flags >= strangers && !is_fragment &&
                                (census.telling_flags() > 0 || census.common_flags > 2 * strangers + 1);
   return is_mostly_flags || (strangers == 0 && has_frame) ||
          (census.flags > census.everyday_flags && are_misspelt_flags(census.strangers));

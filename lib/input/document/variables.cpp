@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/ascii.hpp"
 #include "base/limits.hpp"
@@ -34,6 +35,15 @@ std::size_t bracketed_length(std::string_view text) {
   return text.size();
 }
 
+bool starts_reference(std::string_view text) {
+  return text.starts_with("${") || text.starts_with("$(") || (text.starts_with('$') && is_variable_name(text.substr(1, 1)));
+}
+
+/// A `~` stands for the home folder at the start of a path, also in a list of paths.
+bool is_home_at(std::string_view text, std::size_t at) {
+  return text == "~" || (text.substr(at).starts_with("~/") && (at == 0 || contains(" \n:,", text.substr(at - 1, 1))));
+}
+
 }  // namespace
 
 Variables::Variables(const ReadOptions& options, Syntax syntax) : m_syntax(syntax) {
@@ -44,6 +54,12 @@ Variables::Variables(const ReadOptions& options, Syntax syntax) : m_syntax(synta
 
 void Variables::define(const std::string& name, const std::string& value) {
   m_values.emplace(name, value);
+}
+
+void Variables::define_exported(const std::string& name, const Word& value) {
+  if (m_syntax == Syntax::config && value.is_known()) {
+    define(name, value.text);
+  }
 }
 
 const std::string* Variables::find(const std::string& name) const {
@@ -57,26 +73,37 @@ const std::string* Variables::find(const std::string& name) const {
 
 Word Variables::expand(std::string_view text, Location where) {
   Word word{.where = where};
-  for (std::size_t dollar = text.find('$'); dollar != std::string_view::npos; dollar = text.find('$')) {
-    word.text += text.substr(0, dollar);
-    text.remove_prefix(dollar);
-    expand_one(text, word);
+  for (std::string_view rest = text; !rest.empty();) {
+    if (rest.starts_with('$')) {
+      expand_one(rest, word);
+      continue;
+    }
+    if (is_home_at(text, text.size() - rest.size())) {
+      expand_home(word);
+    } else {
+      word.text += rest.front();
+    }
+    rest.remove_prefix(1);
   }
-  word.text += text;
   return word;
 }
 
+void Variables::expand_home(Word& word) {
+  std::string_view home = "${HOME}";
+  expand_one(home, word);
+}
+
 void Variables::expand_one(std::string_view& text, Word& word) {
-  if (m_syntax == Syntax::braces && text.starts_with("$${")) {
-    word.text += "${";
-    text.remove_prefix(3);
+  if (m_syntax == Syntax::config && starts_reference(text.substr(1))) {
+    word.text += '$';
+    text.remove_prefix(2);
     return;
   }
   const bool is_braced = text.starts_with("${");
   const bool is_command = m_syntax == Syntax::shell && text.starts_with("$(");
-  const std::size_t length = is_braced || is_command     ? bracketed_length(text)
-                             : m_syntax == Syntax::shell ? bare_length(text)
-                                                         : 1;
+  const std::size_t length = is_braced || is_command                               ? bracketed_length(text)
+                             : m_syntax == Syntax::shell || starts_reference(text) ? bare_length(text)
+                                                                                   : 1;
   const std::string_view written = text.substr(0, length);
   text.remove_prefix(length);
   if (length == 1 || (is_braced && !written.ends_with('}'))) {
@@ -84,16 +111,22 @@ void Variables::expand_one(std::string_view& text, Word& word) {
     return;
   }
   std::string_view inside = is_braced ? written.substr(2, length - 3) : written.substr(1);
-  if (inside.starts_with("oc.env:")) {
-    inside.remove_prefix(inside.find(':') + 1);
-  }
-  const std::size_t fallback = inside.find(":-");
+  // Hydra writes `${oc.env:NAME,fallback}`.
+  const bool is_hydra = inside.starts_with("oc.env:");
+  inside.remove_prefix(is_hydra ? inside.find(':') + 1 : 0);
+  const std::string_view separator = is_hydra ? "," : ":-";
+  const std::size_t fallback = inside.find(separator);
   const std::string name(inside.substr(0, fallback));
   const std::string* value = is_command ? nullptr : find(name);
   const bool has_fallback = is_braced && fallback != std::string_view::npos && !contains(inside, "$") &&
                             !is_secret_name(name);
   if (has_fallback && (value == nullptr || value->empty())) {
-    word.text += inside.substr(fallback + 2);
+    const std::string_view instead = inside.substr(fallback + separator.size());
+    const bool is_in_home = is_home_at(instead, 0);
+    if (is_in_home) {
+      expand_home(word);
+    }
+    word.text += instead.substr(is_in_home ? 1 : 0);
   } else if (value != nullptr) {
     m_bytes += value->size();
     if (m_bytes > limits::k_string_bytes) {
@@ -102,7 +135,8 @@ void Variables::expand_one(std::string_view& text, Word& word) {
     }
     word.text += *value;
   } else {
-    word.text += is_secret_name(name) ? fmt::format("${{{}}}", name) : std::string(written);
+    const bool is_plain = is_variable_name(name) && (fallback == std::string_view::npos || is_secret_name(name));
+    word.text += is_plain ? fmt::format("${{{}}}", name) : std::string(written);
     if (word.is_known()) {
       const bool can_be_given = std::ranges::all_of(name, is_name_character) && !is_secret_name(name);
       word.state = Word::State::unknown;
@@ -111,6 +145,30 @@ void Variables::expand_one(std::string_view& text, Word& word) {
                      : fmt::format("a plain value in place of {}", is_secret_name(name) ? name : abridged(written));
     }
   }
+}
+
+std::vector<Word> split_on_blanks(const Word& word) {
+  std::vector<Word> parts;
+  bool is_between = true;
+  for (std::string_view rest = word.text; !rest.empty();) {
+    const bool is_reference = !word.is_known() && (rest.starts_with("${") || rest.starts_with("$("));
+    const std::string_view piece = rest.substr(0, is_reference ? bracketed_length(rest) : 1);
+    rest.remove_prefix(piece.size());
+    if (is_white_space(piece.front())) {
+      is_between = true;
+      continue;
+    }
+    if (std::exchange(is_between, false)) {
+      check_word_count(parts.size() + 1, word.where);
+      parts.push_back({.where = word.where, .is_reported = word.is_reported});
+    }
+    parts.back().text += piece;
+    if (is_reference) {
+      parts.back().state = word.state;
+      parts.back().needs = word.needs;
+    }
+  }
+  return parts;
 }
 
 }  // namespace trainplan::document

@@ -287,6 +287,23 @@ private:
   Location m_document_start;
 };
 
+/// `True` and `yes` are one value, and so are `1e-4` and `0.0001`.
+bool are_same_word(std::string_view a, std::string_view b) {
+  if (a == b || (truth_of(a) && truth_of(a) == truth_of(b))) {
+    return true;
+  }
+  if (is_python_int(a) && is_python_int(b)) {
+    return parse_python_int(a) && parse_python_int(a) == parse_python_int(b);
+  }
+  return parse_python_float(a) && parse_python_float(a) == parse_python_float(b);
+}
+
+std::vector<Node::Entry> sorted_entries(const Node& map) {
+  std::vector<Node::Entry> entries = map.entries;
+  std::ranges::sort(entries, {}, [](const Node::Entry& entry) -> const std::string& { return entry.key->text; });
+  return entries;
+}
+
 const Node& absent_node() {
   static const Node absent;
   return absent;
@@ -320,13 +337,34 @@ void parse_yaml(const SourceFile& file, std::string_view text, Yaml& result) {
   std::ranges::sort(result.statements, {}, &Location::offset);
 }
 
+std::optional<bool> truth_of(std::string_view text) {
+  const std::string word = to_lower(trim(text));
+  if (is_one_of(word, "true yes on y 1")) {
+    return true;
+  }
+  return is_one_of(word, "false no off n 0") ? std::optional(false) : std::nullopt;
+}
+
 bool have_same_value(const Node& a, const Node& b) {
+  if (&a == &b || a.is_null() || b.is_null()) {
+    return a.type == b.type;
+  }
+  if (a.is_scalar() && b.is_scalar()) {
+    return are_same_word(a.text, b.text);
+  }
+  if (a.is_map() != b.is_map()) {
+    return false;
+  }
+  if (a.is_scalar() || b.is_scalar()) {
+    // `0,7` and `8 8 100` are lists too.
+    const std::string spaced = replace_all((a.is_scalar() ? a : b).text, ",", " ");
+    return std::ranges::equal(split_words(spaced), (a.is_list() ? a : b).items, are_same_word, {}, &Node::text);
+  }
   const auto same_item = [](const Node* x, const Node* y) { return have_same_value(*x, *y); };
   const auto same_entry = [](const Node::Entry& x, const Node::Entry& y) {
     return x.key->text == y.key->text && have_same_value(*x.value, *y.value);
   };
-  return &a == &b || (a.type == b.type && a.text == b.text && std::ranges::equal(a.items, b.items, same_item) &&
-                      std::ranges::equal(a.entries, b.entries, same_entry));
+  return std::ranges::equal(a.items, b.items, same_item) && std::ranges::equal(sorted_entries(a), sorted_entries(b), same_entry);
 }
 
 Diagnostic duplicate_key(const Node& first, const Node& last) {

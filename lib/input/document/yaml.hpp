@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -73,6 +74,9 @@ struct Yaml {
 /// Throws Refusal. `text` is that of `file` before its secrets were masked.
 void parse_yaml(const SourceFile& file, std::string_view text, Yaml& result);
 
+/// Of `true`, `yes`, `on`, `y` and `1` in any case, and of their opposites.
+std::optional<bool> truth_of(std::string_view text);
+/// However each is spelled.
 bool have_same_value(const Node& a, const Node& b);
 Diagnostic duplicate_key(const Node& first, const Node& last);
 
