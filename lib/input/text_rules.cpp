@@ -146,7 +146,7 @@ std::span<const RuleInfo* const> all() {
   static constexpr const RuleInfo* k_rules[] = {
     &k_config_syntax,     &k_config_too_large, &k_several_documents,   &k_duplicate_key,   &k_empty_value,
     &k_wrong_value_shape, &k_key_is_attribute, &k_false_has_no_effect, &k_invalid_setting, &k_base_unreadable,
-    &k_pasted_character,  &k_value_not_utf8,   &k_script_encoding, &k_command_in_value};
+    &k_pasted_character,  &k_value_not_utf8,   &k_script_encoding,     &k_command_in_value};
   return k_rules;
 }
 

@@ -41,18 +41,21 @@ TEST_CASE("a key and its value become the flag's words") {
     {"<<: [{lr: 1, seed: 1}, {lr: 2, min_lr: 0}]\nseed: !!str 3", "--lr 1 --min-lr 0 --seed 3"},
     {"num_layer: 8\nswigl: false\nmy thing: [a, b]", "--num-layer 8 --swigl false --my-thing a b"},
     {"seq_length: 8\nmax_position_embeddings: ${seq-length}", "--seq-length 8 --max-position-embeddings 8"},
-    {"save: ${OUT}/x\nload: $$OUT$$(y)$${OUT}$1$\nseed: ${SEED:-7}", "--save ?${OUT}/x --load $OUT$(y)${OUT}$1$ --seed 7"},
+    {"save: ${OUT}/x\nload: $$OUT$$(y)$${OUT}$1$\nseed: ${SEED:-7}",
+     "--save ?${OUT}/x --load $OUT$(y)${OUT}$1$ --seed 7"},
     {"save: $HOME/x\nload: ~/x~/y\nseed: ${oc.env:SEED,7}", "--save ?${HOME}/x --load ?${HOME}/x~/y --seed 7"},
     {"save: ${OUT:-~/x}\nload: ${oc.env:OUT}", "--save ?${HOME}/x --load ?${OUT}"},
     {"data_path: [0.5 /a, '0.5  /b', 1, /my data]", "--data-path 0.5 /a 0.5 /b 1 '/my data'"},
-    {"data_path: 0.5 ~/a 0.5 $D/b\ntest_data_path: /a /b", "--data-path 0.5 ?${HOME}/a 0.5 ?${D}/b --test-data-path /a /b"},
+    {"data_path: 0.5 ~/a 0.5 $D/b\ntest_data_path: /a /b",
+     "--data-path 0.5 ?${HOME}/a 0.5 ?${D}/b --test-data-path /a /b"},
     {"rampup_batch_size: [8 $STEP, 100]", "--rampup-batch-size 8 ?${STEP} 100"},
     {"map_keys: {a: True}", R"(--map-keys {"a":true})"},
     {"a: {bf16: True, lr: 1e-4, seed: 1_000, noop_layers: [0, 7], load: ~}\n"
      "b: {bf16: yes, lr: 0.0001, seed: '1000', noop_layers: '0,7', load: null}",
      "--bf16 --lr 0.0001 --seed 1000 --noop-layers 0,7"},
     {"g: {lr: 1, seed: 2}\ng: {seed: 2, lr: 1.0}", "--seed 2 --lr 1.0"},
-    {"? seed\n: 1\n? bf16\n:\n  true\nmy_mode:\n  bf16\nmy_url:\n  http://a", "--seed 1 --bf16 --my-mode bf16 --my-url http://a"},
+    {"? seed\n: 1\n? bf16\n:\n  true\nmy_mode:\n  bf16\nmy_url:\n  http://a",
+     "--seed 1 --bf16 --my-mode bf16 --my-url http://a"},
     {"save: /数据/模型（一）\nadd_eos_token: <｜User｜>", "--save /数据/模型（一） --add-eos-token <｜User｜>"},
   };
   for (const auto& [keys, words] : cases) {
@@ -67,8 +70,11 @@ TEST_CASE("a key whose meaning is unclear gets a finding") {
     {"seed:\nnull_x: 1", "3:3 empty-value: `seed` has no value, so it passes no flag; give it a value, or remove it"},
     {"data_path:\n  0.5\n  - a",
      "4:5 wrong-value-shape: `data_path` takes a list whose every item starts with `- `, and the first does not"},
-    {"save: /c/$(date +%F)", "3:9 command-in-value: no shell reads this value, so the job gets the command's text and not its output; run the command before the job, put its output in a variable, and write `${NAME}` here"},
-    {"seed: 9007199254740993\nseed: 9007199254740992", "4:3 duplicate-key: `seed` is given twice, with different values; remove one of the two"},
+    {"save: /c/$(date +%F)",
+     "3:9 command-in-value: no shell reads this value, so the job gets the command's text and not its output; run the "
+     "command before the job, put its output in a variable, and write `${NAME}` here"},
+    {"seed: 9007199254740993\nseed: 9007199254740992",
+     "4:3 duplicate-key: `seed` is given twice, with different values; remove one of the two"},
     {"swiglu: ture", "3:11 wrong-value-shape: `swiglu` takes true or false"},
     {"seed: [1, 2]", "3:9 wrong-value-shape: `seed` takes an integer, not a list"},
     {"compress_activation: true", "3:24 wrong-value-shape: `compress_activation` takes one word; it is not a switch"},
@@ -129,16 +135,18 @@ TEST_CASE("every flag can be written as a key") {
 }
 
 TEST_CASE("a variable of env may build on another, or on the node's own") {
-  const Input input = read_input_bytes("c.yaml",
-                                       "stack: megatron\nenv:\n  OUT: $ROOT/o\n  ROOT: /r\n  PYTHONPATH: ~/m:$PYTHONPATH\n"
-                                       "  DB_PASSWORD: pa$sword\nsave: $OUT/x\n",
-                                       {});
+  const Input input = read_input_bytes(
+    "c.yaml",
+    "stack: megatron\nenv:\n  OUT: $ROOT/o\n  ROOT: /r\n  PYTHONPATH: ~/m:$PYTHONPATH\n"
+    "  DB_PASSWORD: pa$sword\nsave: $OUT/x\n",
+    {});
   const Launch& launch = input.launches.at(0);
   CHECK(outcome_of(input) == "--save /r/o/x");
   CHECK(launch.env.at(2).value.text == "${HOME}/m:${PYTHONPATH}");
   CHECK_FALSE(launch.env.at(2).value.is_known());
   CHECK(launch.env.at(3).value.is_known());
-  CHECK(outcome_of("c.args", "--tp-x 1 --save ~/x --load '~/x'", {.env = {{"HOME", "/h"}}}) == "--tp-x 1 --save /h/x --load ~/x");
+  CHECK(outcome_of("c.args", "--tp-x 1 --save ~/x --load '~/x'", {.env = {{"HOME", "/h"}}}) ==
+        "--tp-x 1 --save /h/x --load ~/x");
 }
 
 TEST_CASE("variables come from the user, and a secret's value shows nowhere") {

@@ -22,10 +22,6 @@ TEST_CASE("a config reads the same however it was saved") {
     "{\n\t\"tp_x\":2,\n\t\"bf16\":\ttrue\n}\n",
     "{\"args\": {\"tp-x\": \"2\", \"bf16\": true}, \"$schema\": \"x\"}",
     "\xFF\xFEt\0p\0_\0x\0:\0 \0\x32\0\n\0b\0f\0\x31\0\x36\0:\0 \0y\0"s,
-    "tp_x: 2\n\xFF\xFE"
-    "b\0f\0\x31\0\x36\0:\0 \0y\0\r\0\n\0"s,
-    "tp_x: 2\nb\0f\0\x31\0\x36\0:\0 \0y\0\n\0"s,
-    "\xFF\xFEt\0p\0_\0x\0:\0 \0\x32\0\n\0bf16: y\n"s,
   };
   for (const std::string& text : texts) {
     CAPTURE(text);

@@ -38,12 +38,18 @@ bool is_variable_of(const ScannedKey& group, const ScannedKey& key) {
 bool scan_line(std::string_view line, std::vector<ScannedKey>& keys) {
   const std::string_view whole = line;
   bool has_key = false;
-  for (line = at_key(line); !line.empty() && line.front() != '#'; line = at_key(line)) {
+  while (true) {
+    const std::string_view before = line;
+    line = at_key(line);
+    if (line.empty() || line.front() == '#') {
+      return has_key;
+    }
     const std::string_view name = leading_name(line);
     const auto column = static_cast<std::size_t>(name.data() - whole.data());
+    const bool is_explicit = contains(before.substr(0, before.size() - line.size()), "? ");
     auto key = take_key(line);
     // The colon of `? name` stands on a later line.
-    if (!key && whole.substr(0, whole.substr(0, column).find_last_not_of(" \"'") + 1).ends_with('?')) {
+    if (!key && is_explicit) {
       key = ScannedKey{name, line.substr(0, 0)};
     }
     if (key) {
@@ -55,7 +61,6 @@ bool scan_line(std::string_view line, std::vector<ScannedKey>& keys) {
     }
     line.remove_prefix(std::min(line.find_first_of("{,"), line.size()));
   }
-  return has_key;
 }
 
 /// Whether the key's value, if it has one, starts on a later line.
@@ -100,7 +105,8 @@ std::vector<ScannedKey> scan_keys(std::string_view text) {
       keys.back().rest = without_leading(line, " \t:-");
     }
     if (!is_text) {
-      text_column = keys.size() > count && starts_long_text(keys.back()) ? std::optional(keys.back().column) : std::nullopt;
+      text_column = keys.size() > count && starts_long_text(keys.back()) ? std::optional(keys.back().column)
+                                                                         : std::nullopt;
     }
     text.remove_prefix(std::min(line.size() + 1, text.size()));
   }

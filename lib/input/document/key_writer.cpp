@@ -108,7 +108,8 @@ private:
 
   std::string name() const { return abridged(m_key.text); }
 
-  /// If no line of a group has a proper colon, YAML reads them all as one text. Any other value may start below its key.
+  /// If no line of a group has a proper colon, YAML reads them all as one text. Any other value may start below its
+  /// key.
   bool is_broken_group() const {
     if (!m_value.is_scalar() || m_value.is_quoted || m_value.where.line() <= m_key.where.line()) {
       return false;

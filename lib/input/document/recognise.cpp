@@ -28,7 +28,8 @@ constexpr Foreign k_foreign[] = {
   {{"megatron_training"}, "a MindSpeed-RL config, which is read by that trainer's own parser"},
   {{"defaults", "strategy"}, "a part of a verl-style config, whose keys do not pass through Megatron's parser"},
   {{"use_mbridge"}, "a part of a verl-style config, whose keys do not pass through Megatron's parser"},
-  {{"param_offload", "grad_offload"}, "a part of a verl-style config, whose keys do not pass through Megatron's parser"},
+  {{"param_offload", "grad_offload"},
+   "a part of a verl-style config, whose keys do not pass through Megatron's parser"},
   {{"megatron_cfg"}, "a NeMo RL config"},
   {{"mcore_gpt"}, "a NeMo config"},
   {{"encoder_seq_length", "megatron_amp_O2"}, "a NeMo config"},
@@ -91,9 +92,9 @@ constexpr std::string_view k_common_flags[] = {"--adam-beta1",
                                                "--weight-decay"};
 
 /// A whole launch has nearly all of these, and the part of another tool's config that sets up Megatron has few.
-constexpr std::string_view k_essential_flags[] = {
-  "--global-batch-size", "--hidden-size", "--micro-batch-size", "--num-attention-heads", "--num-layers",
-  "--seq-length", "--tokenizer-type", "--train-iters", "--train-samples"};
+constexpr std::string_view k_essential_flags[] = {"--global-batch-size",   "--hidden-size", "--micro-batch-size",
+                                                  "--num-attention-heads", "--num-layers",  "--seq-length",
+                                                  "--tokenizer-type",      "--train-iters", "--train-samples"};
 
 /// What a file's keys are, groups and environment variables apart.
 struct Census {

@@ -36,7 +36,8 @@ std::size_t bracketed_length(std::string_view text) {
 }
 
 bool starts_reference(std::string_view text) {
-  return text.starts_with("${") || text.starts_with("$(") || (text.starts_with('$') && is_variable_name(text.substr(1, 1)));
+  return text.starts_with("${") || text.starts_with("$(") ||
+         (text.starts_with('$') && is_variable_name(text.substr(1, 1)));
 }
 
 /// A `~` stands for the home folder at the start of a path, also in a list of paths.

@@ -10,7 +10,8 @@
 
 namespace trainplan::document {
 
-/// Replaces `${NAME}`, `$NAME` and `~/` in values. A variable with no value leaves the word unknown, and so does a secret one.
+/// Replaces `${NAME}`, `$NAME` and `~/` in values. A variable with no value leaves the word unknown, and so does a
+/// secret one.
 class Variables {
 public:
   /// In a config `$$` writes a plain `$` where a reference would start. For a shell, `$(command)` is a reference too.

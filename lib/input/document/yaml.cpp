@@ -364,7 +364,8 @@ bool have_same_value(const Node& a, const Node& b) {
   const auto same_entry = [](const Node::Entry& x, const Node::Entry& y) {
     return x.key->text == y.key->text && have_same_value(*x.value, *y.value);
   };
-  return std::ranges::equal(a.items, b.items, same_item) && std::ranges::equal(sorted_entries(a), sorted_entries(b), same_entry);
+  return std::ranges::equal(a.items, b.items, same_item) &&
+         std::ranges::equal(sorted_entries(a), sorted_entries(b), same_entry);
 }
 
 Diagnostic duplicate_key(const Node& first, const Node& last) {
