@@ -95,6 +95,19 @@ bool has_latent_attention(Reader& c) {
   return spec == Spec::deepseek || spec == Spec::longcat || spec == Spec::minicpm || spec == Spec::plm;
 }
 
+bool has_head_norms(Reader& c) {
+  if (!c.on(flag::qk_layernorm)) {
+    return false;
+  }
+  // A spec of the user's own may do anything.
+  const Spec spec = layer_spec(c);
+  return spec != Spec::other && !(spec == Spec::stock && traits(c).default_layer_lacks_head_norms);
+}
+
+bool holds_all_logits(Reader& c) {
+  return c[flag::tensor_model_parallel_size] == 1 && c[flag::context_parallel_size] == 1;
+}
+
 Int query_groups(Reader& c) {
   return c[c.on(flag::group_query_attention) ? flag::num_query_groups : flag::num_attention_heads];
 }
@@ -111,6 +124,12 @@ Int expert_tensor_parallel_size(Reader& c) {
 
 bool spreads_experts_over_tp(Reader& c) {
   return is_enabled_by(c, flag::moe_tp_extend_ep) && c.is(flag::moe_token_dispatcher_type, "alltoall_seq");
+}
+
+ExpertSplit expert_split(Reader& c) {
+  const Int ep = c[flag::expert_model_parallel_size];
+  return spreads_experts_over_tp(c) ? ExpertSplit{ep * c[flag::tensor_model_parallel_size], 1}
+                                    : ExpertSplit{ep, expert_tensor_parallel_size(c)};
 }
 
 bool is_moe_layer(Reader& c, Int layer) {

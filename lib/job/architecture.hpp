@@ -36,12 +36,26 @@ bool runs_stock_config_checks(Reader& c);
 bool uses_transformer_engine(Reader& c);
 /// Whether the attention is really latent: in MindSpeed-LLM the spec decides, and not the flag.
 bool has_latent_attention(Reader& c);
+/// Whether ordinary attention has a norm for its queries and one for its keys.
+bool has_head_norms(Reader& c);
+/// Whether one rank has all of a token's logits, without which `--loss-compute-mode chunk` is ignored.
+bool holds_all_logits(Reader& c);
 /// The key/value heads. `--num-query-groups` counts only with `--group-query-attention`.
 Int query_groups(Reader& c);
 IntFlag expert_width_flag(Reader& c);
 Int expert_tensor_parallel_size(Reader& c);
 /// `--moe-tp-extend-ep` in force: tensor-parallel ranks hold different whole experts, and not slices of the same.
 bool spreads_experts_over_tp(Reader& c);
+
+/// How the routed experts are really laid out.
+struct ExpertSplit {
+  /// The ranks that hold different experts.
+  Int holders;
+  /// The ranks that hold slices of the same expert.
+  Int slices;
+};
+
+ExpertSplit expert_split(Reader& c);
 
 /// Whether the layer with this number, from 0, has experts. It throws Undecided for a pattern that is at fault.
 bool is_moe_layer(Reader& c, Int layer);

@@ -54,9 +54,7 @@ Layers fully_recomputed(Reader& c, const ChunkPlace& chunk) {
   }
   // The overlapped MoE schedule has a loop of its own, which knows nothing of MindSpeed's additions to the method.
   const bool is_extended = c.is_installed(feature::recompute_method) && !c.is_installed(feature::moe_fb_overlap);
-  const bool counts_per_stage = is_extended && c.on(flag::enable_recompute_layers_per_pp_rank) && !uses_dualpipev(c);
-  const Int stride = counts_per_stage ? chunk.chunks_in_stage : 1;
-  const Int offset = counts_per_stage ? chunk.vpp_rank : 0;
+  const bool counts_per_stage = is_extended && counts_recompute_per_stage(c);
   const Int count = c[flag::recompute_num_layers];
   // Where the validator has cleared the flag, only MindSpeed's second validation takes this effect back.
   const bool is_in_advance = traits(c).validates_twice ? c.on(flag::recompute_in_advance)
@@ -65,10 +63,18 @@ Layers fully_recomputed(Reader& c, const ChunkPlace& chunk) {
                            chunk.vpp_rank == chunk.chunks_in_stage - 1;
   const Int end = chunk.layers.count - (spares_last ? 1 : 0);
   return real_layers_where(c, chunk,
-                           [&](std::int64_t index) { return index < end && index * stride + offset < count; });
+                           [&](std::int64_t index) { return index < end && (counts_per_stage ? chunk.turn_in_stage(index) : index) < count; });
 }
 
 }  // namespace
+
+bool counts_recompute_per_stage(Reader& c) {
+  return c.on(flag::enable_recompute_layers_per_pp_rank) && !uses_dualpipev(c);
+}
+
+bool compresses_activations(Reader& c) {
+  return c.on(flag::compress_activation) && c.is_installed(feature::compress_activation);
+}
 
 Layers all_layers(const ChunkPlace& chunk) {
   Layers layers;
@@ -104,7 +110,7 @@ Recompute recomputed_layers(Reader& c, const ChunkPlace& chunk) {
 
 Layers compressed_layers(Reader& c, const ChunkPlace& chunk) {
   const Value& listed = c.value(flag::compress_activation);
-  if (listed.type() != Value::Type::list || !c.is_installed(feature::compress_activation)) {
+  if (listed.type() != Value::Type::list || !compresses_activations(c)) {
     return {};
   }
   const Layers wanted = layers_listed(chunk, listed, chunk.layers.first + 1);

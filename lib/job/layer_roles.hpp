@@ -17,6 +17,10 @@ struct ChunkPlace {
   Int vpp_rank;
   Int chunks_in_stage;
   ChunkLayers layers;
+
+  /// When the layer with this index in the chunk gets its turn, if a count of layers is dealt out over the whole stage:
+  /// the first layer of every chunk comes before the second of any.
+  Int turn_in_stage(Int index) const { return index * chunks_in_stage + vpp_rank; }
 };
 
 struct Recompute {
@@ -24,6 +28,10 @@ struct Recompute {
   /// "layer", "mlp" or "selective". Empty if the chunk recomputes nothing.
   std::string_view scope;
 };
+
+/// Whether MindSpeed's counts of recomputed layers are for a whole stage, and not for each of its chunks.
+bool counts_recompute_per_stage(Reader& c);
+bool compresses_activations(Reader& c);
 
 Layers all_layers(const ChunkPlace& chunk);
 Layers noop_layers_in(Reader& c, const ChunkPlace& chunk);

@@ -130,6 +130,17 @@ bool uses_dualpipev(Reader& c) {
   return c.is(flag::schedules_method, "dualpipev") && c.is_installed(feature::dualpipev);
 }
 
+bool has_virtual_stages(Reader& c) {
+  return c.has(flag::virtual_pipeline_model_parallel_size) && c[flag::pipeline_model_parallel_size] > 1;
+}
+
+Int chunks_in_stage(Reader& c) {
+  if (uses_dualpipev(c)) {
+    return 2;
+  }
+  return has_virtual_stages(c) ? c[flag::virtual_pipeline_model_parallel_size] : 1;
+}
+
 bool has_uneven_ends(Reader& c) {
   return c.has(flag::decoder_first_pipeline_num_layers) || c.has(flag::decoder_last_pipeline_num_layers);
 }
@@ -143,9 +154,13 @@ bool has_layer_list(Reader& c) {
   return traits(c).takes_layer_list && c.on(flag::num_layer_list);
 }
 
+bool builds_from_layer_list(Reader& c) {
+  return c.on(flag::num_layer_list) && c.is_installed(feature::num_layer_list);
+}
+
 Placement place_layers(Reader& c) {
   const Int stages = c[flag::pipeline_model_parallel_size];
-  const Int chunks = stages > 1 ? c.value_or(flag::virtual_pipeline_model_parallel_size, 1) : 1;
+  const Int chunks = chunks_in_stage(c);
   if (c[flag::encoder_pipeline_model_parallel_size] > 0) {
     throw Undecided{"a model without encoder stages"};
   }
@@ -158,7 +173,7 @@ Placement place_layers(Reader& c) {
   Counts counts;
   if (c.on(flag::layerwise_disaggregated_training) && c.on(flag::num_layer_list)) {
     counts = u_shaped_counts(c, chunks);
-  } else if (c.on(flag::num_layer_list) && c.is_installed(feature::num_layer_list)) {
+  } else if (builds_from_layer_list(c)) {
     counts = listed_counts(c);
   } else if (c.on(flag::pipeline_num_transformer_layers) && c.is_installed(feature::unaligned_pipeline)) {
     counts = unaligned_counts(c);

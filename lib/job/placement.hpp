@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "engine/reader.hpp"
+#include "flags/handles.hpp"
 
 namespace trainplan {
 
@@ -18,17 +19,28 @@ struct ChunkLayers {
 /// Indexed by pipeline rank, then by virtual chunk.
 using Placement = std::vector<std::vector<ChunkLayers>>;
 
+/// Megatron's flags for stages of different sizes.
+inline constexpr Flag k_uneven_split_flags[] = {
+  flag::decoder_first_pipeline_num_layers, flag::decoder_last_pipeline_num_layers,
+  flag::account_for_embedding_in_pipeline_split, flag::account_for_loss_in_pipeline_split};
+
 /// Where the stack builds each layer: even, interleaved, uneven, listed, U-shaped or DualPipeV. For Moment::model
 /// and later.
 Placement place_layers(Reader& c);
 
 bool uses_dualpipev(Reader& c);
+/// Whether the flags ask for interleaving, and there is more than one stage to interleave.
+bool has_virtual_stages(Reader& c);
+/// The virtual chunks of each pipeline stage: 1 without interleaving, and 2 with DualPipeV.
+Int chunks_in_stage(Reader& c);
 /// Whether the first or the last stage is given a size of its own.
 bool has_uneven_ends(Reader& c);
 /// The places that the embedding and the loss take when they count as layers.
 Int end_slots(Reader& c);
 /// Whether MindSpeed-LLM's `--num-layer-list` is given.
 bool has_layer_list(Reader& c);
+/// Whether that list decides the stages' sizes.
+bool builds_from_layer_list(Reader& c);
 /// The numbers of the noop layers, rising, if the job builds any. They count as ChunkLayers::even_first does.
 std::vector<Int> noop_layers(Reader& c);
 

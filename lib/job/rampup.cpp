@@ -34,6 +34,11 @@ Int pass_size(Reader& c) {
   return c[flag::micro_batch_size] * c[flag::data_parallel_size];
 }
 
+Int final_microbatches(Reader& c) {
+  const Int first = c[flag::num_microbatches];
+  return c.has(flag::rampup_batch_size) ? std::max(first, c[flag::global_batch_size] / pass_size(c)) : first;
+}
+
 bool fills_passes(Reader& c, Int batch) {
   return batch % pass_size(c) == 0 || (c.on(flag::decrease_batch_size_if_needed) && batch > pass_size(c));
 }

@@ -22,6 +22,8 @@ Rampup rampup_of(Reader& c);
 
 /// The samples of one microbatch on every data-parallel rank.
 Int pass_size(Reader& c);
+/// The microbatches of a step with the whole global batch. `flag::num_microbatches` has those of the first step.
+Int final_microbatches(Reader& c);
 /// Whether the microbatch calculator accepts a batch of this size.
 bool fills_passes(Reader& c, Int batch);
 

@@ -2,6 +2,7 @@
 
 #include "base/limits.hpp"
 #include "flags/handles.hpp"
+#include "job/architecture.hpp"
 
 namespace trainplan {
 namespace {
@@ -76,6 +77,15 @@ Int replica_size(Reader& c) {
   return (decoder + encoder) * c[flag::context_parallel_size];
 }
 
+Int dense_replicas(Reader& c) {
+  return c[flag::data_parallel_size] * c[flag::context_parallel_size];
+}
+
+Int expert_replicas(Reader& c) {
+  return dense_replicas(c) * c[flag::tensor_model_parallel_size] /
+         (architecture::expert_tensor_parallel_size(c) * c[flag::expert_model_parallel_size]);
+}
+
 std::vector<RankGroups> make_rank_groups(Reader& c) {
   const Int world = c[flag::world_size];
   if (world < 1 || world > limits::k_world_size) {
@@ -94,7 +104,7 @@ std::vector<RankGroups> make_rank_groups(Reader& c) {
   const Grid encoder = encoder_pp > 0 ? make_grid(0, encoder_devices, encoder_tp, cp, 1, encoder_pp, has_pp_first)
                                       : Grid();
   const Grid dense = make_grid(encoder_devices, decoder_devices, tp, cp, 1, pp, has_pp_first);
-  const Grid expert = make_grid(encoder_devices, decoder_devices, c.value_or(flag::expert_tensor_parallel_size, tp), 1,
+  const Grid expert = make_grid(encoder_devices, decoder_devices, architecture::expert_tensor_parallel_size(c), 1,
                                 c[flag::expert_model_parallel_size], pp, has_pp_first);
 
   std::vector<RankGroups> kinds;

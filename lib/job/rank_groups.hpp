@@ -23,6 +23,10 @@ struct RankGroups {
 /// The devices that hold one copy of the model.
 Int replica_size(Reader& c);
 
+/// The ranks that hold the same dense weights, and those that hold the same experts.
+Int dense_replicas(Reader& c);
+Int expert_replicas(Reader& c);
+
 /// tp, cp, dp, pp, ep and expert_dp, as initialize_model_parallel makes them, and tp_x and tp_y with --tp-2d.
 std::vector<RankGroups> make_rank_groups(Reader& c);
 

@@ -16,8 +16,7 @@ ParallelSizes parallel_sizes(Reader& c) {
     .tp = size(flag::tensor_model_parallel_size),
     .cp = size(flag::context_parallel_size),
     .pp = size(flag::pipeline_model_parallel_size),
-    .vpp = decided(
-      [&] { return uses_dualpipev(c) ? 2 : c.value_or(flag::virtual_pipeline_model_parallel_size, 1).value(); }),
+    .vpp = decided([&] { return chunks_in_stage(c).value(); }),
     .dp = size(flag::data_parallel_size),
     .ep = size(flag::expert_model_parallel_size),
     .etp = size(flag::expert_tensor_parallel_size),

@@ -8,7 +8,7 @@
 #include "job/rank_groups.hpp"
 #include "plan/launch_command.hpp"
 #include "plan/memory/device.hpp"
-#include "plan/schedule.hpp"
+#include "plan/timeline.hpp"
 #include "plan/stages.hpp"
 
 namespace trainplan {

@@ -1,4 +1,4 @@
-#include "plan/schedule.hpp"
+#include "plan/timeline.hpp"
 
 #include <doctest/doctest.h>
 
@@ -18,7 +18,7 @@ Schedule plain(std::int64_t stages, std::int64_t microbatches) {
 }
 
 Schedule interleaved(std::int64_t stages, std::int64_t chunks, std::int64_t microbatches) {
-  return {.kind = Kind::interleaved, .stages = stages, .chunks = chunks, .microbatches = microbatches, .group = stages};
+  return {.kind = Kind::interleaved, .stages = stages, .chunks = chunks, .microbatches = microbatches};
 }
 
 Schedule dualpipev(std::int64_t stages, std::int64_t microbatches) {
@@ -144,6 +144,46 @@ TEST_CASE("the flags choose the schedule") {
                                        pipeline + "--schedules-method dualpipev --untie-embeddings-and-output-weights");
   CHECK((folded.kind == Kind::dualpipev));
   CHECK(folded.chunks == 2);
+}
+
+TEST_CASE("only Megatron's own schedule reads the group size") {
+  const std::string flags =
+    "--use-flash-attn --pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 1 "
+    "--microbatch-group-size-per-virtual-pipeline-stage 8 ";
+  CHECK(schedule_for("mindspeed", flags).group == 8);
+  for (const std::string_view other :
+       {"--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --tp-y 1", "--recompute-in-bubble",
+        "--recompute-in-advance --recompute-granularity full --recompute-method block --recompute-num-layers 1",
+        "--use-multiparameter-pipeline-model-parallel"}) {
+    CAPTURE(other);
+    CHECK(schedule_for("mindspeed", flags + std::string(other)).group == 2);
+  }
+}
+
+TEST_CASE("a ramp-up's schedule is that of the whole batch") {
+  CHECK(schedule_for("megatron",
+                     "--pipeline-model-parallel-size 4 --rampup-batch-size 2 2 1000 --train-samples 100000 "
+                     "without --train-iters")
+          .microbatches == 32 / 2);
+}
+
+TEST_CASE("the count of passes in flight is what walking the schedule finds") {
+  Schedule wide = interleaved(2, 3, 12);
+  wide.group = 4;
+  Schedule overlapped = interleaved(4, 2, 16);
+  overlapped.extra_warmup = 1;
+  for (const Schedule& schedule :
+       {plain(4, 2), plain(4, 9), interleaved(4, 2, 4), interleaved(4, 3, 16), wide, overlapped, dualpipev(4, 12)}) {
+    for (std::int64_t rank = 0; rank < schedule.stages; ++rank) {
+      std::int64_t waiting = 0;
+      std::int64_t most = 0;
+      for (const Pass& pass : passes_of(schedule, rank)) {
+        waiting += pass.is_forward ? 1 : -1;
+        most = std::max(most, waiting);
+      }
+      CHECK(schedule.most_in_flight(rank) == most);
+    }
+  }
 }
 
 }  // namespace

@@ -20,9 +20,7 @@ Figures figures_of(Reader& c, const memory::Assessment& assessment, const Device
   for (const memory::StageEstimate& stage : estimate.stages) {
     figures.pinned_host_bytes = std::max(figures.pinned_host_bytes, stage.memory.pinned_host_bytes);
   }
-  const Int microbatches = c[flag::global_batch_size] / (c[flag::micro_batch_size] * c[flag::data_parallel_size]);
-  figures.schedule.microbatches = std::max(figures.schedule.microbatches, microbatches.value());
-  figures.step = step_time(machine, overlaps_of(c), assessment.model, estimate, figures.schedule);
+  figures.step = step_time(machine, overlaps_of(c), assessment.model, estimate);
   return figures;
 }
 

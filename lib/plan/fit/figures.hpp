@@ -11,7 +11,6 @@ struct Figures {
   memory::Degrees split;
   std::int64_t stated_ep = 1;
   std::int64_t micro_batch = 1;
-  /// Of a step with the whole global batch, which a ramp-up reaches last.
   Schedule schedule;
   std::size_t fullest_stage = 0;
   StageMemory memory;

@@ -148,7 +148,7 @@ std::optional<Figures> Judge::measure(const Resolution& state) const {
   Reader c(state);
   const memory::Assessment assessment = memory::assess(c);
   if (!assessment.estimate ||
-      !m_subject.is_same_model(assessment.model, assessment.estimate->schedule.kind == Schedule::Kind::dualpipev)) {
+      !m_subject.is_same_model(assessment.model, assessment.estimate->schedule)) {
     return std::nullopt;
   }
   return decided([&] { return figures_of(c, assessment, m_request.device, m_request.machine); });

@@ -212,20 +212,13 @@ private:
   std::vector<Slicing> m_next;
 };
 
-bool can_run(const Pipeline& pipeline, std::int64_t microbatches) {
-  return pipeline.kind == Schedule::Kind::interleaved ? microbatches % pipeline.stages() == 0
-         : pipeline.kind == Schedule::Kind::dualpipev ? microbatches >= 2 * pipeline.stages() - 1
-                                                      : true;
-}
-
 }  // namespace
 
 Schedule Layout::schedule() const {
   return {.kind = pipeline->kind,
           .stages = pipeline->stages(),
           .chunks = pipeline->chunks,
-          .microbatches = microbatches,
-          .group = pipeline->kind == Schedule::Kind::interleaved ? pipeline->stages() : 1};
+          .microbatches = microbatches};
 }
 
 memory::Workload Layout::applied_to(memory::Workload work) const {
@@ -247,9 +240,11 @@ Layouts::Layouts(const Subject& subject, const Editor& editor)
     for (const Pipeline& pipeline : m_pipelines) {
       const std::int64_t devices = subject.world_size / pipeline.stages();
       const std::int64_t samples = devices / replica * slicing.micro_batch;
-      if (devices % replica == 0 && devices % expert_replica == 0 && subject.global_batch % samples == 0 &&
-          can_run(pipeline, subject.global_batch / samples)) {
-        m_layouts.push_back({&pipeline, &slicing, devices / replica, subject.global_batch / samples});
+      if (devices % replica == 0 && devices % expert_replica == 0 && subject.global_batch % samples == 0) {
+        const Layout layout{&pipeline, &slicing, devices / replica, subject.global_batch / samples};
+        if (layout.schedule().can_run()) {
+          m_layouts.push_back(layout);
+        }
       }
     }
     refuse_beyond(k_most_layouts, m_layouts.size(), "layouts");

@@ -20,6 +20,7 @@ struct Layout {
   std::int64_t replicas;
   std::int64_t microbatches;
 
+  /// With groups of the default size, which have the fewest microbatches in flight.
   Schedule schedule() const;
   /// The workload with this layout's sizes.
   memory::Workload applied_to(memory::Workload work) const;

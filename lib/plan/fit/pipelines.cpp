@@ -77,13 +77,13 @@ public:
     const Resolution state = resolve(m_editor.job(), edits);
     Reader c(state);
     const std::optional<Placement> placement = decided([&] { return place_layers(c); });
-    const std::optional<bool> is_dualpipev = decided([&] { return uses_dualpipev(c); });
-    if (!placement || !is_dualpipev) {
+    const std::optional<Schedule::Kind> kind = decided([&] { return schedule_kind(c); });
+    if (!placement || !kind) {
       return;
     }
     Pipeline& own = m_pipelines.emplace_back();
     own.chunks = std::ssize(placement->front());
-    own.kind = *is_dualpipev ? Schedule::Kind::dualpipev : own.chunks > 1 ? Schedule::Kind::interleaved : own.kind;
+    own.kind = *kind;
     for (const std::vector<ChunkLayers>& stage : *placement) {
       std::int64_t& count = own.layers.emplace_back(0);
       for (const ChunkLayers& chunk : stage) {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "job/schedule.hpp"
 #include "plan/fit/subject.hpp"
-#include "plan/schedule.hpp"
 
 namespace trainplan::fit {
 

@@ -18,19 +18,6 @@ double share_counted(const Choice& choice, const Ladder& ladder) {
   return std::clamp(static_cast<double>(choice.rung) / static_cast<double>(ladder.full), 0.0, 1.0);
 }
 
-double chunks_in_flight(const Schedule& schedule, std::int64_t rank) {
-  const std::int64_t after = schedule.stages - rank - 1;
-  const std::int64_t most = schedule.kind == Schedule::Kind::dualpipev ? 2 * schedule.stages + 1
-                            : schedule.kind == Schedule::Kind::interleaved
-                              ? 2 * after + (schedule.chunks - 1) * schedule.stages + 1
-                              : after + 1;
-  return static_cast<double>(std::min(most, schedule.microbatches * schedule.chunks));
-}
-
-std::int64_t rank_of_head(const Pipeline& pipeline) {
-  return pipeline.kind == Schedule::Kind::dualpipev ? 0 : pipeline.stages() - 1;
-}
-
 double resting_bytes(const memory::TrainingState& state) {
   return state.weights + state.gradients + state.master_weights + state.moments;
 }
@@ -124,10 +111,11 @@ const Sketcher::EconomySketch& Sketcher::economy_of(const Choice& choice) {
 
 Sketcher::StageSketch Sketcher::sketch_stage(std::int64_t rank) const {
   const Pipeline& pipeline = *m_layout->pipeline;
+  const Schedule schedule = m_layout->schedule();
   const model::Chunk& whole = m_subject.whole;
   StageSketch stage{.layers = static_cast<double>(pipeline.layers[static_cast<std::size_t>(rank)]),
-                    .in_flight = chunks_in_flight(m_layout->schedule(), rank) / static_cast<double>(pipeline.chunks),
-                    .has_head = rank == rank_of_head(pipeline)};
+                    .in_flight = static_cast<double>(schedule.most_in_flight(rank)) / static_cast<double>(pipeline.chunks),
+                    .has_head = rank == schedule.rank_with_loss()};
   const memory::Degrees& split = m_work.split;
   double dense = (rank == 0 ? whole.embedding.dense.real() : 0) + (stage.has_head ? whole.head.dense.real() : 0);
   double expert = 0;
@@ -164,7 +152,7 @@ double Sketcher::pipeline_seconds(const Layout& layout, double layer_seconds, do
   const auto stages = static_cast<double>(pipeline.stages());
   const auto chunks = static_cast<double>(pipeline.chunks);
   const double head = slicing_of(layout).head_seconds;
-  const std::int64_t head_rank = rank_of_head(pipeline);
+  const std::int64_t head_rank = layout.schedule().rank_with_loss();
   double before = 0;
   double longest = 0;
   for (std::int64_t rank = 0; const std::int64_t layers : pipeline.layers) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plan/timeline.hpp"
+
 namespace trainplan::fit {
 namespace {
 
@@ -94,7 +96,8 @@ Seconds update_time(const Machine& machine, const Overlaps& overlaps, const memo
 }
 
 Seconds step_time(const Machine& machine, const Overlaps& overlaps, const model::Model& model,
-                  const memory::Estimate& estimate, const Schedule& schedule) {
+                  const memory::Estimate& estimate) {
+  const Schedule& schedule = estimate.schedule;
   const PassTimer timer(machine, overlaps, estimate.work);
   LayerCosts costs(timer);
   ChunkTimes times(model.stages.size());

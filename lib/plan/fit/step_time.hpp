@@ -20,6 +20,6 @@ Seconds update_time(const Machine& machine, const Overlaps& overlaps, const memo
 
 /// An estimate of one step, as its busiest stage spends it. Throws Undecided if the schedule cannot run.
 Seconds step_time(const Machine& machine, const Overlaps& overlaps, const model::Model& model,
-                  const memory::Estimate& estimate, const Schedule& schedule);
+                  const memory::Estimate& estimate);
 
 }  // namespace trainplan::fit

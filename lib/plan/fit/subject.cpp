@@ -1,6 +1,7 @@
 #include "plan/fit/subject.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.hpp"
 #include "flags/handles.hpp"
@@ -63,21 +64,24 @@ std::span<const Flag> split_flags() {
   return k_split_flags;
 }
 
-bool Subject::is_same_model(const model::Model& model, bool is_dualpipev) const {
+bool Subject::is_same_model(const model::Model& model, const Schedule& schedule) const {
+  std::map<std::int64_t, const model::Chunk*> in_order;
+  for (std::int64_t rank = 0; const model::Stage& stage : model.stages) {
+    for (std::int64_t index = 0; const model::Chunk& chunk : stage.chunks) {
+      in_order[schedule.position_of(rank, index++)] = &chunk;
+    }
+    ++rank;
+  }
   auto expected = whole.layers.begin();
-  const std::size_t stages = model.stages.size();
-  for (std::size_t chunk = 0; chunk < model.stages.front().chunks.size(); ++chunk) {
-    for (std::size_t turn = 0; turn < stages; ++turn) {
-      const model::Stage& stage = model.stages[is_dualpipev && chunk == 1 ? stages - 1 - turn : turn];
-      for (const model::Layer& layer : stage.chunks[chunk].layers) {
-        if (layer.is_noop()) {
-          continue;
-        }
-        if (expected == whole.layers.end() || !layer.is_same_kind(*expected)) {
-          return false;
-        }
-        ++expected;
+  for (const auto& [position, chunk] : in_order) {
+    for (const model::Layer& layer : chunk->layers) {
+      if (layer.is_noop()) {
+        continue;
       }
+      if (expected == whole.layers.end() || !layer.is_same_kind(*expected)) {
+        return false;
+      }
+      ++expected;
     }
   }
   return expected == whole.layers.end();

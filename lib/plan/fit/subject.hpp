@@ -1,6 +1,7 @@
 #pragma once
 
 #include "check/check.hpp"
+#include "job/schedule.hpp"
 #include "plan/fit/editor.hpp"
 #include "plan/memory/workload.hpp"
 #include "plan/model/model.hpp"
@@ -23,7 +24,7 @@ struct Subject {
   bool spreads_experts_over_tp = false;
 
   /// Whether the model has the same real layers, in the same order.
-  bool is_same_model(const model::Model& model, bool is_dualpipev) const;
+  bool is_same_model(const model::Model& model, const Schedule& schedule) const;
 };
 
 /// Throws Undecided if a value that it needs is unknown, and Error if the model is not understood.

@@ -5,6 +5,7 @@
 #include "base/number.hpp"
 #include "flags/handles.hpp"
 #include "job/architecture.hpp"
+#include "job/rank_groups.hpp"
 #include "job/traits.hpp"
 #include "plan/memory/workload.hpp"
 
@@ -48,7 +49,7 @@ std::int64_t communicators_in_use(Reader& c) {
     ep > 1,
     etp > 1,
     ep * etp > 1,
-    has_experts && dp * cp * tp > ep * etp,
+    has_experts && expert_replicas(c) > 1,
     // TP-2D's rows, its columns and its attention.
     c.on(flag::tp_2d),
     c.on(flag::tp_2d),

@@ -128,7 +128,7 @@ Walk walk(const std::vector<Pass>& passes, const std::vector<ChunkUse>& chunks) 
 
 /// With one chunk all microbatches cost the same, so the fullest moment needs no list of passes.
 Walk walk_one_chunk(const Schedule& schedule, std::int64_t pp_rank, const ChunkUse& chunk) {
-  const auto in_flight = static_cast<double>(std::min(schedule.microbatches, schedule.stages - pp_rank));
+  const auto in_flight = static_cast<double>(schedule.most_in_flight(pp_rank));
   Walk found{.fullest = chunk.forward, .most_hosted = in_flight * chunk.hosted};
   found.fullest.raise_to(chunk.backward);
   found.fullest.saved += (in_flight - 1) * chunk.saved;

@@ -2,10 +2,10 @@
 
 #include <vector>
 
+#include "job/schedule.hpp"
 #include "plan/memory/savings.hpp"
 #include "plan/memory/stage_memory.hpp"
 #include "plan/memory/training_state.hpp"
-#include "plan/schedule.hpp"
 
 namespace trainplan::memory {
 

@@ -79,7 +79,7 @@ SavedSet swapped_modules(Reader& c, const Workload& work) {
 
 Savings::Savings(Reader& c, const Workload& work)
     : m_work(work),
-      m_counts_per_stage(c.on(flag::enable_recompute_layers_per_pp_rank) && !uses_dualpipev(c)),
+      m_counts_per_stage(counts_recompute_per_stage(c)),
       m_checkpoint_bytes(c.on(flag::distribute_saved_activations) ? work.gathered_bytes() / work.split.tp
                                                                   : work.stream_bytes()),
       m_dense_layers(treatment_of_all(c, work)),
@@ -133,7 +133,7 @@ Treatment Savings::common_treatment(const model::Layer& layer) const {
 
 Treatment Savings::treatment_of(const Chunk& chunk, std::int64_t index, const model::Layer& layer) const {
   const std::int64_t number = chunk.place.layers.first.value() + index;
-  const std::int64_t stage_priority = index * chunk.place.chunks_in_stage.value() + chunk.place.vpp_rank.value();
+  const std::int64_t stage_priority = chunk.place.turn_in_stage(index).value();
   const std::int64_t priority = m_counts_per_stage ? stage_priority : index;
   const bool is_swapped = lists(chunk.swap, number);
   if (!chunk.recompute) {

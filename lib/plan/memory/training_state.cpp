@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "flags/handles.hpp"
+#include "job/optimizer_state.hpp"
 
 namespace trainplan::memory {
 namespace {
@@ -48,15 +49,13 @@ void StateSizes::read_optimizer(Reader& c) {
   if (c.on(flag::optimizer_cpu_offload)) {
     m_offloaded_share = std::clamp(c[flag::optimizer_offload_fraction], 0.0, 1.0);
   }
-  if (is_enabled_by(c, flag::swap_optimizer) && c.on(flag::use_distributed_optimizer)) {
+  if (swaps_optimizer_state(c)) {
     m_swap_pieces = std::max(1.0, c[flag::swap_optimizer_times].real());
   }
-  // Both replace the step of the default AdamW, and of no other optimizer.
-  if (c.is(flag::optimizer_class, "AdamW")) {
-    m_compresses = is_enabled_by(c, flag::compress_optimizer);
-    if (is_enabled_by(c, flag::virtual_optimizer)) {
-      m_virtual_gib = c[flag::virtual_optimizer];
-    }
+  m_compresses = compresses_optimizer_state(c);
+  // It replaces the step of the default AdamW, and of no other optimizer.
+  if (c.is(flag::optimizer_class, "AdamW") && is_enabled_by(c, flag::virtual_optimizer)) {
+    m_virtual_gib = c[flag::virtual_optimizer];
   }
 }
 

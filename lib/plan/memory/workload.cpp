@@ -5,6 +5,7 @@
 
 #include "flags/handles.hpp"
 #include "job/architecture.hpp"
+#include "job/cp_algorithm.hpp"
 #include "job/traits.hpp"
 #include "plan/model/mamba.hpp"
 #include "plan/model/model.hpp"
@@ -19,18 +20,6 @@ double count_of(Reader& c, IntFlag flag) {
   return c[flag].real();
 }
 
-double ulysses_degree(Reader& c, const Degrees& split) {
-  if (!traits(c).runs_on_npus) {
-    const bool trades_heads = split.cp > 1 && c.includes(flag::cp_comm_type, "a2a");
-    return trades_heads ? split.cp : 1;
-  }
-  if (c.is(flag::context_parallel_algo, "ulysses_cp_algo")) {
-    return split.context();
-  }
-  const bool is_hybrid = c.is_one_of(flag::context_parallel_algo, {"hybrid_cp_algo", "hybrid_adaptive_cp_algo"});
-  return is_hybrid ? std::clamp(c.value_or(flag::ulysses_degree_in_cp, 1).real(), 1.0, split.context()) : 1;
-}
-
 Degrees degrees_of(Reader& c) {
   Degrees split{.tp = count_of(c, flag::tensor_model_parallel_size),
                 .cp = count_of(c, flag::context_parallel_size),
@@ -42,11 +31,11 @@ Degrees degrees_of(Reader& c) {
     split.tp_y = count_of(c, flag::tp_y);
   }
   if (c.on(flag::num_experts)) {
-    const bool is_spread = architecture::spreads_experts_over_tp(c);
-    split.ep = count_of(c, flag::expert_model_parallel_size) * (is_spread ? split.tp : 1);
-    split.etp = is_spread ? 1 : std::max(1.0, architecture::expert_tensor_parallel_size(c).real());
+    const architecture::ExpertSplit experts = architecture::expert_split(c);
+    split.ep = std::max(count_of(c, flag::expert_model_parallel_size), experts.holders.real());
+    split.etp = std::max(1.0, experts.slices.real());
   }
-  split.ulysses = ulysses_degree(c, split);
+  split.ulysses = features::ulysses_ranks(c).real();
   return split;
 }
 
@@ -145,7 +134,7 @@ void read_kernels(Reader& c, Workload& work) {
   work.fuses_gradients = c.on(flag::gradient_accumulation_fusion);
   work.caps_logits = c.on(flag::output_logit_softcapping);
   work.has_in_place_loss = c.on(flag::cross_entropy_loss_fusion) && c.is(flag::cross_entropy_fusion_impl, "te");
-  if (c.is(flag::loss_compute_mode, "chunk") && work.split.tp == 1 && work.split.cp == 1) {
+  if (c.is(flag::loss_compute_mode, "chunk") && architecture::holds_all_logits(c)) {
     work.loss_chunk = std::min(work.sequence, count_of(c, flag::loss_chunk_size));
   }
 }

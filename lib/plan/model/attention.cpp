@@ -13,9 +13,8 @@ bool has_qkv_bias(Reader& c) {
   return c.on(flag::add_bias_linear) || c.on(flag::add_qkv_bias);
 }
 
-void add_head_norms(Reader& c, Tally& tally, Spec spec) {
-  if (c.on(flag::qk_layernorm) && !(traits(c).default_layer_lacks_head_norms && spec == Spec::stock) &&
-      spec != Spec::other) {
+void add_head_norms(Reader& c, Tally& tally) {
+  if (architecture::has_head_norms(c)) {
     tally.norm(c[flag::kv_channels]);
     tally.norm(c[flag::kv_channels]);
   }
@@ -29,7 +28,7 @@ void add_softmax_attention(Reader& c, Tally& tally, Spec spec, const LayerShape&
   // TP-2D's projection does not look at --add-qkv-bias.
   tally.grid_column("linear_qkv", hidden, queries + 2 * keys, tally.is_grid() ? has_bias : has_qkv_bias(c));
   tally.grid_row("linear_proj", queries, hidden, has_bias || (spec == Spec::phi35_moe && c.on(flag::add_dense_bias)));
-  add_head_norms(c, tally, spec);
+  add_head_norms(c, tally);
 }
 
 /// Megatron splits every projection across the tensor-parallel ranks.
@@ -94,7 +93,7 @@ void add_llm_latent_attention(Reader& c, Tally& tally, Spec spec) {
   }
 }
 
-void add_gated_softmax_attention(Reader& c, Tally& tally, Spec spec) {
+void add_gated_softmax_attention(Reader& c, Tally& tally) {
   const Int hidden = c[flag::hidden_size];
   const Int queries = c[flag::kv_channels] * c[flag::num_attention_heads];
   const Int keys = c[flag::kv_channels] * architecture::query_groups(c);
@@ -106,7 +105,7 @@ void add_gated_softmax_attention(Reader& c, Tally& tally, Spec spec) {
   tally.column("k_proj", hidden, keys, has_qkv_bias(c));
   tally.column("v_proj", hidden, keys, has_qkv_bias(c));
   tally.row("linear_proj", queries, hidden, c.on(flag::add_bias_linear));
-  add_head_norms(c, tally, spec);
+  add_head_norms(c, tally);
 }
 
 void add_gated_delta_attention(Reader& c, Tally& tally) {
@@ -155,7 +154,7 @@ void add_attention(Reader& c, Tally& tally, Spec spec, const LayerShape& shape) 
       }
       break;
     case Attention::gated_softmax:
-      add_gated_softmax_attention(c, tally, spec);
+      add_gated_softmax_attention(c, tally);
       break;
     case Attention::gated_delta:
       add_gated_delta_attention(c, tally);

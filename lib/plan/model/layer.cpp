@@ -52,11 +52,9 @@ bool stacks_experts(Reader& c, Spec spec) {
 void add_experts(Reader& c, Tally& tally, Spec spec) {
   const Int hidden = c[flag::hidden_size];
   const bool has_bias = c.on(flag::add_bias_linear);
-  const bool is_spread = architecture::spreads_experts_over_tp(c);
-  const Int holders = c[flag::expert_model_parallel_size] * (is_spread ? c[flag::tensor_model_parallel_size] : 1);
-  const Int count = share(c[flag::num_experts], holders);
-  const Int width = share(c[architecture::expert_width_flag(c)],
-                          is_spread ? 1 : architecture::expert_tensor_parallel_size(c));
+  const architecture::ExpertSplit split = architecture::expert_split(c);
+  const Int count = share(c[flag::num_experts], split.holders);
+  const Int width = share(c[architecture::expert_width_flag(c)], split.slices);
   const bool is_stacked = stacks_experts(c, spec);
   tally.tensor((c[flag::num_experts] + c.value_or(flag::num_zero_experts, 0)) * hidden);
   tally.expert_linear({"linear_fc1", hidden, first_matrix_factor(c) * width, has_bias}, count, is_stacked);

@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "job/hybrid_pattern.hpp"
+#include "job/schedule.hpp"
 #include "job/traits.hpp"
 #include "plan/model/layer.hpp"
 #include "plan/model/mamba.hpp"
@@ -57,11 +58,11 @@ public:
         m_placement(placement),
         m_spec(architecture::layer_spec(c)),
         m_noop_layers(noop_layers(c)),
-        m_is_dualpipev(uses_dualpipev(c)),
+        m_schedule{.kind = schedule_kind(c), .stages = std::ssize(placement)},
         m_mamba_shapes(is_mamba(c) ? mamba_layer_shapes(c) : std::vector<LayerShape>()) {}
 
   Chunk chunk(std::size_t stage, std::size_t index) {
-    const std::size_t last_stage = m_is_dualpipev ? 0 : m_placement.size() - 1;
+    const auto last_stage = static_cast<std::size_t>(m_schedule.rank_with_loss());
     Chunk chunk{.is_first = stage == 0 && index == 0,
                 .is_last = stage == last_stage && index + 1 == m_placement[stage].size()};
     const ChunkLayers& layers = m_placement[stage][index];
@@ -79,7 +80,7 @@ public:
     }
     if (chunk.is_first || mtp_count > 0) {
       // With DualPipeV the prediction layers borrow the words of the first chunk, which is on the same device.
-      chunk.embedding = embedding(chunk.is_first || !m_is_dualpipev);
+      chunk.embedding = embedding(chunk.is_first || m_schedule.kind != Schedule::Kind::dualpipev);
     }
     if (chunk.is_last) {
       chunk.head = head(chunk.is_first);
@@ -143,7 +144,7 @@ private:
   const Placement& m_placement;
   Spec m_spec;
   std::vector<Int> m_noop_layers;
-  bool m_is_dualpipev;
+  Schedule m_schedule;
   std::vector<LayerShape> m_mamba_shapes;
   std::vector<std::pair<LayerShape, Layer>> m_layers;
 };

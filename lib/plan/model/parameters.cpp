@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "flags/handles.hpp"
+#include "job/optimizer_state.hpp"
 #include "plan/model/model.hpp"
 
 namespace trainplan {
@@ -21,7 +22,7 @@ std::string assumptions_of_count(Reader& c) {
   if (c.is(flag::stage, "dpo")) {
     clauses.emplace_back("leave out DPO's reference model");
   }
-  if (c.on(flag::use_torch_fsdp2) || c.on(flag::use_custom_fsdp) || c.on(flag::layerzero)) {
+  if (replaces_data_parallelism(c)) {
     clauses.emplace_back("are counted before they are sharded across the data-parallel ranks");
   }
   return clauses.empty() ? "" : "parameters " + join_prose(clauses, "and");

@@ -1,0 +1,20 @@
+#include "job/optimizer_state.hpp"
+
+#include "flags/handles.hpp"
+
+namespace trainplan {
+
+bool swaps_optimizer_state(Reader& c) {
+  return is_enabled_by(c, flag::swap_optimizer) && c.on(flag::use_distributed_optimizer);
+}
+
+bool compresses_optimizer_state(Reader& c) {
+  // The patch replaces the step of one optimizer class only.
+  return is_enabled_by(c, flag::compress_optimizer) && c.is(flag::optimizer_class, "AdamW");
+}
+
+bool replaces_data_parallelism(Reader& c) {
+  return c.on(flag::use_torch_fsdp2) || c.on(flag::use_custom_fsdp) || is_enabled_by(c, flag::layerzero);
+}
+
+}  // namespace trainplan
