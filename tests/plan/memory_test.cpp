@@ -126,7 +126,7 @@ TEST_CASE("a layer keeps what its shape and the memory features leave") {
     std::string flags;
     std::size_t layer;
     double kept;
-    double hosted = 0;
+    double on_host = 0;
   };
   const std::string full = "--recompute-granularity full --recompute-method ";
   const std::string ring = "--context-parallel-size 2 --context-parallel-algo megatron_cp_algo";
@@ -169,7 +169,7 @@ TEST_CASE("a layer keeps what its shape and the memory features leave") {
     INFO(row.flags, ", layer ", row.layer);
     const memory::LayerUse use = estimated(row.stack, row.flags).stages.at(0).layers.at(0).at(row.layer);
     CHECK(use.kept / k_mib == row.kept);
-    CHECK(use.hosted / k_mib == row.hosted);
+    CHECK(use.on_host / k_mib == row.on_host);
   }
 }
 

@@ -4,19 +4,19 @@
 
 namespace trainplan::fit {
 
-/// One way to split the work of a layer, with the size of a microbatch.
-struct Slicing {
+/// One way to split a pipeline stage's work among its devices, with the size of a microbatch.
+struct StageLayout {
   /// All but `pp` and `dp`.
   memory::Degrees split;
   std::int64_t micro_batch = 1;
-  /// Its place among all slicings.
+  /// Its place among all stage layouts.
   std::size_t index = 0;
   Edits edits;
 };
 
 struct Layout {
   const Pipeline* pipeline;
-  const Slicing* slicing;
+  const StageLayout* stage_layout;
   std::int64_t replicas;
   std::int64_t microbatches;
 
@@ -30,16 +30,16 @@ struct Layout {
 class Layouts {
 public:
   /// Throws Error if there are too many to rank.
-  Layouts(const Subject& subject, const Editor& editor);
+  Layouts(const BaseJob& base, const JobFlags& job_flags);
   Layouts(const Layouts&) = delete;
   Layouts& operator=(const Layouts&) = delete;
 
   const std::vector<Layout>& all() const { return m_layouts; }
-  std::size_t slicing_count() const { return m_slicings.size(); }
+  std::size_t stage_layout_count() const { return m_stage_layouts.size(); }
 
 private:
   std::vector<Pipeline> m_pipelines;
-  std::vector<Slicing> m_slicings;
+  std::vector<StageLayout> m_stage_layouts;
   std::vector<Layout> m_layouts;
 };
 

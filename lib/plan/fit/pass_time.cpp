@@ -67,7 +67,7 @@ PassCost PassTimer::linear_pair(double first_outputs, double second_inputs) cons
   const double weights = m_work.hidden * (first_outputs + second_inputs) / split.tp;
   PassCost cost = product(m_work.tokens(), weights, weights);
   Transfer transfer = 2 * gather_time(m_machine, {split.tp, 1}, m_work.gathered_bytes());
-  if (split.is_grid()) {
+  if (split.is_tp_2d()) {
     const double column_bytes = m_work.element * m_work.tokens() / split.tp_x;
     transfer = 2 * gather_time(m_machine, {split.tp_x, 1}, m_work.gathered_bytes() / split.tp_y) +
                gather_time(m_machine, {split.tp_y, split.tp_x}, column_bytes * first_outputs) +
@@ -113,7 +113,7 @@ PassCost PassTimer::attention_core(Attention kind) const {
 
   const double queries_and_output = m_work.sliced_bytes(m_work.heads * widths);
   const double keys_and_values = m_work.sliced_bytes((is_latent ? m_work.heads : m_work.key_heads()) * widths);
-  const Group heads{split.ulysses, split.is_grid() ? split.tp_x : split.tp};
+  const Group heads{split.ulysses, split.is_tp_2d() ? split.tp_x : split.tp};
   add_both_ways(cost, Term::context,
                 2 * exchange_time(m_machine, heads, queries_and_output / 2) +
                   2 * exchange_time(m_machine, heads, keys_and_values / 2));
@@ -195,7 +195,7 @@ PassCost PassTimer::layer(const model::Layer& layer, const memory::LayerUse& use
 
   // All that the host holds goes there and comes back. The codec shares the device with the layer's own work.
   for (Seconds* pass : {&cost.forward, &cost.backward}) {
-    pass->add(Term::swap, exposed(m_machine, host_copy_seconds(m_machine, use.hosted), pass->total()));
+    pass->add(Term::swap, exposed(m_machine, host_copy_seconds(m_machine, use.on_host), pass->total()));
     pass->add(Term::compression, use.compressed / m_machine.codec_bandwidth);
   }
   return cost;

@@ -18,7 +18,7 @@ constexpr std::int64_t k_most_chunks = 16;
 constexpr std::int64_t k_slots_per_gap = 8;
 
 /// Stages and chunks with equally many slots in each chunk.
-struct Frame {
+struct EvenPipeline {
   Schedule schedule;
   std::int64_t slots = 0;
 
@@ -26,33 +26,33 @@ struct Frame {
   std::int64_t chunk_slots() const { return slots / slices(); }
 };
 
-Numbers gaps_at_end(const Frame& frame, std::int64_t count) {
+Numbers gaps_at_end(const EvenPipeline& even, std::int64_t count) {
   Numbers gaps(static_cast<std::size_t>(count));
-  std::iota(gaps.begin(), gaps.end(), frame.slots - count);
+  std::iota(gaps.begin(), gaps.end(), even.slots - count);
   return gaps;
 }
 
 /// The last chunk has the loss to compute and the first holds the most microbatches, so gaps go in from both ends.
-Numbers gaps_from_both_ends(const Frame& frame, std::int64_t count) {
+Numbers gaps_from_both_ends(const EvenPipeline& even, std::int64_t count) {
   Numbers gaps;
   for (std::int64_t gap = 0; gap < count; ++gap) {
-    const std::int64_t inward = gap / 2 * frame.chunk_slots();
-    gaps.push_back(gap % 2 == 0 ? frame.slots - 1 - inward : inward);
+    const std::int64_t inward = gap / 2 * even.chunk_slots();
+    gaps.push_back(gap % 2 == 0 ? even.slots - 1 - inward : inward);
   }
   std::ranges::sort(gaps);
   return gaps;
 }
 
-Numbers layers_by_stage(const Frame& frame, const Numbers& gaps) {
-  Numbers slice_gaps(static_cast<std::size_t>(frame.slices()));
+Numbers layers_by_stage(const EvenPipeline& even, const Numbers& gaps) {
+  Numbers slice_gaps(static_cast<std::size_t>(even.slices()));
   for (const std::int64_t gap : gaps) {
-    ++slice_gaps.at(static_cast<std::size_t>(gap / frame.chunk_slots()));
+    ++slice_gaps.at(static_cast<std::size_t>(gap / even.chunk_slots()));
   }
   Numbers layers;
-  for (std::int64_t stage = 0; stage < frame.schedule.stages; ++stage) {
-    std::int64_t& count = layers.emplace_back(frame.slots / frame.schedule.stages);
-    for (std::int64_t chunk = 0; chunk < frame.schedule.chunks; ++chunk) {
-      count -= slice_gaps[static_cast<std::size_t>(frame.schedule.position_of(stage, chunk))];
+  for (std::int64_t stage = 0; stage < even.schedule.stages; ++stage) {
+    std::int64_t& count = layers.emplace_back(even.slots / even.schedule.stages);
+    for (std::int64_t chunk = 0; chunk < even.schedule.chunks; ++chunk) {
+      count -= slice_gaps[static_cast<std::size_t>(even.schedule.position_of(stage, chunk))];
     }
   }
   return layers;
@@ -60,21 +60,21 @@ Numbers layers_by_stage(const Frame& frame, const Numbers& gaps) {
 
 class PipelineList {
 public:
-  PipelineList(const Subject& subject, const Editor& editor)
-      : m_subject(subject), m_editor(editor), m_layers(std::ssize(subject.whole.layers)) {}
+  PipelineList(const BaseJob& base, const JobFlags& job_flags)
+      : m_base(base), m_job_flags(job_flags), m_layers(std::ssize(base.whole.layers)) {}
 
   std::vector<Pipeline> take() { return std::move(m_pipelines); }
 
   /// However it is written: a list of sizes, a matrix or uneven ends.
   void add_own() {
-    const std::int64_t stages = m_editor.integer(flag::pipeline_model_parallel_size);
-    if (stages < 1 || m_subject.world_size % stages != 0) {
+    const std::int64_t stages = m_job_flags.integer(flag::pipeline_model_parallel_size);
+    if (stages < 1 || m_base.world_size % stages != 0) {
       return;
     }
-    Edits edits = m_subject.on_one_device;
+    Edits edits = m_base.on_one_device;
     std::erase_if(edits, [](const Edit& edit) { return std::ranges::count(split_flags(), edit.flag) > 0; });
     merge(edits, {{flag::pipeline_model_parallel_size, stages}, {flag::world_size, stages}});
-    const Resolution state = resolve(m_editor.job(), edits);
+    const Resolution state = resolve(m_job_flags.job(), edits);
     Reader c(state);
     const std::optional<Placement> placement = decided([&] { return place_layers(c); });
     const std::optional<Schedule::Kind> kind = decided([&] { return schedule_kind(c); });
@@ -88,7 +88,7 @@ public:
       std::int64_t& count = own.layers.emplace_back(0);
       for (const ChunkLayers& chunk : stage) {
         own.chunk_slots = std::max(own.chunk_slots, chunk.count.value());
-        count += chunk.count.value() - std::ranges::count_if(m_subject.noop_layers, [&](std::int64_t layer) {
+        count += chunk.count.value() - std::ranges::count_if(m_base.noop_layers, [&](std::int64_t layer) {
                    return layer >= chunk.first && layer < chunk.first + chunk.count;
                  });
       }
@@ -96,88 +96,87 @@ public:
   }
 
   void add_all_for(const Schedule& schedule) {
-    const Numbers& own_gaps = m_subject.noop_layers;
-    const Frame own{schedule, m_layers + std::ssize(own_gaps)};
+    const Numbers& own_gaps = m_base.noop_layers;
+    const EvenPipeline own{schedule, m_layers + std::ssize(own_gaps)};
     if (own.slots % own.slices() == 0) {
       add(own, own_gaps, {});
     }
-    const Frame frame{schedule, round_up(m_layers, own.slices()).value()};
-    const std::int64_t count = frame.slots - m_layers;
-    if (count > std::max<std::int64_t>(2, frame.slots / k_slots_per_gap)) {
+    const EvenPipeline even{schedule, round_up(m_layers, own.slices()).value()};
+    const std::int64_t count = even.slots - m_layers;
+    if (count > std::max<std::int64_t>(2, even.slots / k_slots_per_gap)) {
       return;
     }
-    if (!m_subject.depends_on_numbering) {
-      add_padded(frame, gaps_at_end(frame, count));
+    if (!m_base.depends_on_numbering) {
+      add_padded(even, gaps_at_end(even, count));
       if (count > 1) {
-        add_padded(frame, gaps_from_both_ends(frame, count));
+        add_padded(even, gaps_from_both_ends(even, count));
       }
     }
-    if (count > 0 && own_gaps.empty() && !traits_of(m_editor.job().setup->flags().stack()).numbers_layers_evenly) {
-      add_with_short_ends(frame, count);
+    if (count > 0 && own_gaps.empty() && !traits_of(m_job_flags.job().setup->flags().stack()).numbers_layers_evenly) {
+      add_with_short_ends(even, count);
     }
   }
 
 private:
-  void add_padded(const Frame& frame, const Numbers& gaps) {
+  void add_padded(const EvenPipeline& even, const Numbers& gaps) {
     std::vector<std::string> numbers;
     for (const std::int64_t gap : gaps) {
       numbers.push_back(std::to_string(gap));
     }
-    if (gaps != m_subject.noop_layers) {
-      add(frame, gaps,
-          {{flag::num_layers, frame.slots}, {flag::noop_layers, gaps.empty() ? Value() : join(numbers, ",")}});
+    if (gaps != m_base.noop_layers) {
+      add(even, gaps,
+          {{flag::num_layers, even.slots}, {flag::noop_layers, gaps.empty() ? Value() : join(numbers, ",")}});
     }
   }
 
-  void add_with_short_ends(const Frame& frame, std::int64_t count) {
+  void add_with_short_ends(const EvenPipeline& even, std::int64_t count) {
     if (count <= 2) {
-      add(frame, gaps_from_both_ends(frame, count),
+      add(even, gaps_from_both_ends(even, count),
           {{flag::account_for_loss_in_pipeline_split, true},
            {flag::account_for_embedding_in_pipeline_split, count == 2 ? Value(true) : Value()}});
-    } else if (const std::int64_t size = frame.chunk_slots(); frame.schedule.chunks == 1 && count - count / 2 < size) {
-      Numbers gaps = gaps_at_end(frame, count - count / 2);
+    } else if (const std::int64_t size = even.chunk_slots(); even.schedule.chunks == 1 && count - count / 2 < size) {
+      Numbers gaps = gaps_at_end(even, count - count / 2);
       gaps.insert(gaps.end(), static_cast<std::size_t>(count / 2), 0);
-      add(frame, gaps,
+      add(even, gaps,
           {{flag::decoder_first_pipeline_num_layers, size - count / 2},
            {flag::decoder_last_pipeline_num_layers, size - (count - count / 2)}});
     }
   }
 
-  void add(const Frame& frame, const Numbers& gaps, const Edits& for_gaps) {
-    const Schedule& schedule = frame.schedule;
+  void add(const EvenPipeline& even, const Numbers& gaps, const Edits& for_gaps) {
+    const Schedule& schedule = even.schedule;
     Edits wanted = {{flag::pipeline_model_parallel_size, schedule.stages}};
     merge(wanted, removal_of(split_flags()));
     merge(wanted, for_gaps);
     if (schedule.kind == Schedule::Kind::dualpipev) {
       merge(wanted, {{flag::schedules_method, "dualpipev"}});
-    } else if (schedule.chunks > 1 && m_editor.may_change(flag::num_virtual_stages_per_pipeline_rank)) {
+    } else if (schedule.chunks > 1 && m_job_flags.may_change(flag::num_virtual_stages_per_pipeline_rank)) {
       // MindSpeed's memory features understand only this spelling.
-      merge(wanted, {{flag::num_layers_per_virtual_pipeline_stage, frame.chunk_slots()}});
+      merge(wanted, {{flag::num_layers_per_virtual_pipeline_stage, even.chunk_slots()}});
     } else if (schedule.chunks > 1) {
       merge(wanted, {{flag::num_virtual_stages_per_pipeline_rank, schedule.chunks}});
     }
-    std::optional<Edits> edits = m_editor.needed(wanted);
-    Numbers layers = layers_by_stage(frame, gaps);
+    std::optional<Edits> edits = m_job_flags.needed(wanted);
+    Numbers layers = layers_by_stage(even, gaps);
     const bool is_listed_as_own = edits && edits->empty() && !m_pipelines.empty() && m_pipelines.front().edits.empty();
     if (edits && !is_listed_as_own && std::ranges::min(layers) > 0) {
-      m_pipelines.push_back(
-        {schedule.kind, schedule.chunks, frame.chunk_slots(), std::move(layers), std::move(*edits)});
+      m_pipelines.push_back({schedule.kind, schedule.chunks, even.chunk_slots(), std::move(layers), std::move(*edits)});
     }
   }
 
-  const Subject& m_subject;
-  const Editor& m_editor;
+  const BaseJob& m_base;
+  const JobFlags& m_job_flags;
   std::int64_t m_layers;
   std::vector<Pipeline> m_pipelines;
 };
 
 }  // namespace
 
-std::vector<Pipeline> pipelines_for(const Subject& subject, const Editor& editor) {
-  PipelineList list(subject, editor);
+std::vector<Pipeline> pipelines_for(const BaseJob& base, const JobFlags& job_flags) {
+  PipelineList list(base, job_flags);
   list.add_own();
-  for (std::int64_t stages = 1; stages <= std::min(k_most_stages, std::ssize(subject.whole.layers)); ++stages) {
-    if (subject.world_size % stages != 0) {
+  for (std::int64_t stages = 1; stages <= std::min(k_most_stages, std::ssize(base.whole.layers)); ++stages) {
+    if (base.world_size % stages != 0) {
       continue;
     }
     list.add_all_for({.stages = stages});
@@ -185,7 +184,7 @@ std::vector<Pipeline> pipelines_for(const Subject& subject, const Editor& editor
       list.add_all_for({.kind = Schedule::Kind::interleaved, .stages = stages, .chunks = chunks});
     }
     // What DualPipeV gains lies in overlaps that are not modelled, so it is for jobs that have chosen it.
-    if (stages > 1 && editor.is_on(flag::schedules_method)) {
+    if (stages > 1 && job_flags.is_on(flag::schedules_method)) {
       list.add_all_for({.kind = Schedule::Kind::dualpipev, .stages = stages, .chunks = 2});
     }
   }

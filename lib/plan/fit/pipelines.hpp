@@ -1,7 +1,7 @@
 #pragma once
 
 #include "job/schedule.hpp"
-#include "plan/fit/subject.hpp"
+#include "plan/fit/base_job.hpp"
 
 namespace trainplan::fit {
 
@@ -19,6 +19,6 @@ struct Pipeline {
 };
 
 /// The job's own, the even ones, and those that noop layers or shorter end stages make possible.
-std::vector<Pipeline> pipelines_for(const Subject& subject, const Editor& editor);
+std::vector<Pipeline> pipelines_for(const BaseJob& base, const JobFlags& job_flags);
 
 }  // namespace trainplan::fit

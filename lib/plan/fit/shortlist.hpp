@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "plan/fit/judge.hpp"
+#include "plan/fit/candidate_checker.hpp"
 #include "plan/fit/layouts.hpp"
 
 namespace trainplan::fit {
@@ -16,14 +16,14 @@ inline constexpr double k_never = std::numeric_limits<double>::infinity();
 /// The step's time, with a price on each changed flag. Lower is better.
 double score_of(double seconds, std::size_t edits);
 
-/// TP, whether it is a grid, PP and EP, which decide where the weights lie. Proposals that agree in these differ too
+/// TP, whether it is TP-2D, PP and EP, which decide where the weights lie. Proposals that agree in these differ too
 /// little to show both.
-using Family = std::tuple<double, bool, double, double>;
+using WeightLayout = std::tuple<double, bool, double, double>;
 
-/// Keeps the candidates that are worth showing: the best of each family, or else the nearest miss.
+/// Keeps the candidates that are worth showing: the best for each way to place the weights, or else the nearest miss.
 class Shortlist {
 public:
-  Shortlist(const Request& request, const Subject& subject, const Editor& editor, Judge& judge);
+  Shortlist(const Request& request, const BaseJob& base, const JobFlags& job_flags, CandidateChecker& checker);
 
   /// Says whether it fits.
   bool consider(const Candidate& candidate);
@@ -44,9 +44,9 @@ private:
   void lower_cutoff();
 
   const Request& m_request;
-  Judge& m_judge;
-  Family m_own_family;
-  std::map<Family, Scored> m_best;
+  CandidateChecker& m_checker;
+  WeightLayout m_own_weights;
+  std::map<WeightLayout, Scored> m_best;
   double m_cutoff = k_never;
   std::optional<Proposal> m_closest;
 };

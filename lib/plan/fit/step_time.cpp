@@ -12,7 +12,7 @@ constexpr double k_update_bytes = 30;
 
 bool costs_the_same(const model::Layer& a, const memory::LayerUse& a_use, const model::Layer& b,
                     const memory::LayerUse& b_use) {
-  return a.is_same_kind(b) && a_use.kept == b_use.kept && a_use.hosted == b_use.hosted &&
+  return a.is_same_kind(b) && a_use.kept == b_use.kept && a_use.on_host == b_use.on_host &&
          a_use.treatment.recomputes_layer == b_use.treatment.recomputes_layer;
 }
 

@@ -33,7 +33,7 @@ struct Level {
 /// One microbatch in one chunk.
 struct ChunkUse {
   double saved = 0;
-  double hosted = 0;
+  double on_host = 0;
   /// The fullest moments of its two passes.
   Level forward;
   Level backward;
@@ -52,7 +52,7 @@ struct PassOptions {
 };
 
 /// Adds a chunk's layers to what it has saved, first to last. A backward pass meets the same levels in reverse.
-void stack_layers(ChunkUse& use, std::span<const LayerUse> layers, const PassOptions& options) {
+void add_layers(ChunkUse& use, std::span<const LayerUse> layers, const PassOptions& options) {
   double rebuilt = 0;
   double in_transit = 0;
   double overlapped = 0;
@@ -66,14 +66,14 @@ void stack_layers(ChunkUse& use, std::span<const LayerUse> layers, const PassOpt
                                      (options.rebuilds_chunks && layer.treatment.recomputes_layer);
     rebuilt = layer.restored + (is_rebuilt_together ? rebuilt : 0);
     use.saved += layer.kept;
-    use.hosted += layer.hosted;
+    use.on_host += layer.on_host;
     const double not_yet_dropped = layer.treatment.recomputes_layer ? 0 : layer.restored;
     use.forward.raise_to({use.saved, not_yet_dropped + in_transit + layer.forward_scratch});
     use.backward.raise_to({use.saved, rebuilt + in_transit + overlapped + layer.backward_scratch});
   }
 }
 
-void stack_head(ChunkUse& use, const HeadTensors& head) {
+void add_head(ChunkUse& use, const HeadTensors& head) {
   use.saved += head.saved;
   use.forward.raise_to({use.saved, head.scratch});
   use.backward.raise_to({use.saved, head.scratch});
@@ -85,15 +85,15 @@ ChunkUse chunk_use(const Workload& work, const model::Chunk& parts, std::span<co
   if (parts.is_first && parts.embedding.dense > 0) {
     use.backward = {0, embedding_gradient_bytes(work)};
   }
-  stack_layers(use, layers.first(parts.layers.size()), options);
+  add_layers(use, layers.first(parts.layers.size()), options);
   for (const LayerUse& prediction : layers.subspan(parts.layers.size())) {
     use.backward.raise_to({use.saved, parts.embedding.frozen_dense > 0 ? 0 : embedding_gradient_bytes(work)});
     use.saved += prediction_input_bytes(work);
-    stack_layers(use, {&prediction, 1}, options);
-    stack_head(use, head_tensors(work));
+    add_layers(use, {&prediction, 1}, options);
+    add_head(use, head_tensors(work));
   }
   if (parts.is_last) {
-    stack_head(use, head_tensors(work));
+    add_head(use, head_tensors(work));
   }
   if (parts.is_first || parts.is_last) {
     use.forward.scratch += options.batch_mask_bytes;
@@ -103,23 +103,23 @@ ChunkUse chunk_use(const Workload& work, const model::Chunk& parts, std::span<co
 
 struct Walk {
   Level fullest;
-  double most_hosted = 0;
+  double most_on_host = 0;
 };
 
 Walk walk(const std::vector<Pass>& passes, const std::vector<ChunkUse>& chunks) {
   Walk found;
   double saved = 0;
-  double hosted = 0;
+  double on_host = 0;
   for (const Pass& pass : passes) {
     const ChunkUse& chunk = chunks[static_cast<std::size_t>(pass.chunk)];
     if (pass.is_forward) {
       found.fullest.raise_to({saved + chunk.forward.saved, chunk.forward.scratch});
       saved += chunk.saved;
-      hosted += chunk.hosted;
-      found.most_hosted = std::max(found.most_hosted, hosted);
+      on_host += chunk.on_host;
+      found.most_on_host = std::max(found.most_on_host, on_host);
     } else {
       saved = std::max(0.0, saved - chunk.saved);
-      hosted -= chunk.hosted;
+      on_host -= chunk.on_host;
       found.fullest.raise_to({saved + chunk.backward.saved, chunk.backward.scratch});
     }
   }
@@ -129,7 +129,7 @@ Walk walk(const std::vector<Pass>& passes, const std::vector<ChunkUse>& chunks) 
 /// With one chunk all microbatches cost the same, so the fullest moment needs no list of passes.
 Walk walk_one_chunk(const Schedule& schedule, std::int64_t pp_rank, const ChunkUse& chunk) {
   const auto in_flight = static_cast<double>(schedule.most_in_flight(pp_rank));
-  Walk found{.fullest = chunk.forward, .most_hosted = in_flight * chunk.hosted};
+  Walk found{.fullest = chunk.forward, .most_on_host = in_flight * chunk.on_host};
   found.fullest.raise_to(chunk.backward);
   found.fullest.saved += (in_flight - 1) * chunk.saved;
   return found;
@@ -149,7 +149,7 @@ double shared_buffer_bytes(const Workload& work, bool has_experts) {
   const double shared = std::max({split.has_sequence_parallel && split.tp > 1 ? work.gathered_bytes() : 0,
                                   gathers_tokens ? work.stream_bytes() * split.etp * split.ep : 0,
                                   holds_scores ? work.element * work.scores() : 0});
-  return shared + (split.is_grid() ? work.element * work.tokens() * work.gate * work.ffn / split.tp_x : 0);
+  return shared + (split.is_tp_2d() ? work.element * work.tokens() * work.gate * work.ffn / split.tp_x : 0);
 }
 
 /// Masks and position biases.
@@ -207,7 +207,7 @@ StageMemory stage_memory(const TrainingState& state, double buffers, const Walk&
           .first_step_peak_bytes = std::max(stepping.total(), passing.total() - whole_bytes(state.moments)),
           .peak_bytes = fullest.total(),
           .breakdown = fullest,
-          .pinned_host_bytes = whole_bytes(state.hosted + passes.most_hosted)};
+          .pinned_host_bytes = whole_bytes(state.on_host + passes.most_on_host)};
 }
 
 }  // namespace

@@ -209,7 +209,7 @@ LayerTensors tensors_of(const Workload& work, const model::Layer& layer) {
 }
 
 HeadTensors head_tensors(const Workload& work) {
-  const double normed = work.split.is_grid() ? work.gathered_bytes() : work.stream_bytes();
+  const double normed = work.split.is_tp_2d() ? work.gathered_bytes() : work.stream_bytes();
   const double inputs = (1 + norm_intermediate_share(work)) * work.stream_bytes() +
                         (work.tuning.is_frozen ? 0 : normed);
   if (work.tuning.has_reference_model) {

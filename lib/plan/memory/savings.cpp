@@ -183,12 +183,12 @@ LayerUse Savings::use_of(const LayerTensors& tensors, const Treatment& treatment
     }
     if (treatment.swapped.has(kind) && bytes >= k_smallest_swapped_bytes) {
       use.swapped += bytes;
-      use.hosted += bytes;
+      use.on_host += bytes;
     } else if (treatment.compressed.has(kind) && m_work.element < k_fp32) {
       const double moved = treatment.compresses_mlp_to_host && kind == Saved::first_outputs ? k_mantissa_share : 0;
       use.compressed += bytes;
       use.kept += (k_compressed_share - moved) * bytes;
-      use.hosted += (1 - k_mantissa_share + moved) * bytes;
+      use.on_host += (1 - k_mantissa_share + moved) * bytes;
     } else {
       use.kept += bytes;
     }

@@ -24,7 +24,7 @@ struct LayerUse {
   Treatment treatment;
   /// On the device and on the host, from the forward pass to the backward pass.
   double kept = 0;
-  double hosted = 0;
+  double on_host = 0;
   /// What the backward pass brings back to the device first.
   double restored = 0;
   /// Of that, what is copied from the host, and what is unpacked.

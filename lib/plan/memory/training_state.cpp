@@ -85,17 +85,17 @@ void StateSizes::add(TrainingState& state, double trained, double frozen, double
 
   const double whole_state = (m_master + m_moments) * shard;
   if (m_swap_pieces > 0) {
-    state.hosted += whole_state;
+    state.on_host += whole_state;
     state.swapped += whole_state;
     state.step_scratch = std::max(state.step_scratch, (m_master + m_moments) * std::max(shard / m_swap_pieces, piece));
     return;
   }
-  state.hosted += m_offloaded_share * whole_state;
+  state.on_host += m_offloaded_share * whole_state;
   state.swapped += m_offloaded_share * k_fp32 * shard;
   state.master_weights += (1 - m_offloaded_share) * m_master * shard;
   state.moments += (1 - m_offloaded_share) * (m_compresses ? k_compressed_moment_bytes : m_moments) * shard;
   if (m_compresses) {
-    state.hosted += k_compressed_host_bytes * shard;
+    state.on_host += k_compressed_host_bytes * shard;
     state.compressed += m_moments * shard;
   }
   if (m_compresses || m_widens_moments) {
@@ -121,7 +121,7 @@ TrainingState StateSizes::of(const model::Stage& stage, std::size_t pp_rank) con
     const double moved = std::clamp(m_virtual_gib[std::min(pp_rank, m_virtual_gib.size() - 1)] * k_gib, 0.0,
                                     state.moments);
     state.moments -= moved;
-    state.hosted += moved;
+    state.on_host += moved;
     state.swapped += moved;
   }
   if (m_shards_gradients) {

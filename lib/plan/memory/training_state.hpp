@@ -16,7 +16,7 @@ struct TrainingState {
   double master_weights = 0;
   /// Those on the device. The optimizer makes them in its first step.
   double moments = 0;
-  double hosted = 0;
+  double on_host = 0;
   double step_scratch = 0;
   /// Sharded weights and their gradients, made whole for the layers at work.
   double gathered = 0;

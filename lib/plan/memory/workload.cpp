@@ -117,7 +117,7 @@ void read_kernels(Reader& c, Workload& work) {
                                : uses_engine && !c.is_one_of(flag::attention_backend, {"unfused", "local"});
   work.has_fp32_softmax = c.on(flag::attention_softmax_in_fp32) && !c.on(flag::masked_softmax_fusion);
   work.has_fused_norm = !c.is(flag::normalization, "RMSNorm") || c.on(flag::use_fused_rmsnorm) || uses_engine ||
-                        work.split.is_grid();
+                        work.split.is_tp_2d();
   work.has_fused_activation = work.gate == 1 || (c.on(flag::swiglu) && c.on(flag::bias_swiglu_fusion));
   if (c.is(flag::position_embedding_type, "rope") && (work.is_ascend || !c.on(flag::apply_rope_fusion))) {
     work.rotated = work.latent.rotary > 0 ? work.latent.rotary
@@ -165,7 +165,7 @@ double Workload::key_heads() const {
     return heads;
   }
   // Every rank of an exchange must get a whole head.
-  const double head_ranks = (split.is_grid() ? split.tp_x : split.tp) * split.ulysses;
+  const double head_ranks = (split.is_tp_2d() ? split.tp_x : split.tp) * split.ulysses;
   return std::min(heads, std::max(query_groups, head_ranks));
 }
 

@@ -25,11 +25,11 @@ struct Degrees {
   /// Of the context-parallel ranks, those that trade tokens for heads. The rest pass keys and values round.
   double ulysses = 1;
 
-  bool is_grid() const { return tp_x > 0; }
+  bool is_tp_2d() const { return tp_x > 0; }
   /// The ranks that share the residual stream between them.
-  double stream() const { return has_sequence_parallel || is_grid() ? tp : 1; }
+  double stream() const { return has_sequence_parallel || is_tp_2d() ? tp : 1; }
   /// The ranks that share one sequence inside attention. TP-2D's y is among them.
-  double context() const { return is_grid() ? cp * tp_y : cp; }
+  double context() const { return is_tp_2d() ? cp * tp_y : cp; }
   double ring() const { return context() / ulysses; }
   double dense_replicas() const { return dp * cp; }
   double expert_replicas() const { return dp * cp * tp / (ep * etp); }

@@ -26,8 +26,8 @@ void add_softmax_attention(Reader& c, Tally& tally, Spec spec, const LayerShape&
   const Int keys = shape.borrows_keys ? 0 : c[flag::kv_channels] * architecture::query_groups(c);
   const bool has_bias = c.on(flag::add_bias_linear);
   // TP-2D's projection does not look at --add-qkv-bias.
-  tally.grid_column("linear_qkv", hidden, queries + 2 * keys, tally.is_grid() ? has_bias : has_qkv_bias(c));
-  tally.grid_row("linear_proj", queries, hidden, has_bias || (spec == Spec::phi35_moe && c.on(flag::add_dense_bias)));
+  tally.column_2d("linear_qkv", hidden, queries + 2 * keys, tally.is_tp_2d() ? has_bias : has_qkv_bias(c));
+  tally.row_2d("linear_proj", queries, hidden, has_bias || (spec == Spec::phi35_moe && c.on(flag::add_dense_bias)));
   add_head_norms(c, tally);
 }
 

@@ -34,7 +34,7 @@ bool fuses_norms(Reader& c, Spec spec) {
 
 /// TP-2D overwrites those linear layers, and their norms are lost with them.
 void add_fused_norm(Reader& c, Tally& tally) {
-  if (!tally.is_grid()) {
+  if (!tally.is_tp_2d()) {
     tally.norm(c[flag::hidden_size]);
   }
 }
@@ -110,8 +110,8 @@ bool has_gated_mlp(Reader& c) {
 void add_dense_mlp(Reader& c, Tally& tally) {
   const Int hidden = c[flag::hidden_size];
   const Int width = c[flag::ffn_hidden_size];
-  tally.grid_column("linear_fc1", hidden, first_matrix_factor(c) * width, c.on(flag::add_bias_linear));
-  tally.grid_row("linear_fc2", width, hidden, c.on(flag::add_bias_linear));
+  tally.column_2d("linear_fc1", hidden, first_matrix_factor(c) * width, c.on(flag::add_bias_linear));
+  tally.row_2d("linear_fc2", width, hidden, c.on(flag::add_bias_linear));
 }
 
 LayerShape shape_of_layer(Reader& c, Spec spec, Int number) {

@@ -27,7 +27,7 @@ Int share(Int whole, Int parts) {
 Tally::Tally(Reader& c)
     : m_reader(c),
       m_tp(c[flag::tensor_model_parallel_size]),
-      m_is_grid(is_enabled_by(c, flag::tp_2d)),
+      m_is_tp_2d(is_enabled_by(c, flag::tp_2d)),
       m_has_lora(c.on(flag::lora_target_modules)),
       m_quantizes(m_has_lora && c.on(flag::qlora)) {}
 
@@ -36,7 +36,7 @@ void Tally::tensor(Int elements) {
 }
 
 void Tally::norm(Int width) {
-  const Int held = m_is_grid ? share(width, m_reader[flag::tp_y]) : width;
+  const Int held = m_is_tp_2d ? share(width, m_reader[flag::tp_y]) : width;
   add(held, m_reader.is(flag::normalization, "LayerNorm") ? 2 : 1, false, false);
 }
 
@@ -64,16 +64,16 @@ void Tally::row(std::string_view name, Int inputs, Int outputs, bool has_bias) {
   parallel_linear({name, share(inputs, m_tp), outputs, has_bias});
 }
 
-void Tally::grid_column(std::string_view name, Int inputs, Int outputs, bool has_bias) {
-  if (m_is_grid) {
+void Tally::column_2d(std::string_view name, Int inputs, Int outputs, bool has_bias) {
+  if (m_is_tp_2d) {
     linear({name, share(inputs, m_reader[flag::tp_y]), share(outputs, m_reader[flag::tp_x]), has_bias});
   } else {
     column(name, inputs, outputs, has_bias);
   }
 }
 
-void Tally::grid_row(std::string_view name, Int inputs, Int outputs, bool has_bias) {
-  if (m_is_grid) {
+void Tally::row_2d(std::string_view name, Int inputs, Int outputs, bool has_bias) {
+  if (m_is_tp_2d) {
     linear({name, share(inputs, m_reader[flag::tp_x]), share(outputs, m_reader[flag::tp_y]), has_bias});
   } else {
     row(name, inputs, outputs, has_bias);

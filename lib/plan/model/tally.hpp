@@ -29,12 +29,12 @@ public:
   void column(std::string_view name, Int inputs, Int outputs, bool has_bias = false);
   void row(std::string_view name, Int inputs, Int outputs, bool has_bias = false);
   /// The same where TP-2D puts its own layers in their place, if it is on.
-  void grid_column(std::string_view name, Int inputs, Int outputs, bool has_bias);
-  void grid_row(std::string_view name, Int inputs, Int outputs, bool has_bias);
+  void column_2d(std::string_view name, Int inputs, Int outputs, bool has_bias);
+  void row_2d(std::string_view name, Int inputs, Int outputs, bool has_bias);
   /// One linear layer in each of `count` routed experts. Stacked experts keep all of them in one tensor.
   void expert_linear(const Linear& layer, Int count, bool is_stacked);
 
-  bool is_grid() const { return m_is_grid; }
+  bool is_tp_2d() const { return m_is_tp_2d; }
   const Weights& weights() const { return m_weights; }
 
 private:
@@ -44,7 +44,7 @@ private:
 
   Reader& m_reader;
   Int m_tp;
-  bool m_is_grid;
+  bool m_is_tp_2d;
   bool m_has_lora;
   bool m_quantizes;
   Weights m_weights;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "flags/handles.hpp"
-#include "plan/fit/subject.hpp"
+#include "plan/fit/base_job.hpp"
 #include "report/common/redactor.hpp"
 
 namespace trainplan {

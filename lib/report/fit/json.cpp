@@ -24,8 +24,8 @@ void write_sizes(JsonWriter& json, const fit::Figures& figures) {
     .field("tp", std::llround(split.tp))
     .field("cp", std::llround(split.cp));
   json.field("pp", figures.schedule.stages).field("vpp", figures.schedule.chunks).field("dp", std::llround(split.dp));
-  json.field("ep", figures.stated_ep).field("tp_x", split.is_grid() ? std::llround(split.tp_x) : 1);
-  json.field("tp_y", split.is_grid() ? std::llround(split.tp_y) : 1).field("micro_batch_size", figures.micro_batch);
+  json.field("ep", figures.stated_ep).field("tp_x", split.is_tp_2d() ? std::llround(split.tp_x) : 1);
+  json.field("tp_y", split.is_tp_2d() ? std::llround(split.tp_y) : 1).field("micro_batch_size", figures.micro_batch);
   json.field("num_microbatches", figures.schedule.microbatches).end_object();
 }
 
@@ -69,7 +69,7 @@ void write_proposal(JsonWriter& json, const fit::Proposal& proposal, const FitRe
   json.field("argv", report_on(report.source, proposal.checked).argv).end_object();
 }
 
-void write_premises(JsonWriter& json, const FitReport& report) {
+void write_assumptions(JsonWriter& json, const FitReport& report) {
   const Device& device = report.request.device;
   json.key("device").begin_object(JsonWriter::Layout::compact);
   json.field("chip", device.chip.empty() ? std::nullopt : std::optional(device.chip));
@@ -93,7 +93,7 @@ std::string fit_as_json(const FitReport& report) {
   json.begin_object().field("schema_version", k_fit_schema_version).field("source", config.source);
   json.field("stack", config.stack->name).field("stack_version", config.stack->version).field("entry", config.entry);
   json.field("world_size", config.world_size).field("global_batch_size", result.global_batch);
-  write_premises(json, report);
+  write_assumptions(json, report);
   json.field("layouts_tried", result.layouts_tried).field("candidates_checked", result.candidates_checked);
   json.field("cut_short", result.is_cut_short).key("current");
   if (result.current) {

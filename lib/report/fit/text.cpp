@@ -71,12 +71,12 @@ public:
       parts.insert(parts.end(), {layout_table(), time_table()});
     }
     for (const fit::Proposal& proposal : m_result.proposals) {
-      parts.push_back(recipe(fmt::format("Proposal {}", &proposal - m_result.proposals.data() + 1), proposal));
+      parts.push_back(instructions(fmt::format("Proposal {}", &proposal - m_result.proposals.data() + 1), proposal));
     }
     if (m_result.closest) {
-      parts.push_back(recipe("Closest", *m_result.closest));
+      parts.push_back(instructions("Closest", *m_result.closest));
     }
-    parts.insert(parts.end(), {remarks(), m_entries.empty() ? "" : premises()});
+    parts.insert(parts.end(), {remarks(), m_entries.empty() ? "" : assumed_figures()});
     std::erase(parts, "");
     return join(parts, "\n");
   }
@@ -124,7 +124,7 @@ private:
       const Fit fit = figures->budget.fit_of(figures->memory);
       const bool compares = m_result.current && figures != &*m_result.current;
       rows.push_back(
-        {label, split.is_grid() ? fmt::format("{}x{}", split.tp_x, split.tp_y) : fmt::format("{}", split.tp),
+        {label, split.is_tp_2d() ? fmt::format("{}x{}", split.tp_x, split.tp_y) : fmt::format("{}", split.tp),
          std::to_string(figures->schedule.stages), std::to_string(figures->schedule.chunks),
          fmt::format("{}", split.cp), has_experts ? std::to_string(figures->stated_ep) : "-",
          fmt::format("{}", split.dp), std::to_string(figures->micro_batch), gib_text(figures->memory.peak_bytes),
@@ -183,7 +183,7 @@ private:
                          : fmt::format("  {}    {}\n", m_paint(Colour::green, "add"), words);
   }
 
-  std::string recipe(const std::string& title, const fit::Proposal& proposal) const {
+  std::string instructions(const std::string& title, const fit::Proposal& proposal) const {
     const ShownChanges changes = changes_in(proposal, m_report);
     std::string text = m_paint(Colour::bold, title) + (changes.flags.empty()   ? ": the job as it is\n"
                                                        : changes.moves_weights ? "\n"
@@ -233,7 +233,7 @@ private:
     return text;
   }
 
-  std::string premises() const {
+  std::string assumed_figures() const {
     const Device& device = m_report.request.device;
     std::vector<std::string> figures;
     for (const fit::Assumption& assumption : fit::assumptions()) {

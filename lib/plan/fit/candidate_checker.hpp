@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "plan/fit/base_job.hpp"
 #include "plan/fit/fit.hpp"
-#include "plan/fit/subject.hpp"
 
 namespace trainplan::fit {
 
@@ -17,10 +17,10 @@ struct Candidate {
 bool depends_on_layout(const Finding& finding);
 
 /// Puts changes to the checker, which alone decides what is valid.
-class Judge {
+class CandidateChecker {
 public:
-  Judge(const Checked& checked, const CheckOptions& options, const Request& request, const Subject& subject,
-        const Editor& editor);
+  CandidateChecker(const Checked& checked, const CheckOptions& options, const Request& request, const BaseJob& base,
+                   const JobFlags& job_flags);
 
   /// Drops any tuning flag that the edits make invalid. Nothing if an error or a new warning is left.
   std::optional<Candidate> try_out(const Edits& edits);
@@ -45,8 +45,8 @@ private:
   const Checked& m_checked;
   const CheckOptions& m_options;
   const Request& m_request;
-  const Subject& m_subject;
-  const Editor& m_editor;
+  const BaseJob& m_base;
+  const JobFlags& m_job_flags;
   /// The rules that the job raises as it is, without being stopped by them.
   std::vector<std::pair<const RuleInfo*, Severity>> m_known;
   std::map<std::string_view, Obstacle> m_obstacles;

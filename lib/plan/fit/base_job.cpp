@@ -1,4 +1,4 @@
-#include "plan/fit/subject.hpp"
+#include "plan/fit/base_job.hpp"
 
 #include <algorithm>
 #include <map>
@@ -64,7 +64,7 @@ std::span<const Flag> split_flags() {
   return k_split_flags;
 }
 
-bool Subject::is_same_model(const model::Model& model, const Schedule& schedule) const {
+bool BaseJob::is_same_model(const model::Model& model, const Schedule& schedule) const {
   std::map<std::int64_t, const model::Chunk*> in_order;
   for (std::int64_t rank = 0; const model::Stage& stage : model.stages) {
     for (std::int64_t index = 0; const model::Chunk& chunk : stage.chunks) {
@@ -87,13 +87,13 @@ bool Subject::is_same_model(const model::Model& model, const Schedule& schedule)
   return expected == whole.layers.end();
 }
 
-Subject subject_of(const Checked& checked) {
-  Subject subject{.world_size = checked.world_size().value_or(1),
-                  .global_batch = global_batch_of(checked),
-                  .on_one_device = removal_of(k_size_flags)};
-  merge(subject.on_one_device, removal_of(k_split_flags));
-  merge(subject.on_one_device, {{flag::world_size, 1}, {flag::micro_batch_size, 1}});
-  const Resolution alone = resolve(*checked.job, subject.on_one_device);
+BaseJob base_job_of(const Checked& checked) {
+  BaseJob base{.world_size = checked.world_size().value_or(1),
+               .global_batch = global_batch_of(checked),
+               .on_one_device = removal_of(k_size_flags)};
+  merge(base.on_one_device, removal_of(k_split_flags));
+  merge(base.on_one_device, {{flag::world_size, 1}, {flag::micro_batch_size, 1}});
+  const Resolution alone = resolve(*checked.job, base.on_one_device);
   Reader c(alone);
   if (!c.trains()) {
     throw Error("only training can be fitted, and this entry script does not train");
@@ -102,22 +102,22 @@ Subject subject_of(const Checked& checked) {
   if (model.stages.empty()) {
     throw Error("this job cannot be fitted, because its memory is not estimated: " + model.obstacle);
   }
-  subject.work = memory::workload_of(c);
-  subject.depends_on_numbering = reads_layer_numbers(c);
+  base.work = memory::workload_of(c);
+  base.depends_on_numbering = reads_layer_numbers(c);
 
   Reader own(checked.resolution);
-  subject.spreads_experts_over_tp = own.parsed(flag::moe_tp_extend_ep).is_truthy();
-  subject.whole = model.stages.front().chunks.front();
-  std::vector<model::Layer>& layers = subject.whole.layers;
+  base.spreads_experts_over_tp = own.parsed(flag::moe_tp_extend_ep).is_truthy();
+  base.whole = model.stages.front().chunks.front();
+  std::vector<model::Layer>& layers = base.whole.layers;
   for (const Int layer : noop_layers(own)) {
-    subject.noop_layers.push_back(layer.value());
+    base.noop_layers.push_back(layer.value());
     layers.at(static_cast<std::size_t>(layer.value())) = {};
   }
   std::erase_if(layers, [](const model::Layer& layer) { return layer.is_noop(); });
-  if (layers.empty() || subject.global_batch < 1) {
+  if (layers.empty() || base.global_batch < 1) {
     throw Undecided{"at least one real layer and one sample in a batch"};
   }
-  return subject;
+  return base;
 }
 
 }  // namespace trainplan::fit

@@ -1,4 +1,4 @@
-#include "plan/fit/economies.hpp"
+#include "plan/fit/memory_options.hpp"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 namespace trainplan::fit {
 namespace {
 
-using Count = Economy::Count;
+using Count = MemoryOption::Count;
 
 constexpr Flag k_count_flags[] = {flag::recompute_num_layers, flag::enable_recompute_layers_per_pp_rank};
 
@@ -35,21 +35,21 @@ constexpr Flag k_activation_flags[] = {
 constexpr Flag k_optimizer_flags[] = {flag::swap_optimizer, flag::compress_optimizer};
 
 /// Each of the first with each of the second.
-std::vector<Economy> crossed(const std::vector<Economy>& economies, const std::vector<Edits>& additions) {
-  std::vector<Economy> all;
-  for (const Economy& economy : economies) {
+std::vector<MemoryOption> crossed(const std::vector<MemoryOption>& options, const std::vector<Edits>& additions) {
+  std::vector<MemoryOption> all;
+  for (const MemoryOption& option : options) {
     for (const Edits& addition : additions) {
-      merge(all.emplace_back(economy).edits, addition);
+      merge(all.emplace_back(option).edits, addition);
     }
   }
   return all;
 }
 
-Economy whole_layers() {
+MemoryOption whole_layers() {
   return {{{flag::recompute_granularity, "full"}, {flag::recompute_method, "block"}}, Count::from_one};
 }
 
-std::vector<Economy> megatron_economies(const memory::Workload& work) {
+std::vector<MemoryOption> gpu_options(const memory::Workload& work) {
   const bool has_experts = work.experts.count > 0;
   std::vector<Value::List> choices = {{"core_attn"}, {has_experts ? "moe" : "mlp"}};
   choices.push_back({"core_attn", choices.back().front()});
@@ -59,32 +59,32 @@ std::vector<Economy> megatron_economies(const memory::Workload& work) {
   if (work.latent.key_rank > 0) {
     choices.insert(choices.end(), {{"mla_up_proj"}, {"mla_up_proj", has_experts ? "moe_act" : "mlp"}});
   }
-  std::vector<Economy> economies = {{}, whole_layers()};
+  std::vector<MemoryOption> options = {{}, whole_layers()};
   for (const Value::List& modules : choices) {
     if (!work.has_flash_attention || modules.front() != "core_attn") {
-      economies.push_back({{{flag::recompute_granularity, "selective"}, {flag::recompute_modules, Value(modules)}}});
+      options.push_back({{{flag::recompute_granularity, "selective"}, {flag::recompute_modules, Value(modules)}}});
     }
   }
-  return economies;
+  return options;
 }
 
-std::vector<Economy> ascend_economies(const memory::Workload& work) {
+std::vector<MemoryOption> npu_options(const memory::Workload& work) {
   const Edit activation(flag::recompute_activation_function, true);
   const Edit norm(flag::recompute_norm, true);
   std::vector<Edits> light = {{}, {activation}, {norm}, {activation, norm}};
   if (work.experts.count > 0) {
     light.insert(light.end(), {{{flag::moe_zero_memory, "level0"}}, {{flag::moe_zero_memory, "level1"}}});
   }
-  std::vector<Economy> economies = crossed({{}, whole_layers(), {{{flag::swap_attention, true}}, Count::from_zero}},
-                                           light);
+  std::vector<MemoryOption> options = crossed({{}, whole_layers(), {{{flag::swap_attention, true}}, Count::from_zero}},
+                                              light);
   // Compression covers every layer: the busiest stage would pay for it even if the others were spared.
-  economies.insert(
-    economies.end(),
+  options.insert(
+    options.end(),
     {{{{flag::compress_activation, "0"}}}, {{{flag::compress_dense, "level0"}}}, {{{flag::compress_dense, "level1"}}}});
   if (work.latent.key_rank > 0) {
-    economies = crossed(economies, {{}, {{flag::recompute_mla_up_proj, true}}});
+    options = crossed(options, {{}, {{flag::recompute_mla_up_proj, true}}});
   }
-  return work.has_flash_attention ? economies : crossed(economies, {{}, {{flag::use_flash_attn, true}}});
+  return work.has_flash_attention ? options : crossed(options, {{}, {{flag::use_flash_attn, true}}});
 }
 
 bool is_same_edit(const Edit& a, const Edit& b) {
@@ -92,22 +92,22 @@ bool is_same_edit(const Edit& a, const Edit& b) {
 }
 
 /// The job's own comes first, and then the others as changes to it, each without whatever else is among `flags`.
-std::vector<Economy> as_changes(const Economy& own, const std::vector<Economy>& economies, std::span<const Flag> flags,
-                                const Editor& editor) {
-  std::vector<Economy> changes = {own};
-  for (const Economy& economy : economies) {
+std::vector<MemoryOption> as_changes(const MemoryOption& own, const std::vector<MemoryOption>& options,
+                                     std::span<const Flag> flags, const JobFlags& job_flags) {
+  std::vector<MemoryOption> changes = {own};
+  for (const MemoryOption& option : options) {
     Edits wanted = removal_of(flags);
-    if (economy.count == Count::unused && own.count == Count::own) {
+    if (option.count == Count::unused && own.count == Count::own) {
       merge(wanted, removal_of(k_count_flags));
     }
-    merge(wanted, economy.edits);
-    const std::optional<Edits> edits = editor.needed(wanted);
-    const auto is_same = [&](const Economy& other) {
+    merge(wanted, option.edits);
+    const std::optional<Edits> edits = job_flags.needed(wanted);
+    const auto is_same = [&](const MemoryOption& other) {
       return std::ranges::equal(other.edits, *edits, is_same_edit) &&
-             (economy.count == Count::unused || economy.count == other.count);
+             (option.count == Count::unused || option.count == other.count);
     };
     if (edits && std::ranges::none_of(changes, is_same)) {
-      changes.push_back({*edits, economy.count});
+      changes.push_back({*edits, option.count});
     }
   }
   return changes;
@@ -115,45 +115,46 @@ std::vector<Economy> as_changes(const Economy& own, const std::vector<Economy>& 
 
 }  // namespace
 
-std::vector<Economy> activation_economies(const Subject& subject, const Editor& editor) {
-  const memory::Workload& work = subject.work;
-  return as_changes({.count = Count::own}, work.is_ascend ? ascend_economies(work) : megatron_economies(work),
-                    k_activation_flags, editor);
+std::vector<MemoryOption> activation_options(const BaseJob& base, const JobFlags& job_flags) {
+  const memory::Workload& work = base.work;
+  return as_changes({.count = Count::own}, work.is_ascend ? npu_options(work) : gpu_options(work), k_activation_flags,
+                    job_flags);
 }
 
-std::vector<Economy> optimizer_economies(const Editor& editor) {
+std::vector<MemoryOption> optimizer_options(const JobFlags& job_flags) {
   const Edit sharded(flag::use_distributed_optimizer, true);
   const Edit compressed(flag::compress_optimizer, true);
   return as_changes(
     {}, {{}, {{sharded}}, {{sharded, {flag::swap_optimizer, true}}}, {{sharded, compressed}}, {{compressed}}},
-    k_optimizer_flags, editor);
+    k_optimizer_flags, job_flags);
 }
 
-Ladder::Ladder(const Economy& economy, const Pipeline& pipeline, const Editor& editor) {
-  const bool is_free = economy.count != Count::own && editor.may_change(flag::recompute_num_layers);
+RecomputeRange::RecomputeRange(const MemoryOption& option, const Pipeline& pipeline, const JobFlags& job_flags) {
+  const bool is_free = option.count != Count::own && job_flags.may_change(flag::recompute_num_layers);
   counts_per_stage = pipeline.kind == Schedule::Kind::interleaved &&
-                     (editor.is_on(flag::enable_recompute_layers_per_pp_rank) ||
-                      (is_free && editor.may_change(flag::enable_recompute_layers_per_pp_rank)));
+                     (job_flags.is_on(flag::enable_recompute_layers_per_pp_rank) ||
+                      (is_free && job_flags.may_change(flag::enable_recompute_layers_per_pp_rank)));
   full = pipeline.chunk_slots * (counts_per_stage ? pipeline.chunks : 1);
-  if (economy.count != Count::unused) {
-    first = !is_free ? editor.integer(flag::recompute_num_layers) : economy.count == Count::from_one ? 1 : 0;
+  if (option.count != Count::unused) {
+    first = !is_free ? job_flags.integer(flag::recompute_num_layers) : option.count == Count::from_one ? 1 : 0;
     last = is_free ? full : first;
   }
 }
 
-Edits edits_for_rung(const Economy& economy, const Ladder& ladder, std::int64_t rung, const Editor& editor) {
-  Edits edits = economy.edits;
-  if (economy.count == Count::from_zero || economy.count == Count::from_one) {
-    Edits wanted = rung == 0 ? removal_of(k_count_flags) : Edits{{flag::recompute_num_layers, rung}};
-    if (rung > 0 && ladder.counts_per_stage) {
+Edits edits_with_count(const MemoryOption& option, const RecomputeRange& range, std::int64_t recomputed,
+                       const JobFlags& job_flags) {
+  Edits edits = option.edits;
+  if (option.count == Count::from_zero || option.count == Count::from_one) {
+    Edits wanted = recomputed == 0 ? removal_of(k_count_flags) : Edits{{flag::recompute_num_layers, recomputed}};
+    if (recomputed > 0 && range.counts_per_stage) {
       wanted.emplace_back(flag::enable_recompute_layers_per_pp_rank, true);
     }
-    merge(edits, editor.possible(wanted));
+    merge(edits, job_flags.possible(wanted));
   }
   return edits;
 }
 
-std::vector<Flag> economy_flags() {
+std::vector<Flag> memory_option_flags() {
   std::vector<Flag> flags = {flag::use_distributed_optimizer, flag::use_flash_attn};
   for (const auto more :
        std::initializer_list<std::span<const Flag>>{k_count_flags, k_activation_flags, k_optimizer_flags}) {

@@ -1,10 +1,10 @@
-#include "plan/fit/judge.hpp"
+#include "plan/fit/candidate_checker.hpp"
 
 #include <algorithm>
 
 #include "check/fixes.hpp"
 #include "flags/handles.hpp"
-#include "plan/fit/economies.hpp"
+#include "plan/fit/memory_options.hpp"
 
 namespace trainplan::fit {
 namespace {
@@ -82,12 +82,12 @@ bool depends_on_layout(const Finding& finding) {
   const auto any_of = [&](std::span<const Flag> flags) {
     return std::ranges::any_of(flags, [&](Flag flag) { return involves(finding, flag); });
   };
-  return any_of(k_layout_values) || any_of(split_flags()) || any_of(k_tuning_flags) || any_of(economy_flags());
+  return any_of(k_layout_values) || any_of(split_flags()) || any_of(k_tuning_flags) || any_of(memory_option_flags());
 }
 
-Judge::Judge(const Checked& checked, const CheckOptions& options, const Request& request, const Subject& subject,
-             const Editor& editor)
-    : m_checked(checked), m_options(options), m_request(request), m_subject(subject), m_editor(editor) {
+CandidateChecker::CandidateChecker(const Checked& checked, const CheckOptions& options, const Request& request,
+                                   const BaseJob& base, const JobFlags& job_flags)
+    : m_checked(checked), m_options(options), m_request(request), m_base(base), m_job_flags(job_flags) {
   for (const Diagnostic& diagnostic : checked.diagnostics) {
     if (diagnostic.severity != Severity::error) {
       m_known.emplace_back(diagnostic.rule, diagnostic.severity);
@@ -101,13 +101,13 @@ Judge::Judge(const Checked& checked, const CheckOptions& options, const Request&
   }
 }
 
-bool Judge::objects_to(const RuleInfo& rule, Severity severity) const {
+bool CandidateChecker::objects_to(const RuleInfo& rule, Severity severity) const {
   return severity != Severity::note && !m_checked.ignores(rule) &&
          std::ranges::count(m_known, std::pair(&rule, severity)) == 0 &&
          (severity == Severity::error || std::ranges::count(m_request.allowed, rule.name) == 0);
 }
 
-Judge::Findings Judge::objections_in(const Resolution& state) const {
+CandidateChecker::Findings CandidateChecker::objections_in(const Resolution& state) const {
   Findings objections;
   for (const Finding& finding : state.findings) {
     if (objects_to(finding.step->info, finding.step->info.severity)) {
@@ -117,10 +117,10 @@ Judge::Findings Judge::objections_in(const Resolution& state) const {
   return objections;
 }
 
-std::vector<Flag> Judge::droppable_for(const Finding& finding, const Resolution& state) const {
+std::vector<Flag> CandidateChecker::droppable_for(const Finding& finding, const Resolution& state) const {
   std::vector<Flag> flags;
   for (const Flag tuning : k_tuning_flags) {
-    if (involves(finding, tuning) && state.is_given(tuning) && m_editor.may_change(tuning)) {
+    if (involves(finding, tuning) && state.is_given(tuning) && m_job_flags.may_change(tuning)) {
       flags.insert(finding.flag == tuning ? flags.begin() : flags.end(), tuning);
     }
   }
@@ -128,7 +128,7 @@ std::vector<Flag> Judge::droppable_for(const Finding& finding, const Resolution&
 }
 
 /// Removes one tuning flag that clears the first objection, unless another objection is past such help.
-bool Judge::drop_cause(const Findings& objections, Resolution& state) const {
+bool CandidateChecker::drop_cause(const Findings& objections, Resolution& state) const {
   if (std::ranges::any_of(objections, [&](const Finding* finding) { return droppable_for(*finding, state).empty(); })) {
     return false;
   }
@@ -144,17 +144,16 @@ bool Judge::drop_cause(const Findings& objections, Resolution& state) const {
   return false;
 }
 
-std::optional<Figures> Judge::measure(const Resolution& state) const {
+std::optional<Figures> CandidateChecker::measure(const Resolution& state) const {
   Reader c(state);
   const memory::Assessment assessment = memory::assess(c);
-  if (!assessment.estimate ||
-      !m_subject.is_same_model(assessment.model, assessment.estimate->schedule)) {
+  if (!assessment.estimate || !m_base.is_same_model(assessment.model, assessment.estimate->schedule)) {
     return std::nullopt;
   }
   return decided([&] { return figures_of(c, assessment, m_request.device, m_request.machine); });
 }
 
-void Judge::record(const Findings& objections) {
+void CandidateChecker::record(const Findings& objections) {
   const bool are_warnings = std::ranges::none_of(
     objections, [](const Finding* finding) { return finding->step->info.severity == Severity::error; });
   const Step* previous = nullptr;
@@ -167,7 +166,7 @@ void Judge::record(const Findings& objections) {
   }
 }
 
-std::optional<Candidate> Judge::try_out(const Edits& edits) {
+std::optional<Candidate> CandidateChecker::try_out(const Edits& edits) {
   ++m_candidates_checked;
   Resolution state = resolve(*m_checked.job, edits);
   for (Findings objections; !(objections = objections_in(state)).empty();) {
@@ -180,7 +179,7 @@ std::optional<Candidate> Judge::try_out(const Edits& edits) {
   return figures ? std::optional(Candidate{std::move(state.edits), *figures}) : std::nullopt;
 }
 
-bool Judge::accepts_step(const Resolution& before, const Resolution& after) {
+bool CandidateChecker::accepts_step(const Resolution& before, const Resolution& after) {
   Findings objections = objections_in(after);
   std::erase_if(objections, [&](const Finding* finding) {
     return times_raised(before, *finding) > 0 || !droppable_for(*finding, after).empty();
@@ -189,7 +188,7 @@ bool Judge::accepts_step(const Resolution& before, const Resolution& after) {
   return objections.empty();
 }
 
-std::optional<Proposal> Judge::confirm(const Candidate& candidate) {
+std::optional<Proposal> CandidateChecker::confirm(const Candidate& candidate) {
   auto launch = std::make_unique<Launch>(edited_launch(*m_checked.job, candidate.edits));
   Checked checked = check_launch(*launch, m_options);
   if (&checked.stack() != &m_checked.stack()) {
@@ -207,7 +206,7 @@ std::optional<Proposal> Judge::confirm(const Candidate& candidate) {
   return Proposal{candidate.edits, std::move(launch), std::move(checked), *figures};
 }
 
-std::vector<Obstacle> Judge::obstacles() const {
+std::vector<Obstacle> CandidateChecker::obstacles() const {
   std::vector<Obstacle> obstacles;
   obstacles.reserve(m_obstacles.size());
   for (const auto& entry : m_obstacles) {

@@ -15,9 +15,9 @@ void merge(Edits& edits, const Edits& later);
 Edits removal_of(std::span<const Flag> flags);
 
 /// Knows what a job's command line says, and which of it may change.
-class Editor {
+class JobFlags {
 public:
-  Editor(const Job& job, std::vector<Flag> kept) : m_job(job), m_kept(std::move(kept)) {}
+  JobFlags(const Job& job, std::vector<Flag> kept) : m_job(job), m_kept(std::move(kept)) {}
 
   const Job& job() const { return m_job; }
   bool is_given(Flag flag) const { return m_job.arguments.find(flag) != nullptr; }

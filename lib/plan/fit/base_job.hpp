@@ -2,14 +2,14 @@
 
 #include "check/check.hpp"
 #include "job/schedule.hpp"
-#include "plan/fit/editor.hpp"
+#include "plan/fit/job_flags.hpp"
 #include "plan/memory/workload.hpp"
 #include "plan/model/model.hpp"
 
 namespace trainplan::fit {
 
 /// What every layout of a job has in common: the model, the batch and the cluster.
-struct Subject {
+struct BaseJob {
   std::int64_t world_size = 1;
   std::int64_t global_batch = 1;
   /// The job as one device would run it. That says what the model is, even if its own layout is invalid.
@@ -28,7 +28,7 @@ struct Subject {
 };
 
 /// Throws Undecided if a value that it needs is unknown, and Error if the model is not understood.
-Subject subject_of(const Checked& checked);
+BaseJob base_job_of(const Checked& checked);
 
 /// The flags that say how the layers are dealt out to the stages, apart from the stages' number and the noop layers.
 std::span<const Flag> split_flags();

@@ -1,4 +1,4 @@
-#include "plan/fit/editor.hpp"
+#include "plan/fit/job_flags.hpp"
 
 #include <algorithm>
 
@@ -22,25 +22,25 @@ Edits removal_of(std::span<const Flag> flags) {
   return edits;
 }
 
-bool Editor::may_change(Flag flag) const {
+bool JobFlags::may_change(Flag flag) const {
   return m_job.setup->flags().spec_of(flag) != nullptr && std::ranges::count(m_kept, flag) == 0;
 }
 
-std::int64_t Editor::integer(Flag flag) const {
+std::int64_t JobFlags::integer(Flag flag) const {
   return value(flag).type() == Value::Type::integer ? value(flag).integer() : 0;
 }
 
-bool Editor::changes(const Edit& edit) const {
+bool JobFlags::changes(const Edit& edit) const {
   return edit.value.is_none() ? is_given(edit.flag) : edit.value != value(edit.flag);
 }
 
-std::optional<Edits> Editor::needed(const Edits& wanted) const {
+std::optional<Edits> JobFlags::needed(const Edits& wanted) const {
   const bool is_barred = std::ranges::any_of(wanted,
                                              [&](const Edit& edit) { return changes(edit) && !may_change(edit.flag); });
   return is_barred ? std::nullopt : std::optional(possible(wanted));
 }
 
-Edits Editor::possible(const Edits& wanted) const {
+Edits JobFlags::possible(const Edits& wanted) const {
   Edits edits;
   for (const Edit& edit : wanted) {
     if (changes(edit) && may_change(edit.flag)) {
