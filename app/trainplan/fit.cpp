@@ -22,7 +22,7 @@ constexpr std::int64_t k_most_proposals = 50;
 
 constexpr Option k_fit_options[] = {
   {"keep", "FLAG,...", "leave a flag as it is, given or absent; tp, pp, cp, ep and mbs are short for the sizes"},
-  {"allow", "RULE,...", "admit proposals that bring this warning"},
+  {"allow", "NAME,...", "admit proposals that bring this warning or side effect"},
   {"assume", "NAME=VALUE", "override a figure of the time estimate; the report lists them with their units"},
   {"top", "N", "the most proposals to show (default 5)"},
   {"format", "F", "the report's form", "text json"},
@@ -50,7 +50,10 @@ Flag flag_to_keep(std::string_view name, const FlagSet& flags) {
                           meant.empty() ? "" : fmt::format("; did you mean {}?", meant)));
 }
 
-void refuse_unless_warning(const std::string& name) {
+void refuse_unless_allowable(const std::string& name) {
+  if (std::ranges::count(fit::serious_effect_names(), name) > 0) {
+    return;
+  }
   const ListedRule* rule = find_rule(name);
   if (rule == nullptr) {
     throw Error("--allow: " + (phase_named(name) ? name + " is a phase, and not a rule" : why_not_ignorable(name)));
@@ -66,7 +69,7 @@ fit::Request request_from(const CommandLine& line, const Device& device, const C
     .device = device,
     .machine = fit::machine_for(with_usual_chip(device, checked.stack()).rates, checked.job->launch->cluster),
     .allowed = line.names("allow")};
-  std::ranges::for_each(request.allowed, refuse_unless_warning);
+  std::ranges::for_each(request.allowed, refuse_unless_allowable);
   for (const std::string& assignment : line.names("assume")) {
     fit::assume(request.machine, assignment);
   }

@@ -203,7 +203,9 @@ std::optional<Proposal> CandidateChecker::confirm(const Candidate& candidate) {
   if (!figures || figures->excess_bytes() > candidate.figures.excess_bytes()) {
     return std::nullopt;
   }
-  return Proposal{candidate.edits, std::move(launch), std::move(checked), *figures};
+  std::vector<SideEffect> effects = side_effects_of(m_checked, candidate.edits, checked);
+  return Proposal{.edits = candidate.edits, .launch = std::move(launch), .checked = std::move(checked), .figures = *figures,
+                  .moves_weights = moves_weights(m_checked, candidate.edits), .side_effects = std::move(effects)};
 }
 
 std::vector<Obstacle> CandidateChecker::obstacles() const {

@@ -4,6 +4,7 @@
 
 #include "check/check.hpp"
 #include "plan/fit/figures.hpp"
+#include "plan/fit/side_effects.hpp"
 
 /// The search for layouts that are valid, fit in memory and are estimated to be fast.
 namespace trainplan::fit {
@@ -13,7 +14,7 @@ struct Request {
   Machine machine;
   /// Flags that must stay as they are, given or absent.
   std::vector<Flag> kept;
-  /// Warnings that a proposal may bring.
+  /// Warnings and serious side effects that a proposal may bring.
   std::vector<std::string> allowed;
   std::size_t count = 5;
   /// Without it every candidate is checked in full, which shows what pruning loses.
@@ -26,6 +27,8 @@ struct Proposal {
   std::unique_ptr<Launch> launch;
   Checked checked;
   Figures figures;
+  bool moves_weights = false;
+  std::vector<SideEffect> side_effects;
 };
 
 /// A rule that turned candidates down.
@@ -45,6 +48,8 @@ struct Result {
   std::optional<Proposal> closest;
   /// Most frequent first.
   std::vector<Obstacle> obstacles;
+  /// The serious side effects for which candidates were left out. If nothing fits without them, they are admitted.
+  std::vector<SideEffect> avoided_effects;
   /// The job has an error that no layout mends, so nothing was searched.
   bool has_lasting_error = false;
   std::optional<std::int64_t> global_batch;

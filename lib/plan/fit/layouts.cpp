@@ -57,8 +57,8 @@ std::vector<std::int64_t> divisors_of(std::int64_t number, std::int64_t most, st
 /// Builds the stage layouts one choice at a time. Each step gives every variant of what the steps before have chosen.
 class StageLayoutBuilder {
 public:
-  StageLayoutBuilder(const BaseJob& base, const JobFlags& job_flags)
-      : m_base(base), m_work(base.work), m_job_flags(job_flags) {}
+  StageLayoutBuilder(const BaseJob& base, const JobFlags& job_flags, SideEffectFilter& filter)
+      : m_base(base), m_work(base.work), m_job_flags(job_flags), m_filter(filter) {}
 
   std::vector<StageLayout> all() {
     m_next = {StageLayout()};
@@ -77,6 +77,9 @@ private:
     if (const std::optional<Edits> edits = m_job_flags.needed(needs)) {
       merge(stage_layout.edits, *edits);
       merge(stage_layout.edits, m_job_flags.possible(companions));
+      if (!m_filter.admits(stage_layout.edits)) {
+        return;
+      }
       stage_layout.index = m_next.size();
       m_next.push_back(std::move(stage_layout));
       refuse_beyond(k_most_stage_layouts, m_next.size(), "choices of TP, CP, EP and micro-batch");
@@ -211,6 +214,7 @@ private:
   const BaseJob& m_base;
   const memory::Workload& m_work;
   const JobFlags& m_job_flags;
+  SideEffectFilter& m_filter;
   std::vector<StageLayout> m_next;
 };
 
@@ -232,8 +236,8 @@ memory::Workload Layout::applied_to(memory::Workload work) const {
   return work;
 }
 
-Layouts::Layouts(const BaseJob& base, const JobFlags& job_flags)
-    : m_pipelines(pipelines_for(base, job_flags)), m_stage_layouts(StageLayoutBuilder(base, job_flags).all()) {
+Layouts::Layouts(const BaseJob& base, const JobFlags& job_flags, SideEffectFilter& filter)
+    : m_pipelines(pipelines_for(base, job_flags)), m_stage_layouts(StageLayoutBuilder(base, job_flags, filter).all()) {
   for (const StageLayout& stage_layout : m_stage_layouts) {
     const std::int64_t replica = whole(stage_layout.split.tp * stage_layout.split.cp);
     const std::int64_t expert_replica = whole(stage_layout.split.ep * stage_layout.split.etp);

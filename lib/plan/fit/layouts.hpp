@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plan/fit/pipelines.hpp"
+#include "plan/fit/side_effects.hpp"
 
 namespace trainplan::fit {
 
@@ -30,7 +31,7 @@ struct Layout {
 class Layouts {
 public:
   /// Throws Error if there are too many to rank.
-  Layouts(const BaseJob& base, const JobFlags& job_flags);
+  Layouts(const BaseJob& base, const JobFlags& job_flags, SideEffectFilter& filter);
   Layouts(const Layouts&) = delete;
   Layouts& operator=(const Layouts&) = delete;
 

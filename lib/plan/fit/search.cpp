@@ -1,6 +1,7 @@
 // A best-first search. Rough estimates put the candidates in order, and only those that could still win are checked.
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <queue>
 
@@ -67,7 +68,8 @@ public:
         m_base(base),
         m_job_flags(*checked.job, request.kept),
         m_checker(checked, options, request, base, m_job_flags),
-        m_layouts(base, m_job_flags),
+        m_filter(checked, request.allowed),
+        m_layouts(base, m_job_flags, m_filter),
         m_activations(usable(activation_options(base, m_job_flags), m_plain_edits)),
         m_optimizers(usable(optimizer_options(m_job_flags), m_plain_edits)),
         m_estimator(base, request.machine, overlaps, m_layouts, m_activations, m_optimizers),
@@ -90,13 +92,15 @@ public:
     result.proposals = m_shortlist.take_proposals();
     result.closest = result.proposals.empty() ? m_shortlist.take_closest() : std::nullopt;
     result.obstacles = m_checker.obstacles();
+    result.avoided_effects = m_filter.avoided();
     result.layouts_tried = std::ssize(m_layouts.all());
     result.candidates_checked = m_checker.candidates_checked();
   }
 
 private:
-  /// Leaves out the options that the checker refuses whatever the layout. Adds the edits that switch all off.
-  std::vector<ResolvedOption> usable(const std::vector<MemoryOption>& options, Edits& plain_edits) {
+  /// Leaves out the options that are refused whatever the layout. Adds the edits that switch all off.
+  std::vector<ResolvedOption> usable(std::vector<MemoryOption> options, Edits& plain_edits) {
+    std::erase_if(options, [&](const MemoryOption& option) { return !m_filter.admits(option.edits); });
     const auto is_removal = [](const Edit& edit) { return edit.value.is_none(); };
     Edits all_off;
     for (const MemoryOption& option : options) {
@@ -300,6 +304,7 @@ private:
   const BaseJob& m_base;
   JobFlags m_job_flags;
   CandidateChecker m_checker;
+  SideEffectFilter m_filter;
   Layouts m_layouts;
   /// What switches off as many of the job's own memory options as may be.
   Edits m_plain_edits;
@@ -338,6 +343,11 @@ Result search(const Checked& checked, const CheckOptions& options, const Request
       result.current = decided([&] { return figures_of(c, own, request.device, request.machine); });
     }
     Search(checked, options, request, base, overlaps_of(c)).run(result);
+    if (result.proposals.empty() && !result.avoided_effects.empty()) {
+      Request lenient = request;
+      std::ranges::copy(serious_effect_names(), std::back_inserter(lenient.allowed));
+      Search(checked, options, lenient, base, overlaps_of(c)).run(result);
+    }
   } catch (const Undecided& doubt) {
     if (!doubt.needs.empty() || !checked.has(Severity::error)) {
       throw Error("this job cannot be fitted: " + doubt.clause());

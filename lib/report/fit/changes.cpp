@@ -2,25 +2,10 @@
 
 #include <algorithm>
 
-#include "flags/handles.hpp"
-#include "plan/fit/base_job.hpp"
 #include "report/common/redactor.hpp"
 
 namespace trainplan {
 namespace {
-
-bool moves_weights(const Edit& edit) {
-  constexpr Flag k_sizes[] = {flag::tensor_model_parallel_size,
-                              flag::pipeline_model_parallel_size,
-                              flag::expert_model_parallel_size,
-                              flag::expert_tensor_parallel_size,
-                              flag::moe_tp_extend_ep,
-                              flag::tp_2d,
-                              flag::tp_x,
-                              flag::noop_layers};
-  return std::ranges::count(k_sizes, edit.flag) > 0 || (std::ranges::count(fit::split_flags(), edit.flag) > 0 &&
-                                                        edit.flag != flag::microbatch_group_size_per_vp_stage);
-}
 
 ShownChange shown_change(const Job& job, const Edit& edit, const Redactor& redactor) {
   ShownChange change{job.setup->flags().spec_of(edit.flag)};
@@ -41,7 +26,7 @@ ShownChange shown_change(const Job& job, const Edit& edit, const Redactor& redac
 ShownChanges changes_in(const fit::Proposal& proposal, const FitReport& report) {
   const Job& job = *report.checked.job;
   const Redactor redactor(*job.launch);
-  ShownChanges changes{.moves_weights = std::ranges::any_of(proposal.edits, moves_weights)};
+  ShownChanges changes;
   for (const Edit& edit : proposal.edits) {
     changes.flags.push_back(shown_change(job, edit, redactor));
   }

@@ -23,8 +23,6 @@ struct ShownChanges {
   std::vector<std::pair<std::string, std::string>> env;
   /// Warnings that the job does not have, which were allowed.
   std::vector<std::string> new_warnings;
-  /// The weights lie on other ranks or under other numbers.
-  bool moves_weights = false;
 };
 
 ShownChanges changes_in(const fit::Proposal& proposal, const FitReport& report);

@@ -52,6 +52,15 @@ void write_figures(JsonWriter& json, const fit::Figures& figures, const Checked&
   write_step(json, figures.step);
 }
 
+void write_side_effects(JsonWriter& json, const std::vector<fit::SideEffect>& effects) {
+  json.begin_array();
+  for (const fit::SideEffect& effect : effects) {
+    json.begin_object(JsonWriter::Layout::compact).field("name", effect.name).field("affects", effect.affected());
+    json.field("message", effect.message).end_object();
+  }
+  json.end_array();
+}
+
 void write_proposal(JsonWriter& json, const fit::Proposal& proposal, const FitReport& report) {
   const ShownChanges changes = changes_in(proposal, report);
   json.begin_object().key("changes").begin_array();
@@ -63,7 +72,8 @@ void write_proposal(JsonWriter& json, const fit::Proposal& proposal, const FitRe
   for (const auto& [name, value] : changes.env) {
     json.field(name, value);
   }
-  json.end_object().field("new_warnings", changes.new_warnings).field("moves_weights", changes.moves_weights);
+  json.end_object().field("new_warnings", changes.new_warnings).field("moves_weights", proposal.moves_weights);
+  write_side_effects(json.key("side_effects"), proposal.side_effects);
   json.field("starts_on_stock", proposal.checked.starts_on_stock);
   write_figures(json, proposal.figures, proposal.checked);
   json.field("argv", report_on(report.source, proposal.checked).argv).end_object();
@@ -120,6 +130,7 @@ std::string fit_as_json(const FitReport& report) {
     json.field("candidates", obstacle.candidates).field("can_be_allowed", obstacle.can_be_allowed).end_object();
   }
   json.end_array();
+  write_side_effects(json.key("avoided_side_effects"), result.avoided_effects);
   write_findings(json, config.findings);
   return json.end_object().finish();
 }

@@ -186,7 +186,7 @@ private:
   std::string instructions(const std::string& title, const fit::Proposal& proposal) const {
     const ShownChanges changes = changes_in(proposal, m_report);
     std::string text = m_paint(Colour::bold, title) + (changes.flags.empty()   ? ": the job as it is\n"
-                                                       : changes.moves_weights ? "\n"
+                                                       : proposal.moves_weights ? "\n"
                                                                                : ": the weights stay where they are\n");
     for (const ShownChange& change : changes.flags) {
       text += change_line(change);
@@ -196,6 +196,9 @@ private:
     }
     for (const std::string& rule : changes.new_warnings) {
       text += fmt::format("  it brings the warning {}\n", rule);
+    }
+    for (const fit::SideEffect& effect : proposal.side_effects) {
+      text += wrapped(fmt::format("  it affects {}: ", effect.affected()), effect.message);
     }
     return text + (proposal.checked.starts_on_stock ? "" : "  it does not start on the stock release\n");
   }
@@ -218,17 +221,13 @@ private:
       text += wrapped("", fmt::format("Some candidates were left out for a warning, which --allow admits: {}.",
                                       join(allowable, ", ")));
     }
+    for (const fit::SideEffect& effect : m_result.avoided_effects) {
+      text += wrapped("", fmt::format("Some candidates were left out because they affect {}: {}. --allow {} admits them.",
+                                      effect.affected(), effect.message, effect.name));
+    }
     Reader c(m_report.checked.resolution);
     if (const std::vector<std::string> left_out = memory::flags_not_modelled(c); !left_out.empty()) {
       text += wrapped("", "The " + memory::caveat_for(left_out) + ".");
-    }
-    const auto moves_weights = [&](const fit::Proposal& proposal) {
-      return changes_in(proposal, m_report).moves_weights;
-    };
-    if ((c.is_given(flag::load) || c.is_given(flag::pretrained_checkpoint)) &&
-        std::ranges::any_of(m_result.proposals, moves_weights)) {
-      text += wrapped(
-        "", "The job loads a checkpoint, which may have to be converted for a layout that moves the weights.");
     }
     return text;
   }
