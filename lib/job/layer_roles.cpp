@@ -62,8 +62,9 @@ Layers fully_recomputed(Reader& c, const ChunkPlace& chunk) {
   const bool spares_last = is_extended && is_in_advance && chunk.pp_rank == c[flag::pipeline_model_parallel_size] - 1 &&
                            chunk.vpp_rank == chunk.chunks_in_stage - 1;
   const Int end = chunk.layers.count - (spares_last ? 1 : 0);
-  return real_layers_where(c, chunk,
-                           [&](std::int64_t index) { return index < end && (counts_per_stage ? chunk.turn_in_stage(index) : index) < count; });
+  return real_layers_where(c, chunk, [&](std::int64_t index) {
+    return index < end && (counts_per_stage ? chunk.turn_in_stage(index) : index) < count;
+  });
 }
 
 }  // namespace

@@ -123,8 +123,7 @@ bool runs_megatron_interleaving(Reader& c) {
   const Flag others[] = {flag::moe_fb_overlap,       flag::recompute_in_bubble,
                          flag::recompute_in_advance, flag::use_multiparameter_pipeline_model_parallel,
                          flag::dist_train,           flag::layerwise_disaggregated_training};
-  return has_virtual_stages(c) &&
-         std::ranges::none_of(others, [&c](Flag other) { return is_enabled_by(c, other); });
+  return has_virtual_stages(c) && std::ranges::none_of(others, [&c](Flag other) { return is_enabled_by(c, other); });
 }
 
 Int microbatch_group_size(Reader& c) {

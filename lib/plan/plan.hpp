@@ -8,8 +8,8 @@
 #include "job/rank_groups.hpp"
 #include "plan/launch_command.hpp"
 #include "plan/memory/device.hpp"
-#include "plan/timeline.hpp"
 #include "plan/stages.hpp"
+#include "plan/timeline.hpp"
 
 namespace trainplan {
 

@@ -42,10 +42,8 @@ Request request_for(double gib, std::vector<Flag> kept, std::vector<std::string>
   Device device = device_named("Ascend910B3");
   device.runtime_bytes = 0;
   device.memory_bytes = static_cast<std::int64_t>(gib * memory::k_gib);
-  return {.device = device,
-          .machine = machine_for(device.rates, {}),
-          .kept = std::move(kept),
-          .allowed = std::move(allowed)};
+  return {
+    .device = device, .machine = machine_for(device.rates, {}), .kept = std::move(kept), .allowed = std::move(allowed)};
 }
 
 bool touches(const Proposal& proposal, Flag flag) {
@@ -65,8 +63,9 @@ TEST_CASE("a router that is given other tokens drops or balances others") {
 }
 
 TEST_CASE("a router's groups follow EP unless they are given") {
-  const std::string grouped = k_experts + "alltoall --expert-model-parallel-size 2 --moe-router-group-topk 1 "
-                                          "--moe-router-load-balancing-type group_limited_greedy";
+  const std::string grouped = k_experts +
+                              "alltoall --expert-model-parallel-size 2 --moe-router-group-topk 1 "
+                              "--moe-router-load-balancing-type group_limited_greedy";
   const Edits wider = {{flag::expert_model_parallel_size, 4}};
   CHECK(effects("mindspeed-llm", grouped, wider) == "token-routing");
   CHECK(effects("mindspeed-llm", grouped + " --moe-router-num-groups 2", wider).empty());
@@ -77,7 +76,8 @@ TEST_CASE("losses that are taken for each microbatch change with its size") {
   const std::string balanced = k_experts + "alltoall --moe-aux-loss-coeff 0.01";
   CHECK(effects("megatron", balanced, {k_larger_micro_batch}) == "balancing-loss");
   CHECK(effects("megatron", balanced, {k_two_cp}).empty());
-  CHECK(effects("megatron", balanced + " --moe-router-load-balancing-type seq_aux_loss", {k_larger_micro_batch}).empty());
+  CHECK(
+    effects("megatron", balanced + " --moe-router-load-balancing-type seq_aux_loss", {k_larger_micro_batch}).empty());
   CHECK(effects("megatron", k_dense + "--eod-mask-loss", {k_larger_micro_batch}) == "loss-averaging");
   CHECK(effects("megatron", k_dense + "--eod-mask-loss --calculate-per-token-loss", {k_larger_micro_batch}).empty());
   CHECK(effects("megatron", k_dense, {k_larger_micro_batch}).empty());

@@ -204,8 +204,12 @@ std::optional<Proposal> CandidateChecker::confirm(const Candidate& candidate) {
     return std::nullopt;
   }
   std::vector<SideEffect> effects = side_effects_of(m_checked, candidate.edits, checked);
-  return Proposal{.edits = candidate.edits, .launch = std::move(launch), .checked = std::move(checked), .figures = *figures,
-                  .moves_weights = moves_weights(m_checked, candidate.edits), .side_effects = std::move(effects)};
+  return Proposal{.edits = candidate.edits,
+                  .launch = std::move(launch),
+                  .checked = std::move(checked),
+                  .figures = *figures,
+                  .moves_weights = moves_weights(m_checked, candidate.edits),
+                  .side_effects = std::move(effects)};
 }
 
 std::vector<Obstacle> CandidateChecker::obstacles() const {

@@ -166,9 +166,11 @@ bool rescales_initial_weights(Change& change) {
 /// Even a distributed checkpoint cannot follow these.
 bool renames_weights(Change& change) {
   // With Transformer Engine the experts are stored one by one, but MindSpeed's own MoE layers stack them.
-  const bool swaps_expert_class =
-    change.touches_any({flag::moe_alltoall_overlap_comm, flag::moe_allgather_overlap_comm, flag::moe_fb_overlap}) &&
-    decided([&] { return architecture::uses_transformer_engine(change.before()); }).value_or(true);
+  const bool swaps_expert_class = change.touches_any({flag::moe_alltoall_overlap_comm, flag::moe_allgather_overlap_comm,
+                                                      flag::moe_fb_overlap}) &&
+                                  decided([&] {
+                                    return architecture::uses_transformer_engine(change.before());
+                                  }).value_or(true);
   return swaps_expert_class ||
          change.touches_any({flag::num_layers, flag::noop_layers, flag::tp_2d, flag::tp_x, flag::moe_tp_extend_ep});
 }
@@ -217,7 +219,8 @@ bool stores_optimizer_otherwise(Change& change) {
 bool strands_optimizer_state(Change& change) {
   Reader& c = change.before();
   return moves_weights(change) && resumes_without(c, flag::no_load_optim) &&
-         (!reshards_on_load(change) || (c.on(flag::use_distributed_optimizer) && !c.on(flag::ckpt_fully_parallel_save)));
+         (!reshards_on_load(change) ||
+          (c.on(flag::use_distributed_optimizer) && !c.on(flag::ckpt_fully_parallel_save)));
 }
 
 bool strands_random_state(Change& change) {
@@ -281,10 +284,18 @@ constexpr EffectRow k_effects[] = {
 
 /// Warnings that a job computes something other than its flags say. A layout that is rid of one computes differently.
 constexpr std::string_view k_defects_in_results[] = {
-  "alibi-bias-not-applied",           "general-mask-lets-gpt-see-ahead",   "noop-layers-with-uneven-split",
-  "recompute-norm-drops-scale-depth", "tp-2d-attention-not-joined-over-y", "tp-2d-drops-qkv-bias",
-  "tp-2d-drops-te-layer-norms",       "tp-2d-layernorm-changes-residual",  "tp-2d-overlap-repeats-bias",
-  "tp-2d-scatter-overlap-scrambles-batch", "tp-2d-ulysses-exchanges-twice", "tp-2d-with-linear-bias",
+  "alibi-bias-not-applied",
+  "general-mask-lets-gpt-see-ahead",
+  "noop-layers-with-uneven-split",
+  "recompute-norm-drops-scale-depth",
+  "tp-2d-attention-not-joined-over-y",
+  "tp-2d-drops-qkv-bias",
+  "tp-2d-drops-te-layer-norms",
+  "tp-2d-layernorm-changes-residual",
+  "tp-2d-overlap-repeats-bias",
+  "tp-2d-scatter-overlap-scrambles-batch",
+  "tp-2d-ulysses-exchanges-twice",
+  "tp-2d-with-linear-bias",
 };
 
 /// Whether or not the finding is suppressed.

@@ -185,9 +185,10 @@ private:
 
   std::string instructions(const std::string& title, const fit::Proposal& proposal) const {
     const ShownChanges changes = changes_in(proposal, m_report);
-    std::string text = m_paint(Colour::bold, title) + (changes.flags.empty()   ? ": the job as it is\n"
-                                                       : proposal.moves_weights ? "\n"
-                                                                               : ": the weights stay where they are\n");
+    std::string text = m_paint(Colour::bold, title) + (changes.flags.empty() ? ": the job as it is\n"
+                                                       : proposal.moves_weights
+                                                         ? "\n"
+                                                         : ": the weights stay where they are\n");
     for (const ShownChange& change : changes.flags) {
       text += change_line(change);
     }
@@ -222,8 +223,9 @@ private:
                                       join(allowable, ", ")));
     }
     for (const fit::SideEffect& effect : m_result.avoided_effects) {
-      text += wrapped("", fmt::format("Some candidates were left out because they affect {}: {}. --allow {} admits them.",
-                                      effect.affected(), effect.message, effect.name));
+      text += wrapped("",
+                      fmt::format("Some candidates were left out because they affect {}: {}. --allow {} admits them.",
+                                  effect.affected(), effect.message, effect.name));
     }
     Reader c(m_report.checked.resolution);
     if (const std::vector<std::string> left_out = memory::flags_not_modelled(c); !left_out.empty()) {

@@ -77,7 +77,8 @@ Fact batch_fact(const Plan& plan, Reader& c) {
   });
   const auto split = decided([&] {
     return fmt::format(" = dp {} x {} of {}", size_or_mark(plan.parallel.dp),
-                       counted(features::rampup::final_microbatches(c).value(), "microbatch"), c[flag::micro_batch_size]);
+                       counted(features::rampup::final_microbatches(c).value(), "microbatch"),
+                       c[flag::micro_batch_size]);
   });
   const bool ramps_up = decided([&] { return c.on(flag::rampup_batch_size); }).value_or(false);
   return {"batch", sequences ? fmt::format("{}{}{}{}", *sequences, tokens.value_or(""), split.value_or(""),

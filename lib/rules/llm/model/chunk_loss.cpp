@@ -12,12 +12,8 @@ bool is_asked_for(Reader& c) {
   return c.is(flag::loss_compute_mode, "chunk");
 }
 
-bool holds_all_logits(Reader& c) {
-  return c[flag::tensor_model_parallel_size] == 1 && c[flag::context_parallel_size] == 1;
-}
-
 bool is_used(Reader& c) {
-  return is_asked_for(c) && holds_all_logits(c) && architecture::builds_gpt(c);
+  return is_asked_for(c) && architecture::holds_all_logits(c) && architecture::builds_gpt(c);
 }
 
 constexpr Step k_steps[] = {
@@ -33,7 +29,7 @@ constexpr Step k_steps[] = {
     .good = "--loss-compute-mode chunk --untie-embeddings-and-output-weights",
     .check =
       [](Context& c) {
-        if (is_asked_for(c) && !holds_all_logits(c)) {
+        if (is_asked_for(c) && !architecture::holds_all_logits(c)) {
           c.report(flag::loss_compute_mode, "the loss is not chunked under tensor or context parallelism")
             .fix_by_removing(flag::loss_compute_mode);
         }

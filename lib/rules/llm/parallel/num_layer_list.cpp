@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "engine/context.hpp"
+#include "job/placement.hpp"
 #include "rules/mindspeed/pipeline/layer_lists.hpp"
 
 namespace trainplan::features::num_layer_list {
@@ -19,10 +20,6 @@ constexpr PatchRow k_patches[] = {
   {"megatron.core.transformer.transformer_layer.TransformerLayer._get_layer_offset", "get_layer_offset_wrapper"},
   {"megatron.training.arguments.core_transformer_config_from_args", "core_transformer_config_from_args_wrapper"},
 };
-
-bool is_read(Reader& c) {
-  return c.on(flag::num_layer_list) && c.is_installed(feature::num_layer_list);
-}
 
 void fix_separators(Finding& finding, std::string_view text) {
   if (const std::string list = with_commas(text); parse_layer_counts(list)) {
@@ -56,7 +53,7 @@ void check_length(Context& c) {
 }
 
 void check_syntax(Context& c) {
-  if (is_read(c) && !parse_layer_counts(c[flag::num_layer_list])) {
+  if (builds_from_layer_list(c) && !parse_layer_counts(c[flag::num_layer_list])) {
     const std::string_view text = c[flag::num_layer_list];
     Finding& finding = c.report(flag::num_layer_list, "'{}' is not a list of layer counts", abridged(text));
     finding.help("write whole numbers with commas between them and no brackets, such as 3,5")
@@ -66,7 +63,7 @@ void check_syntax(Context& c) {
 }
 
 void check_sum(Context& c) {
-  if (!is_read(c)) {
+  if (!builds_from_layer_list(c)) {
     return;
   }
   const auto counts = parse_layer_counts(c[flag::num_layer_list]);
@@ -79,7 +76,7 @@ void check_sum(Context& c) {
 }
 
 void check_chunks(Context& c) {
-  if (is_read(c) && !c.on(flag::layerwise_disaggregated_training) &&
+  if (builds_from_layer_list(c) && !c.on(flag::layerwise_disaggregated_training) &&
       c.value_or(flag::virtual_pipeline_model_parallel_size, 1) > 1) {
     const Int chunks = c[flag::virtual_pipeline_model_parallel_size];
     c.report(flag::num_virtual_stages_per_pipeline_rank,

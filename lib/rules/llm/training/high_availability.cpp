@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "engine/context.hpp"
+#include "job/rank_groups.hpp"
 
 namespace trainplan::features::high_availability {
 namespace {
@@ -48,10 +49,8 @@ void check_replicas(Context& c) {
       c.on(flag::distributed_optimizer_no_replica)) {
     return;
   }
-  const Int dense = c[flag::data_parallel_size] * c[flag::context_parallel_size];
-  const Int tp = c[flag::tensor_model_parallel_size];
-  const Int expert = dense * tp /
-                     (c.value_or(flag::expert_tensor_parallel_size, tp) * c[flag::expert_model_parallel_size]);
+  const Int dense = dense_replicas(c);
+  const Int expert = expert_replicas(c);
   if (dense % 2 != 0 || expert % 2 != 0) {
     c.report(flag::enable_high_availability, "{} data-parallel group of size {} cannot be split into two replicas",
              dense % 2 != 0 ? "a" : "an expert", dense % 2 != 0 ? dense : expert)

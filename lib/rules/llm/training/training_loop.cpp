@@ -1,7 +1,7 @@
 // Where MindSpeed-LLM's copy of the training loop differs from Megatron's.
 
-#include "base/number.hpp"
 #include "engine/context.hpp"
+#include "job/rampup.hpp"
 
 namespace trainplan::features::training_loop {
 namespace {
@@ -14,14 +14,9 @@ constexpr Flag k_unread_by_loop[] = {flag::non_persistent_save_interval,
 
 /// Whether the batch has surely grown before the last step.
 bool batch_grows(Reader& c) {
-  const std::vector<std::string_view> words = c[flag::rampup_batch_size];
-  if (words.size() != 3) {
-    return false;
-  }
-  const auto start = parse_python_int(words[0]);
-  const auto samples = parse_python_int(words[2]);
-  return start && samples && *samples > 0 && c[flag::global_batch_size] > *start &&
-         *samples + 2 * c[flag::global_batch_size] <= c[flag::train_samples];
+  const std::optional<rampup::Rampup> ramp = rampup::parse_rampup(c);
+  return ramp && c[flag::global_batch_size] > ramp->start &&
+         ramp->samples + 2 * c[flag::global_batch_size] <= c[flag::train_samples];
 }
 
 constexpr Step k_steps[] = {

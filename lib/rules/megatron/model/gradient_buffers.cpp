@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/optimizer_state.hpp"
 
 namespace trainplan::features::gradient_buffers {
 namespace {
@@ -10,12 +11,8 @@ constexpr std::string_view k_when = "when the gradient buffers are built";
 constexpr std::string_view k_ddp =
   "Megatron-LM:megatron/core/distributed/distributed_data_parallel.py:DistributedDataParallel.__init__";
 
-bool uses_plain_ddp(Reader& c) {
-  return !c.on(flag::use_torch_fsdp2) && !c.on(flag::use_custom_fsdp) && !is_enabled_by(c, flag::layerzero);
-}
-
 bool has_optimizer_instances(Reader& c) {
-  return c[flag::num_distributed_optimizer_instances] > 1 && uses_plain_ddp(c);
+  return c[flag::num_distributed_optimizer_instances] > 1 && !replaces_data_parallelism(c);
 }
 
 constexpr Step k_steps[] = {
@@ -62,7 +59,8 @@ constexpr Step k_steps[] = {
     .good = "--calculate-per-token-loss",
     .check =
       [](Context& c) {
-        if (c.on(flag::ddp_average_in_collective) && c.on(flag::calculate_per_token_loss) && uses_plain_ddp(c)) {
+        if (c.on(flag::ddp_average_in_collective) && c.on(flag::calculate_per_token_loss) &&
+            !replaces_data_parallelism(c)) {
           c.require_off(flag::calculate_per_token_loss, flag::ddp_average_in_collective);
         }
       },
@@ -94,7 +92,7 @@ constexpr Step k_steps[] = {
     .good = "--init-model-with-meta-device --use-custom-fsdp --use-distributed-optimizer",
     .check =
       [](Context& c) {
-        if (c.on(flag::init_model_with_meta_device) && uses_plain_ddp(c)) {
+        if (c.on(flag::init_model_with_meta_device) && !replaces_data_parallelism(c)) {
           c.report(flag::init_model_with_meta_device, "--init-model-with-meta-device needs FSDP")
             .missing(flag::use_custom_fsdp)
             .fix_by_removing(flag::init_model_with_meta_device);

@@ -7,6 +7,7 @@
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
 #include "job/rampup.hpp"
+#include "job/schedule.hpp"
 #include "job/training_run.hpp"
 
 namespace trainplan::features::schedules {
@@ -20,22 +21,6 @@ constexpr std::string_view k_checkpointed =
 
 constexpr IntFlag k_group_size = flag::microbatch_group_size_per_vp_stage;
 
-/// The features named here bring interleaved schedules of their own.
-bool runs_megatron_interleaving(Reader& c) {
-  if (!c.has(flag::virtual_pipeline_model_parallel_size) || c[flag::pipeline_model_parallel_size] == 1) {
-    return false;
-  }
-  const Flag others[] = {flag::moe_fb_overlap,       flag::recompute_in_bubble,
-                         flag::recompute_in_advance, flag::use_multiparameter_pipeline_model_parallel,
-                         flag::dist_train,           flag::layerwise_disaggregated_training};
-  return std::ranges::none_of(others, [&c](Flag other) { return is_enabled_by(c, other); });
-}
-
-Int group_size(Reader& c) {
-  // TP-2D brings an older form of the schedule, whose groups always have the default size.
-  return c[c.has(k_group_size) && !is_enabled_by(c, flag::tp_2d) ? k_group_size : flag::pipeline_model_parallel_size];
-}
-
 /// The global batch sizes that the schedule is run with, the final one first.
 std::vector<Int> batch_sizes(Reader& c) {
   std::vector<Int> sizes = rampup::training_batches(c);
@@ -46,31 +31,36 @@ std::vector<Int> batch_sizes(Reader& c) {
   return sizes;
 }
 
-/// These say what is wrong with a number of microbatches, or nothing.
-std::string lacks_whole_group(Int count, Int group, Int /*stages*/) {
-  return count < group ? fmt::format("at least {}", group) : "";
+/// These say what is wrong with a step's number of microbatches, or nothing.
+std::string lacks_whole_group(const Schedule& step) {
+  return step.microbatches < step.fewest_microbatches() ? fmt::format("at least {}", step.fewest_microbatches()) : "";
 }
 
-std::string has_short_last_group(Int count, Int group, Int stages) {
-  if (count < group || count % group == 0 || count % group >= stages) {
+std::string has_short_last_group(const Schedule& step) {
+  if (!step.has_short_last_group()) {
     return {};
   }
-  return fmt::format("a multiple of {}{}", group, group == stages ? "" : fmt::format(", or {} or more over", stages));
+  return fmt::format("a multiple of {}{}", step.group,
+                     step.group == step.stages ? "" : fmt::format(", or {} or more over", step.stages));
 }
 
 /// Reports the first batch size whose number of microbatches has the fault.
-template <std::string (*UnmetNeed)(Int count, Int group, Int stages)>
+template <std::string (*UnmetNeed)(const Schedule& step)>
 void check_microbatches(Context& c) {
   if (!runs_megatron_interleaving(c) || training_run::only_converts(c)) {
     return;
   }
   const Int stages = c[flag::pipeline_model_parallel_size];
-  const Int group = group_size(c);
+  const Int group = microbatch_group_size(c);
   if (group < stages || !c.is_known(flag::num_microbatches)) {
     return;
   }
   for (const Int size : batch_sizes(c)) {
-    if (const std::string need = UnmetNeed(size / rampup::pass_size(c), group, stages); !need.empty()) {
+    const Schedule step{.kind = Schedule::Kind::interleaved,
+                        .stages = stages.value(),
+                        .microbatches = (size / rampup::pass_size(c)).value(),
+                        .group = group.value()};
+    if (const std::string need = UnmetNeed(step); !need.empty()) {
       rampup::report_batch(c, size, rampup::pass_size(c) * group, "the interleaved schedule needs " + need);
       return;
     }
@@ -146,7 +136,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         if (c.has(k_group_size) && runs_megatron_interleaving(c) &&
-            group_size(c) < c[flag::pipeline_model_parallel_size]) {
+            microbatch_group_size(c) < c[flag::pipeline_model_parallel_size]) {
           c.report(k_group_size, "groups of {} microbatches cannot fill {} pipeline stages", c[k_group_size],
                    c[flag::pipeline_model_parallel_size])
             .fix_by_removing(k_group_size);

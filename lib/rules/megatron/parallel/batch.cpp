@@ -82,7 +82,7 @@ constexpr Step k_steps[] = {
     .apply =
       [](Context& c) {
         if (!c.has(flag::global_batch_size)) {
-          c.set(flag::global_batch_size, c[flag::micro_batch_size] * c[flag::data_parallel_size]);
+          c.set(flag::global_batch_size, pass_size(c));
         }
       },
   },

@@ -42,17 +42,12 @@ bool caches_under_ulysses(Reader& c) {
          architecture::is_known_model(c) && !architecture::has_latent_attention(c);
 }
 
-/// Those of one rank, before the exchange.
-Int key_value_heads(Reader& c) {
-  return architecture::query_groups(c) / c[c.on(flag::tp_2d) ? flag::tp_x : flag::tensor_model_parallel_size];
-}
-
 void check_heads_are_repeated(Context& c) {
   if (!caches_under_ulysses(c) || c.on(flag::use_ulysses_allgather_kv)) {
     return;
   }
-  const Int ranks = c[flag::context_parallel_size] * (c.on(flag::tp_2d) ? c[flag::tp_y] : Int(1));
-  if (const Int heads = key_value_heads(c); heads >= ranks) {
+  const Int ranks = ulysses_ranks(c);
+  if (const Int heads = local_key_value_heads(c); heads >= ranks) {
     c.report(flag::context_parallel_kv_cache_policy,
              "a rank has {} key/value heads, but the Ulysses cache needs fewer than the {} ranks that exchange them",
              heads, ranks)
@@ -176,10 +171,10 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         if (c.on(flag::use_ulysses_allgather_kv) && c.on(flag::group_query_attention) && caches_under_ulysses(c) &&
-            key_value_heads(c) > 1) {
+            local_key_value_heads(c) > 1) {
           c.report(flag::use_ulysses_allgather_kv,
                    "--use-ulysses-allgather-kv needs one key/value head per rank, and each rank has {}",
-                   key_value_heads(c))
+                   local_key_value_heads(c))
             .fix_by_removing(flag::use_ulysses_allgather_kv)
             .fix({{flag::use_ulysses_allgather_kv, Value()}, {flag::context_parallel_kv_cache_policy, Value()}});
         }

@@ -24,17 +24,12 @@ void check_key_value_heads(Context& c) {
   if (!c.on(flag::group_query_attention) || exchanges_in_engine_attention(c) != in_engine_attention) {
     return;
   }
-  const bool is_2d = c.on(flag::tp_2d);
-  Int ranks = 1;
-  if (c.is(flag::context_parallel_algo, "ulysses_cp_algo")) {
-    ranks = c[flag::context_parallel_size] * (is_2d ? c[flag::tp_y] : Int(1));
-  } else if (uses_cp_algo(c, "hybrid_cp_algo")) {
-    ranks = c[flag::ulysses_degree_in_cp];
-  }
+  const Int ranks = c.is_one_of(flag::context_parallel_algo, {"ulysses_cp_algo", "hybrid_cp_algo"}) ? ulysses_ranks(c)
+                                                                                                    : 1;
   if (ranks == 1) {
     return;
   }
-  const Int heads = c[flag::num_query_groups] / c[is_2d ? flag::tp_x : flag::tensor_model_parallel_size];
+  const Int heads = local_key_value_heads(c);
   // Fewer heads than ranks are repeated first.
   if (heads > ranks && heads % ranks != 0) {
     c.report(flag::num_query_groups, "a rank's {} key/value heads do not split evenly over its {} Ulysses peers", heads,

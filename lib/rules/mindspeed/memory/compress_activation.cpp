@@ -67,10 +67,6 @@ std::vector<Int> expanded_layers(Reader& c) {
   return layers;
 }
 
-bool compresses(Reader& c) {
-  return c.on(flag::compress_activation) && c.is_installed(feature::compress_activation);
-}
-
 constexpr Step k_steps[] = {
   Patches{.apply =
             [](Context& c) {
@@ -212,7 +208,7 @@ constexpr Step k_steps[] = {
     .good = "--compress-activation 0 --eval-iters 0",
     .check =
       [](Context& c) {
-        if (compresses(c) && training_run::evaluates(c)) {
+        if (compresses_activations(c) && training_run::evaluates(c)) {
           c.report(flag::eval_iters, "compressed layers cannot run in evaluation, and --eval-iters is {}",
                    c[flag::eval_iters])
             .also(flag::compress_activation)
@@ -233,7 +229,7 @@ constexpr Step k_steps[] = {
     .good = "--compress-activation 2-4 --recompute-granularity full --recompute-method block --recompute-num-layers 1",
     .check =
       [](Context& c) {
-        if (!compresses(c) || !c.is(flag::recompute_granularity, "full")) {
+        if (!compresses_activations(c) || !c.is(flag::recompute_granularity, "full")) {
           return;
         }
         Layers both;
@@ -262,7 +258,7 @@ constexpr Step k_steps[] = {
     .good = "--compress-activation 0",
     .check =
       [](Context& c) {
-        if (compresses(c) && c.is_one_of(flag::compress_dense, {"level0", "level1"})) {
+        if (compresses_activations(c) && c.is_one_of(flag::compress_dense, {"level0", "level1"})) {
           c.report(flag::compress_dense, "--compress-activation and --compress-dense are documented as exclusive")
             .also(flag::compress_activation)
             .fix_by_removing(flag::compress_dense);
@@ -281,7 +277,7 @@ constexpr Step k_steps[] = {
     .good = "--compress-activation 0",
     .check =
       [](Context& c) {
-        if (compresses(c)) {
+        if (compresses_activations(c)) {
           c.require_off(flag::compress_activation, flag::recompute_activation_function);
         }
       },
@@ -296,7 +292,7 @@ constexpr Step k_steps[] = {
     .good = "--compress-activation 0",
     .check =
       [](Context& c) {
-        if (compresses(c) && c.is(flag::params_dtype, "fp32")) {
+        if (compresses_activations(c) && c.is(flag::params_dtype, "fp32")) {
           c.report(flag::compress_activation, "--compress-activation compresses nothing in an fp32 model")
             .missing(flag::bf16)
             .fix(flag::bf16, true)

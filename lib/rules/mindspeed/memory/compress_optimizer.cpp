@@ -1,6 +1,7 @@
 // --compress-optimizer: Adam's two moments stay compressed between steps.
 
 #include "engine/context.hpp"
+#include "job/optimizer_state.hpp"
 #include "job/training_run.hpp"
 #include "rules/mindspeed/memory/hans.hpp"
 
@@ -11,12 +12,6 @@ constexpr PatchRow k_patches[] = {
   {"mindspeed.optimizer.adamw.AdamW.step", "compress_optimizer_step"},
   {"mindspeed.core.optimizer.adamw.AdamW.step", "compress_optimizer_step"},
 };
-
-/// The patch replaces the step of one optimizer class only.
-bool compresses(Reader& c) {
-  return c.on(flag::compress_optimizer) && c.is_installed(feature::compress_optimizer) &&
-         c.is(flag::optimizer_class, "AdamW");
-}
 
 constexpr Step k_steps[] = {
   Patches{.apply = [](Context& c) { c.patch(k_patches); }},
@@ -58,7 +53,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         if (c.on(flag::compress_optimizer) && c.is_installed(feature::compress_optimizer) &&
-            !c.is(flag::optimizer_selection, "fused_ema_adamw") && !compresses(c)) {
+            !c.is(flag::optimizer_selection, "fused_ema_adamw") && !compresses_optimizer_state(c)) {
           c.report(flag::compress_optimizer, "--compress-optimizer has no effect, because the job's optimizer is {}",
                    c[flag::optimizer_class])
             .fix_by_removing(flag::optimizer_selection)
@@ -77,7 +72,7 @@ constexpr Step k_steps[] = {
     .good = "--compress-optimizer --use-distributed-optimizer --save ckpt --save-interval 50 --no-save-optim",
     .check =
       [](Context& c) {
-        if (compresses(c) && training_run::saves_checkpoints(c) && !c.on(flag::no_save_optim) &&
+        if (compresses_optimizer_state(c) && training_run::saves_checkpoints(c) && !c.on(flag::no_save_optim) &&
             (c.on(flag::use_distributed_optimizer) || c.on(flag::use_dist_ckpt))) {
           c.report(flag::compress_optimizer, "the optimizer's state cannot be saved while --compress-optimizer is on")
             .also(flag::save)

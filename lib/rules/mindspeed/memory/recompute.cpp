@@ -56,11 +56,9 @@ bool recomputes_norm_in_checkpoint(Reader& c) {
 
 /// Whether the layer with this number, from 0, recomputes its norms. Turns go by a layer's place in an even chunk.
 bool has_turn_for_norms(Reader& c, const ChunkPlace& chunk, Int number) {
-  const bool counts_per_stage = c.on(flag::enable_recompute_layers_per_pp_rank) && !uses_dualpipev(c);
   const Int place = number % c.value_or(flag::num_layers_per_virtual_pipeline_stage,
                                         c[flag::num_layers] / c[flag::pipeline_model_parallel_size]);
-  const Int turn = (counts_per_stage ? place * chunk.chunks_in_stage + chunk.vpp_rank : place) -
-                   c[flag::recompute_num_layers];
+  const Int turn = (counts_recompute_per_stage(c) ? chunk.turn_in_stage(place) : place) - c[flag::recompute_num_layers];
   return turn >= 0 && (!c.has(flag::recompute_norm_num_layers) || turn < c[flag::recompute_norm_num_layers]);
 }
 

@@ -1,5 +1,6 @@
 // --swap-optimizer: the optimizer's state waits on the host, and visits the device in portions during the step.
 
+#include "job/optimizer_state.hpp"
 #include "job/training_run.hpp"
 #include "rules/optimizer_choice.hpp"
 
@@ -14,12 +15,8 @@ constexpr PatchRow k_patches[] = {
   {"mindspeed.core.optimizer.adamw.AdamW.step", "swap_adamw_step"},
 };
 
-bool swaps(Reader& c) {
-  return c.is_installed(feature::swap_optimizer) && c.on(flag::use_distributed_optimizer);
-}
-
 bool saves_swapped_state(Reader& c) {
-  return swaps(c) && training_run::saves_checkpoints(c) && !c.on(flag::no_save_optim);
+  return swaps_optimizer_state(c) && training_run::saves_checkpoints(c) && !c.on(flag::no_save_optim);
 }
 
 constexpr Step k_steps[] = {
@@ -61,7 +58,7 @@ constexpr Step k_steps[] = {
     .good = "--swap-optimizer --use-distributed-optimizer",
     .check =
       [](Context& c) {
-        if (const auto other = swaps(c) ? flag_choosing_another_adam(c) : std::nullopt) {
+        if (const auto other = swaps_optimizer_state(c) ? flag_choosing_another_adam(c) : std::nullopt) {
           c.require_off(flag::swap_optimizer, *other);
         }
       },
@@ -76,7 +73,7 @@ constexpr Step k_steps[] = {
     .good = "--swap-optimizer --use-distributed-optimizer --swap-optimizer-times 8",
     .check =
       [](Context& c) {
-        if (swaps(c) && c[flag::swap_optimizer_times] == 0) {
+        if (swaps_optimizer_state(c) && c[flag::swap_optimizer_times] == 0) {
           c.report(flag::swap_optimizer_times, "the optimizer's state cannot be swapped in 0 portions")
             .fix_by_removing(flag::swap_optimizer_times);
         }

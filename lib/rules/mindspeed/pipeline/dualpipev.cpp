@@ -1,5 +1,8 @@
 // --schedules-method dualpipev: each rank holds two chunks, so that the model runs down the pipeline and back up.
 
+#include "job/placement.hpp"
+#include "job/rampup.hpp"
+#include "job/schedule.hpp"
 #include "rules/two_flag_checks.hpp"
 
 namespace trainplan::features::dualpipev {
@@ -53,8 +56,9 @@ void check_microbatches(Context& c) {
   if (!c.on(k_switch)) {
     return;
   }
-  const Int needed = chunk_count(c) - 1;
-  const Int samples = c[flag::micro_batch_size] * c[flag::data_parallel_size];
+  const Schedule schedule{.kind = Schedule::Kind::dualpipev, .stages = c[flag::pipeline_model_parallel_size].value()};
+  const Int needed = schedule.fewest_microbatches();
+  const Int samples = rampup::pass_size(c);
   if (const Int microbatches = c[flag::global_batch_size] / samples; needed > 1 && microbatches < needed) {
     c.report(flag::global_batch_size, "DualPipeV needs {} microbatches on {} pipeline stages, and a step has {}",
              needed, c[flag::pipeline_model_parallel_size], microbatches)
@@ -80,9 +84,7 @@ void check_ignored_split(Context& c) {
   if (!c.is_installed(feature::dualpipev)) {
     return;
   }
-  for (const Flag split : std::initializer_list<Flag>{
-         flag::decoder_first_pipeline_num_layers, flag::decoder_last_pipeline_num_layers,
-         flag::account_for_embedding_in_pipeline_split, flag::account_for_loss_in_pipeline_split}) {
+  for (const Flag split : k_uneven_split_flags) {
     if (c.is_given(split)) {
       c.report(split, "{} has no effect on DualPipeV's equal chunks", c.spelling(split))
         .also(k_switch)

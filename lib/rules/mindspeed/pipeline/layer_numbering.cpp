@@ -37,9 +37,7 @@ std::optional<Int> first_mistaken_layer(Reader& c, const Test& test) {
 
 /// The first of Megatron's own flags for an uneven split that is given. Megatron's numbering follows these.
 std::optional<Flag> megatron_split(Reader& c) {
-  for (const Flag split : std::initializer_list<Flag>{
-         flag::decoder_first_pipeline_num_layers, flag::decoder_last_pipeline_num_layers,
-         flag::account_for_embedding_in_pipeline_split, flag::account_for_loss_in_pipeline_split}) {
+  for (const Flag split : k_uneven_split_flags) {
     if (c.is_given(split)) {
       return split;
     }

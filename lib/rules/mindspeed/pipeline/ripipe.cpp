@@ -73,8 +73,7 @@ void check_p2p_overlap(Context& c) {
 void check_microbatches(Context& c) {
   if (c.is_installed(feature::recompute_in_bubble)) {
     require_whole_rounds(c, flag::recompute_in_bubble);
-  } else if (c.is_installed(feature::recompute_in_advance) &&
-             (c.on(flag::recompute_in_advance) || c.has(flag::microbatch_group_size_per_vp_stage))) {
+  } else if (c.is_installed(feature::recompute_in_advance) && c.on(flag::recompute_in_advance)) {
     // The schedule stays when the validator clears the flag, but Megatron's own rule then reports the default groups.
     require_whole_rounds(c, flag::recompute_in_advance);
   }

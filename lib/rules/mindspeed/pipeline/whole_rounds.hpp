@@ -7,7 +7,7 @@ namespace trainplan {
 
 /// The samples of one microbatch on every stage of every replica.
 inline Int round_of_samples(Reader& c) {
-  return c[flag::micro_batch_size] * c[flag::pipeline_model_parallel_size] * c[flag::data_parallel_size];
+  return features::rampup::pass_size(c) * c[flag::pipeline_model_parallel_size];
 }
 
 /// MindSpeed's interleaved schedules are copies of an older Megatron's, which takes exactly PP microbatches at a time.

@@ -79,10 +79,8 @@ void check_groups_in_engine_attention(Context& c) {
   }
 }
 
-/// MindSpeed-LLM's stock layer leaves these norms out, and a spec of the user's own may do anything.
 bool builds_query_key_norms(Reader& c) {
-  return c.on(flag::qk_layernorm) && architecture::is_known_model(c) && !architecture::has_latent_attention(c) &&
-         (!c.is_stack(k_llm) || architecture::layer_spec(c) != Spec::stock);
+  return architecture::has_head_norms(c) && !architecture::has_latent_attention(c);
 }
 
 /// The number of equal pieces into which something cuts a whole sequence, and what does so.
