@@ -116,9 +116,9 @@ def digest(tokens: Sequence[str]) -> str:
 
 def fingerprint_of_code(module: list[Line], symbol: str, names: Sequence[str] = ()) -> str | None:
     """An empty symbol means the whole module. None if there is no such symbol, or if one of the names is not in it."""
-    cited = list(definitions(module, symbol.split("."))) if symbol else [Line(["module"], module)]
+    cited = list(definitions(module, symbol.split("."))) if symbol else module
     if names:
-        parts = [part for definition in cited for part in statements(definition.block)]
+        parts = statements([line for definition in cited for line in definition.block] if symbol else module)
         cited = [line for part in parts if not set(names).isdisjoint(flattened(part)) for line in part]
     tokens = list(flattened(cited))
     return digest(tokens) if tokens and set(names) <= set(tokens) else None

@@ -9,12 +9,14 @@ It searches the text of each tag for add_argument calls, so flags that are made 
 import re
 import subprocess
 import sys
-from pathlib import Path
 
-TABLES = Path(__file__).resolve().parent.parent / "lib/flags/table"
+from release_files import FOLDER, read_releases
+from release_tables import flags_of
+
 CALL = re.compile(r"""add_argument\(\s*['"](--[\w-]+)['"]""")
 
-# The stack's constant and table, the files that define flags, then earlier and later tags, each nearest first.
+# The stack's constant, the stacks whose flags it knows, the files that define flags, then earlier and later
+# tags, each nearest first.
 PROJECTS: list[tuple[str, list[str], str, list[str], list[str]]] = [
     (
         "k_megatron",
@@ -32,7 +34,7 @@ PROJECTS: list[tuple[str, list[str], str, list[str], list[str]]] = [
     ),
     (
         "k_llm",
-        ["megatron", "mindspeed", "mindspeed_llm"],
+        ["megatron", "mindspeed", "mindspeed-llm"],
         r"(mindspeed_llm|modellink)/(training/arguments|features_manager/.*)\.py",
         ["v2.3.0", "v2.2.0", "v2.1.0", "v2.0.0", "v1.0.0"],
         ["v26.1.0"],
@@ -53,8 +55,9 @@ def main() -> None:
     if len(sys.argv) != 1 + len(PROJECTS):
         sys.exit(__doc__)
     print("// Written by scripts/other_releases.py.")
-    for repository, (stack, tables, files, earlier, later) in zip(sys.argv[1:], PROJECTS):
-        seen = set(re.findall(r'"(--[\w-]+)"', "".join((TABLES / f"{name}.inc").read_text() for name in tables)))
+    for repository, (stack, names, files, earlier, later) in zip(sys.argv[1:], PROJECTS):
+        known = [release for release in read_releases(FOLDER) if release.is_default and release.name in names]
+        seen = {spelling for release in known for spelling in flags_of(release)}
         for tag in later + earlier:
             flags = sorted(flags_at(repository, tag, files) - seen)
             seen.update(flags)

@@ -104,7 +104,8 @@ def stack_tables(releases: list[Release]) -> dict[str, list[str]]:
     for index, release in enumerate(releases):
         checked = sorted(release.checked_rules())
         if checked:
-            lists += [f"constexpr std::string_view k_checked_{index}[] = {{", *(f"{quoted(r)}sv," for r in checked), "};"]
+            names = [f"{quoted(rule)}sv," for rule in checked]
+            lists += [f"constexpr std::string_view k_checked_{index}[] = {{", *names, "};"]
         versions = ", ".join("{%d, %d, %d}" % version for version in release.versions)
         rows.append(f"{{{quoted(release.name)}, {quoted(release.version)}, {quoted(PROJECTS[release.name])}, "
                     f"{1 << index:#x}U, {{{{{versions}}}}}, {f'k_checked_{index}' if checked else '{}'}}},")

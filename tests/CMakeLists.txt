@@ -7,7 +7,7 @@ target_compile_options(test_main PRIVATE -O0)
 
 add_executable(unit_tests)
 trainplan_sources(unit_tests base flags input)
-trainplan_sources(unit_tests rules)
+trainplan_sources(unit_tests rules engine)
 trainplan_sources(unit_tests check plan report workspace properties support)
 target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(unit_tests PRIVATE test_main trainplan_core)

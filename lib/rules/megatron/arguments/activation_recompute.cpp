@@ -23,6 +23,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The saved inputs are split across the tensor-parallel ranks, so there must be more than one.",
     .upstream = k_validate_args,
+    .upstream_names = "distribute_saved_activations",
     .bad =
       "--distribute-saved-activations --recompute-granularity full --recompute-method uniform --recompute-num-layers 1",
     .good = "--distribute-saved-activations --recompute-granularity full --recompute-method uniform "
@@ -39,6 +40,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "What is split is the input that full recompute saves for each group of layers.",
     .upstream = k_validate_args,
+    .upstream_names = "distribute_saved_activations",
     .bad = "--distribute-saved-activations --tensor-model-parallel-size 2",
     .good = "--distribute-saved-activations --recompute-granularity full --recompute-method uniform "
             "--recompute-num-layers 1 --tensor-model-parallel-size 2",
@@ -58,6 +60,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The method chooses which whole layers to recompute, and selective recompute works inside every layer.",
     .upstream = k_validate_args,
+    .upstream_names = "recompute_method",
     .bad = "--recompute-granularity selective --recompute-method block",
     .good = "--recompute-granularity selective",
     .check =

@@ -18,6 +18,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The interval between checkpoints has no default, even for a job that should save only at its end.",
     .upstream = k_validate_args,
+    .upstream_names = "save_interval",
     .bad = "--save out",
     .good = "--save out --save-interval 100",
     .check =
@@ -36,6 +37,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The parser offers in_memory, but only global and local non-persistent checkpoints exist.",
     .upstream = k_validate_args,
+    .upstream_names = "non_persistent_ckpt_type",
     .bad = "--non-persistent-ckpt-type in_memory",
     .good = "--non-persistent-ckpt-type global",
     .check =
@@ -51,6 +53,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Local checkpoints go to each node's own disk, at a place that has no default.",
     .upstream = k_validate_args,
+    .upstream_names = "non_persistent_local_ckpt_dir",
     .bad = "--non-persistent-ckpt-type local",
     .good = "--non-persistent-ckpt-type local --non-persistent-local-ckpt-dir /scratch",
     .check =
@@ -75,6 +78,7 @@ constexpr Step k_steps[] = {
     .why =
       "Replication copies each rank's local checkpoint to the rank that is --replication-jump away, so it needs both.",
     .upstream = k_validate_args,
+    .upstream_names = "replication",
     .bad = "--replication",
     .good =
       "--replication --replication-jump 4 --non-persistent-ckpt-type local --non-persistent-local-ckpt-dir /scratch",
@@ -105,6 +109,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The torch_dcp format stores FSDP2's distributed tensors, and knows nothing of Megatron's own sharding.",
     .upstream = k_validate_args,
+    .upstream_names = "ckpt_format",
     .bad = "--ckpt-format torch_dcp",
     .good = "--ckpt-format torch_dcp --use-torch-fsdp2 --no-gradient-accumulation-fusion "
             "--untie-embeddings-and-output-weights",
@@ -120,6 +125,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The torch_dcp format would take the shards of different tensor-parallel ranks for copies of one tensor.",
     .upstream = k_validate_args,
+    .upstream_names = "ckpt_format",
     .bad = "--ckpt-format torch_dcp --use-torch-fsdp2 --no-gradient-accumulation-fusion "
            "--untie-embeddings-and-output-weights --tensor-model-parallel-size 2",
     .good = "--ckpt-format torch_dcp --use-torch-fsdp2 --no-gradient-accumulation-fusion "

@@ -17,6 +17,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Flash attention's backward pass and the fused cross entropy add in an order that varies from run to run.",
     .upstream = k_validate_args,
+    .upstream_names = "deterministic_mode",
     .bad = "--deterministic-mode --use-flash-attn",
     .good = "--deterministic-mode",
     .check =
@@ -33,6 +34,7 @@ constexpr Step k_steps[] = {
     .why = "The order of an all-reduce's additions depends on its algorithm, so NCCL_ALGO must pin one. Megatron makes "
            "the check on NPUs too.",
     .upstream = k_validate_args,
+    .upstream_names = "deterministic_mode",
     .bad = "NCCL_ALGO=NVLS --deterministic-mode",
     .good = "NCCL_ALGO=Ring --deterministic-mode",
     .check =

@@ -13,6 +13,7 @@ constexpr Step k_steps[] = {
     .why =
       "The threshold says when to cut an inference batch into microbatches for the pipeline, so there must be one.",
     .upstream = k_validate_args,
+    .upstream_names = "inference_batch_times_seqlen_threshold",
     .bad = "--inference-batch-times-seqlen-threshold 512",
     .good = "--inference-batch-times-seqlen-threshold 512 --pipeline-model-parallel-size 2",
     .check =

@@ -40,6 +40,7 @@ constexpr Step k_steps[] = {
     .why = "Legacy models cannot describe how their tensors are sharded, which every format but torch needs. The "
            "default format is torch_dist.",
     .upstream = k_validate_args,
+    .upstream_names = "use_legacy_models",
     .bad = "--use-legacy-models",
     .good = "--use-legacy-models --ckpt-format torch",
     .check =
@@ -55,6 +56,7 @@ constexpr Step k_steps[] = {
     .why = "Overlapped parameter gathers, interleaved RoPE, a decoupled learning rate, context parallelism and "
            "multi-token prediction exist only for Megatron Core's models.",
     .upstream = k_validate_args,
+    .upstream_names = "use_legacy_models",
     .bad = "--use-legacy-models --ckpt-format torch --decoupled-lr 1e-4",
     .good = "--use-legacy-models --ckpt-format torch",
     .check = check_features,
@@ -65,6 +67,7 @@ constexpr Step k_steps[] = {
     .why =
       "Retro's neighbours are looked up beforehand for a fixed number of samples, which its project directory records.",
     .upstream = k_validate_args,
+    .upstream_names = "retro_add_retriever",
     .bad = "--retro-add-retriever",
     .good = "--retro-add-retriever --train-samples 3200 without --train-iters",
     .check =
@@ -79,6 +82,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Retro's chunked cross-attention needs whole sequences, and the retrieved neighbours on the same stage.",
     .upstream = k_validate_args,
+    .upstream_names = "retro_add_retriever",
     .bad = "--retro-add-retriever --train-samples 3200 --pipeline-model-parallel-size 2 without --train-iters",
     .good = "--retro-add-retriever --train-samples 3200 without --train-iters",
     .check =

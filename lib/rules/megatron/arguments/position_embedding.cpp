@@ -28,6 +28,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The fused kernel rotates the two halves of a head, not neighbouring pairs. Fusion is on by default.",
     .upstream = k_validate_args,
+    .upstream_names = "rotary_interleaved",
     .bad = "--position-embedding-type rope --rotary-interleaved",
     .good = "--position-embedding-type rope --rotary-interleaved --no-rope-fusion",
     .check =
@@ -54,6 +55,7 @@ constexpr Step k_steps[] = {
     .why =
       "The flag survives only for old rotary scripts. Any other choice is made with --position-embedding-type alone.",
     .upstream = k_validate_args,
+    .upstream_names = "add_position_embedding",
     .bad = "--no-position-embedding",
     .good = "--no-position-embedding --position-embedding-type rope",
     .check =
@@ -71,6 +73,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Relative positions are a bias on the attention scores, which the local attention does not take.",
     .upstream = k_validate_args,
+    .upstream_names = "position_embedding_type",
     .bad = "--position-embedding-type relative",
     .good = "--position-embedding-type relative --transformer-impl transformer_engine --use-flash-attn",
     .check =
@@ -85,6 +88,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Multimodal RoPE shares a head's channels between time, height and width, and the shares have no default.",
     .upstream = k_validate_args,
+    .upstream_names = "mrope_section",
     .bad = "--position-embedding-type mrope",
     .good = "--position-embedding-type mrope --mrope-section 8 12 12",
     .check =
@@ -100,6 +104,7 @@ constexpr Step k_steps[] = {
     .why = "Multi-token prediction embeds shifted tokens again, and supports only positions that are applied inside "
            "attention by RoPE, or none.",
     .upstream = k_validate_args,
+    .upstream_names = "mtp_num_layers",
     .bad = "--mtp-num-layers 1 --transformer-impl transformer_engine --use-flash-attn",
     .good = "--mtp-num-layers 1 --position-embedding-type rope --transformer-impl transformer_engine --use-flash-attn",
     .check =
@@ -116,6 +121,7 @@ constexpr Step k_steps[] = {
     .why = "Multi-token prediction shifts the labels along the sequence, and Megatron cannot shift them across "
            "context-parallel ranks.",
     .upstream = k_validate_args,
+    .upstream_names = "mtp_num_layers",
     .bad = "--mtp-num-layers 1 --position-embedding-type rope --context-parallel-size 2 --transformer-impl "
            "transformer_engine --use-flash-attn",
     .good = "--mtp-num-layers 1 --position-embedding-type rope --transformer-impl transformer_engine --use-flash-attn",

@@ -12,6 +12,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The parameters have one data type.",
     .upstream = k_validate_args,
+    .upstream_names = "params_dtype",
     .bad = "--fp16 --bf16",
     .good = "--bf16",
     .check =
@@ -55,6 +56,7 @@ constexpr Step k_steps[] = {
     .why = "The main gradients are the buffer in which gradients accumulate, so the two flags ask for different types "
            "for one tensor.",
     .upstream = k_validate_args,
+    .upstream_names = "accumulate_allreduce_grads_in_fp32",
     .bad = "--accumulate-allreduce-grads-in-fp32 --main-grads-dtype bf16 --use-precision-aware-optimizer "
            "--use-distributed-optimizer",
     .good = "--accumulate-allreduce-grads-in-fp32 --use-distributed-optimizer",
@@ -86,6 +88,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The flag keeps the logits in fp16 for the loss, and they have that type only in an fp16 model.",
     .upstream = k_validate_args,
+    .upstream_names = "fp16_lm_cross_entropy",
     .bad = "--fp16-lm-cross-entropy",
     .good = "--fp16-lm-cross-entropy --fp16 without --bf16",
     .check =
@@ -101,6 +104,7 @@ constexpr Step k_steps[] = {
     .why = "The flag widens the residual stream of a 16-bit model. In an fp32 model it has no meaning, and Megatron "
            "refuses it.",
     .upstream = k_validate_args,
+    .upstream_names = "fp32_residual_connection",
     .bad = "--fp32-residual-connection without --bf16",
     .good = "--fp32-residual-connection",
     .check =

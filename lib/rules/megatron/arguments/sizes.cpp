@@ -168,6 +168,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::pre_validate,
     .why = "Every step takes at least one sample.",
     .upstream = k_validate_args,
+    .upstream_names = "micro_batch_size global_batch_size",
     .bad = "--micro-batch-size 0",
     .good = "--micro-batch-size 1",
     .check =

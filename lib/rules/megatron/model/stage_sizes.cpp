@@ -167,6 +167,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::config,
     .why = "These are two ways to lighten the stages that hold the embedding and the loss, and they do not combine.",
     .upstream = k_post_init,
+    .upstream_names = "num_layers_in_first_pipeline_stage",
     .bad = "--pipeline-model-parallel-size 2 --decoder-last-pipeline-num-layers 3 --account-for-loss-in-pipeline-split",
     .good = "--pipeline-model-parallel-size 2 --decoder-last-pipeline-num-layers 3",
     .check = if_config_checks<check_ends_with_accounting>,
@@ -176,6 +177,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::config,
     .why = "A first or last stage whose size is given must hold at least one layer.",
     .upstream = k_post_init,
+    .upstream_names = "num_layers_in_first_pipeline_stage",
     .bad = "--pipeline-model-parallel-size 2 --decoder-last-pipeline-num-layers 0",
     .good = "--pipeline-model-parallel-size 2 --decoder-last-pipeline-num-layers 1",
     .check =
@@ -193,6 +195,7 @@ constexpr Step k_steps[] = {
     .why = "Megatron shares the remaining layers among the stages whose size is not given, and needs one such stage "
            "even when no layer remains. On two stages, give the size of only one.",
     .upstream = k_post_init,
+    .upstream_names = "num_layers_in_first_pipeline_stage",
     .bad =
       "--pipeline-model-parallel-size 2 --decoder-first-pipeline-num-layers 5 --decoder-last-pipeline-num-layers 3",
     .good = "--pipeline-model-parallel-size 2 --decoder-first-pipeline-num-layers 5",
@@ -203,6 +206,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::config,
     .why = "All the stages whose size is not given hold the same number of layers.",
     .upstream = k_post_init,
+    .upstream_names = "num_layers_in_first_pipeline_stage",
     .bad = "--pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 1",
     .good =
       "--pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 1 --decoder-last-pipeline-num-layers 1",
@@ -213,6 +217,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::config,
     .why = "Every stage, whatever its size, is cut into the same number of equal chunks.",
     .upstream = k_post_init,
+    .upstream_names = "num_layers_in_first_pipeline_stage",
     .bad = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 "
            "--decoder-first-pipeline-num-layers 3",
     .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 "
@@ -224,6 +229,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::config,
     .why = "An embedding or loss that is accounted for takes the slot of one layer, and all chunks have as many slots.",
     .upstream = k_post_init,
+    .upstream_names = "account_for_loss_in_pipeline_split",
     .bad = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 "
            "--account-for-loss-in-pipeline-split",
     .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 "

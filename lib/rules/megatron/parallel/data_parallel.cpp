@@ -47,6 +47,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Only the distributed optimizer shards the parameters, so without it there is no gather to overlap.",
     .upstream = k_validate_args,
+    .upstream_names = "overlap_grad_reduce",
     .bad = "--overlap-param-gather --overlap-grad-reduce",
     .good = "--overlap-param-gather --overlap-grad-reduce --use-distributed-optimizer",
     .check = [](Context& c) { require_for_gather(c, flag::use_distributed_optimizer); },
@@ -57,6 +58,7 @@ constexpr Step k_steps[] = {
     .why = "Parameters are gathered bucket by bucket, and the buffer is cut into buckets only when gradient reduction "
            "is overlapped.",
     .upstream = k_validate_args,
+    .upstream_names = "overlap_grad_reduce",
     .bad = "--overlap-param-gather --use-distributed-optimizer",
     .good = "--overlap-param-gather --overlap-grad-reduce --use-distributed-optimizer",
     .check = [](Context& c) { require_for_gather(c, flag::overlap_grad_reduce); },
@@ -66,6 +68,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The flag starts the distributed optimizer's overlapped gather early, so both must be on.",
     .upstream = k_validate_args,
+    .upstream_names = "overlap_param_gather_with_optimizer_step",
     .bad = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
            "--num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch",
     .good = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
@@ -90,6 +93,7 @@ constexpr Step k_steps[] = {
     .why = "The first virtual stage's parameters are gathered while the optimizer steps the others. MindSpeed-LLM "
            "hides --num-layers-per-virtual-pipeline-stage from this check when PP is 2.",
     .upstream = k_validate_args,
+    .upstream_names = "overlap_param_gather_with_optimizer_step",
     .bad = "--overlap-param-gather-with-optimizer-step --ckpt-format torch --use-distributed-optimizer "
            "--overlap-param-gather --overlap-grad-reduce",
     .good = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
@@ -114,6 +118,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The overlap splits the optimizer in two, which distributed checkpoints cannot describe.",
     .upstream = k_validate_args,
+    .upstream_names = "overlap_param_gather_with_optimizer_step",
     .bad = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
            "--num-virtual-stages-per-pipeline-rank 2 --use-distributed-optimizer --overlap-param-gather "
            "--overlap-grad-reduce",
@@ -132,6 +137,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Parameters are gathered only when they are sharded, by the distributed optimizer or by FSDP2.",
     .upstream = k_validate_args,
+    .upstream_names = "fp8_param_gather",
     .bad = "--fp8-param-gather --fp8-format hybrid --transformer-impl transformer_engine --use-flash-attn",
     .good = "--fp8-format hybrid --transformer-impl transformer_engine --use-flash-attn",
     .check =
@@ -146,6 +152,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "In the torch format, the distributed optimizer's state is collected in host memory over Gloo groups.",
     .upstream = k_validate_args,
+    .upstream_names = "enable_gloo_process_groups",
     .bad = "--disable-gloo-process-groups --use-distributed-optimizer --ckpt-format torch",
     .good = "--disable-gloo-process-groups --use-distributed-optimizer --ckpt-format torch_dist",
     .check =
@@ -164,6 +171,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The optimizer that runs partly on the host is built on the precision-aware optimizer's code path.",
     .upstream = k_validate_args,
+    .upstream_names = "optimizer_cpu_offload",
     .bad = "--optimizer-cpu-offload --use-distributed-optimizer",
     .good = "--optimizer-cpu-offload --use-distributed-optimizer --use-precision-aware-optimizer",
     .check =

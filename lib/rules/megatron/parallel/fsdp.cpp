@@ -13,6 +13,7 @@ constexpr Step k_steps[] = {
     .why =
       "FSDP2 gathers a layer's parameters for every forward pass, which Megatron's pipeline schedules do not drive.",
     .upstream = k_validate_args,
+    .upstream_names = "use_torch_fsdp2",
     .bad = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights "
            "--pipeline-model-parallel-size 2",
     .good = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights",
@@ -29,6 +30,7 @@ constexpr Step k_steps[] = {
     .why = "FSDP2 shards every parameter over one data-parallel group, but experts that are spread over ranks need a "
            "group of their own.",
     .upstream = k_validate_args,
+    .upstream_names = "use_torch_fsdp2",
     .bad = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights --num-experts 4 "
            "--disable-bias-linear --expert-model-parallel-size 2",
     .good = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights --num-experts 4 "
@@ -45,6 +47,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Both shard the optimizer's state over the data-parallel ranks.",
     .upstream = k_validate_args,
+    .upstream_names = "use_torch_fsdp2",
     .bad = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights "
            "--use-distributed-optimizer",
     .good = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights",
@@ -60,6 +63,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The fused kernel adds into Megatron's own gradient buffer, which does not exist under FSDP2.",
     .upstream = k_validate_args,
+    .upstream_names = "use_torch_fsdp2",
     .bad = "--use-torch-fsdp2 --untie-embeddings-and-output-weights",
     .good = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights",
     .check =
@@ -74,6 +78,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The torch format saves whole tensors, and FSDP2 holds only shards.",
     .upstream = k_validate_args,
+    .upstream_names = "use_torch_fsdp2",
     .bad =
       "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights --ckpt-format torch",
     .good = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights --ckpt-format "
@@ -90,6 +95,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "FSDP2 frees the embedding's weight after its forward pass, before the output layer could share it.",
     .upstream = k_validate_args,
+    .upstream_names = "untie_embeddings_and_output_weights",
     .bad = "--use-torch-fsdp2 --no-gradient-accumulation-fusion",
     .good = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights",
     .check =
@@ -104,6 +110,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Megatron's loss scaling has not been adapted to FSDP2's sharded gradients.",
     .upstream = k_validate_args,
+    .upstream_names = "use_torch_fsdp2",
     .bad =
       "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights --fp16 without --bf16",
     .good = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights",
@@ -119,6 +126,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Megatron's own FSDP leaves the sharded update to the distributed optimizer.",
     .upstream = k_validate_args,
+    .upstream_names = "use_custom_fsdp",
     .bad = "--use-custom-fsdp",
     .good = "--use-custom-fsdp --use-distributed-optimizer",
     .check =
@@ -133,6 +141,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The fused kernel adds into a whole gradient buffer, and these strategies keep only a shard of it.",
     .upstream = k_validate_args,
+    .upstream_names = "use_custom_fsdp",
     .bad = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim_grads",
     .good = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim_grads "
             "--no-gradient-accumulation-fusion",
@@ -150,6 +159,7 @@ constexpr Step k_steps[] = {
     .why = "The check compares each rank's weights with its replicas', and with sharded parameters no two ranks hold "
            "the same ones.",
     .upstream = k_validate_args,
+    .upstream_names = "use_custom_fsdp",
     .bad = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim_grads_params "
            "--no-gradient-accumulation-fusion --check-weight-hash-across-dp-replicas-interval 10",
     .good = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim_grads_params "
@@ -170,6 +180,7 @@ constexpr Step k_steps[] = {
     .why = "With a single hardware queue, FSDP's gathers could not run beside the computation, and Megatron refuses to "
            "start.",
     .upstream = k_validate_args,
+    .upstream_names = "use_torch_fsdp2 use_custom_fsdp",
     .bad = "CUDA_DEVICE_MAX_CONNECTIONS=1 --use-torch-fsdp2 --no-gradient-accumulation-fusion "
            "--untie-embeddings-and-output-weights",
     .good = "CUDA_DEVICE_MAX_CONNECTIONS=8 --use-torch-fsdp2 --no-gradient-accumulation-fusion "

@@ -106,6 +106,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Both flags fix the number of virtual stages, one by their size and one by their count.",
     .upstream = k_validate_args,
+    .upstream_names = "num_layers_per_virtual_pipeline_stage",
     .bad = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2 "
            "--num-virtual-stages-per-pipeline-rank 2",
     .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
@@ -125,6 +126,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Virtual stages interleave the work of several pipeline stages, so there must be at least two.",
     .upstream = k_validate_args,
+    .upstream_names = "num_layers_per_virtual_pipeline_stage",
     .bad = "--num-layers-per-virtual-pipeline-stage 2",
     .good = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
     .check =
@@ -143,6 +145,7 @@ constexpr Step k_steps[] = {
     .why = "With two stages a rank's next and previous neighbours are the same, and the batched sends and receives "
            "between them could be matched wrongly.",
     .upstream = k_validate_args,
+    .upstream_names = "num_layers_per_virtual_pipeline_stage",
     .bad = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 --no-overlap-p2p-communication",
     .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
     .check =
@@ -160,6 +163,7 @@ constexpr Step k_steps[] = {
     .why = "When the first or last stage has its own layer count, virtual stages differ in size and can only be given "
            "by their number.",
     .upstream = k_validate_args,
+    .upstream_names = "num_layers_per_virtual_pipeline_stage",
     .bad = "--num-layers 12 --pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 6 "
            "--num-layers-per-virtual-pipeline-stage 1",
     .good = "--num-layers 12 --pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 6 "
@@ -182,6 +186,7 @@ constexpr Step k_steps[] = {
     .why = "The number of virtual stages is worked out before --encoder-num-layers stands in for --num-layers, and "
            "Python stops with a TypeError.",
     .upstream = k_validate_args,
+    .upstream_names = "num_layers_per_virtual_pipeline_stage",
     .bad = "--encoder-num-layers 8 --pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 without "
            "--num-layers",
     .good = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1",
@@ -202,6 +207,7 @@ constexpr Step k_steps[] = {
     .why = "Every pipeline stage holds the same number of layers, unless the first or last stage is given a count of "
            "its own.",
     .upstream = k_validate_args,
+    .upstream_names = "transformer_pipeline_model_parallel_size",
     .bad = "--num-layers 6 --pipeline-model-parallel-size 4",
     .good = "--num-layers 8 --pipeline-model-parallel-size 4",
     .check = check_layers_per_stage,
@@ -211,6 +217,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "A pipeline stage is cut into virtual stages of equal size.",
     .upstream = k_validate_args,
+    .upstream_names = "num_layers_per_virtual_pipeline_stage",
     .bad = "--num-layers 12 --pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 2",
     .good = "--num-layers 12 --pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1",
     .check = check_layers_per_chunk,

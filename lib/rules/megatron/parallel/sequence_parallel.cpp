@@ -54,6 +54,7 @@ constexpr Step k_steps[] = {
     .why = "What is overlapped is the all-gather and reduce-scatter of sequence parallelism, which is switched off "
            "when TP is 1.",
     .upstream = k_validate_args,
+    .upstream_names = "tp_comm_overlap",
     .bad = "--tp-comm-overlap --tensor-model-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn",
     .good = "--tensor-model-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn",
     .check =
@@ -74,6 +75,7 @@ constexpr Step k_steps[] = {
     .why = "Megatron overlaps communication by launching it just before a kernel, and only a single hardware queue "
            "keeps that order. It makes the check on NPUs too.",
     .upstream = k_validate_args,
+    .upstream_names = "get_device_arch_version",
     .bad = "CUDA_DEVICE_MAX_CONNECTIONS=8 --tensor-model-parallel-size 2",
     .good = "CUDA_DEVICE_MAX_CONNECTIONS=1 --tensor-model-parallel-size 2",
     .check = check_connections,
@@ -95,6 +97,7 @@ constexpr Step k_steps[] = {
     .why = "With context parallelism alone, Megatron insists on a single hardware queue only on GPUs before Blackwell, "
            "and trainplan cannot see the GPU.",
     .upstream = k_validate_args,
+    .upstream_names = "get_device_arch_version",
     .bad =
       "CUDA_DEVICE_MAX_CONNECTIONS=8 --context-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn",
     .good =

@@ -36,6 +36,7 @@ constexpr Step k_steps[] = {
     .why = "Zero experts is meant to give a dense model, but Megatron first takes it for an encoder that shares a "
            "stage, and demands an encoder TP equal to the decoder's.",
     .upstream = k_validate_args,
+    .upstream_names = "num_experts",
     .bad = "--num-experts 0",
     .good = "--num-experts 4 --disable-bias-linear",
     .check =
@@ -52,6 +53,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Each tensor-parallel rank of the encoder holds a whole number of attention heads.",
     .upstream = k_validate_args,
+    .upstream_names = "encoder_tensor_model_parallel_size",
     .bad = "--tensor-model-parallel-size 4 --encoder-tensor-model-parallel-size 3",
     .good = "--tensor-model-parallel-size 4 --encoder-tensor-model-parallel-size 4",
     .check =
@@ -66,6 +68,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Every encoder rank must have at least one decoder rank to send its output to.",
     .upstream = k_validate_args,
+    .upstream_names = "encoder_tensor_model_parallel_size",
     .bad = "--tensor-model-parallel-size 2 --encoder-tensor-model-parallel-size 4",
     .good = "--tensor-model-parallel-size 2 --encoder-tensor-model-parallel-size 2",
     .check =
@@ -94,6 +97,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "Each copy of the model takes TP x PP x CP devices, and every device must belong to a whole copy.",
     .upstream = k_validate_args,
+    .upstream_names = "total_model_size encoder_model_size decoder_model_size",
     .bad = "WORLD_SIZE=6 --tensor-model-parallel-size 4",
     .good = "WORLD_SIZE=8 --tensor-model-parallel-size 4",
     .check = check_world_size,
@@ -118,6 +122,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The stages before the split rank go to the encoder, and the decoder needs at least one of its own.",
     .upstream = k_validate_args,
+    .upstream_names = "pipeline_model_parallel_split_rank",
     .bad = "--pipeline-model-parallel-size 2 --pipeline-model-parallel-split-rank 2",
     .good = "--pipeline-model-parallel-size 2",
     .check =
@@ -150,6 +155,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::arguments,
     .why = "The levels of hierarchical context parallelism are factors of one context-parallel group.",
     .upstream = k_validate_args,
+    .upstream_names = "hierarchical_context_parallel_sizes",
     .bad = "--context-parallel-size 4 --hierarchical-context-parallel-sizes 2 4 --transformer-impl transformer_engine "
            "--use-flash-attn",
     .good = "--context-parallel-size 4 --hierarchical-context-parallel-sizes 2 2 --transformer-impl transformer_engine "
@@ -179,6 +185,7 @@ constexpr Step k_steps[] = {
     .why = "The a2a+p2p mode uses all-to-all on one level of the group and a ring on the other, so it must be told the "
            "two sizes.",
     .upstream = k_validate_args,
+    .upstream_names = "hierarchical_context_parallel_sizes",
     .bad = "--context-parallel-size 4 --cp-comm-type a2a+p2p --transformer-impl transformer_engine --use-flash-attn",
     .good = "--context-parallel-size 4 --cp-comm-type a2a+p2p --hierarchical-context-parallel-sizes 2 2 "
             "--transformer-impl transformer_engine --use-flash-attn",

@@ -79,6 +79,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::train,
     .why = "The flags are still parsed, but the format now comes from --ckpt-format alone.",
     .upstream = k_validate_args,
+    .upstream_names = "ckpt_fully_parallel_save_deprecated use_dist_ckpt_deprecated dist_ckpt_format_deprecated",
     .bad = "--use-dist-ckpt --ckpt-format torch",
     .good = "--ckpt-format torch",
     .check = check_checkpoint_format,
