@@ -1,6 +1,7 @@
 #include "input/document/key_scan.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/ascii.hpp"
 #include "base/text.hpp"
@@ -32,6 +33,19 @@ bool is_variable_of(const ScannedKey& group, const ScannedKey& key) {
   }
   const auto offset = static_cast<std::size_t>(key.name.data() - group.rest.data());
   return offset < group.rest.size() ? offset < group.rest.find('}') : key.column > group.column;
+}
+
+/// Takes a name off the front of the text, and if it is a key's, the colon too. `=` and pasted colons count.
+std::optional<ScannedKey> take_key(std::string_view& text) {
+  const std::string_view name = leading_name(text);
+  text = without_leading(text.substr(name.size()), "\"' \t\u00A0\u2019\u201D");
+  for (const std::string_view colon : {":", "=", "\uFF1A", "\xA3\xBA"}) {
+    if (text.starts_with(colon)) {
+      text = without_leading(text.substr(colon.size()), " \t");
+      return ScannedKey{name, text};
+    }
+  }
+  return std::nullopt;
 }
 
 /// False if the line has no key.
@@ -78,18 +92,6 @@ bool starts_long_text(const ScannedKey& key) {
 
 std::string_view leading_name(std::string_view text) {
   return {text.begin(), std::ranges::find_if_not(text, is_key_character)};
-}
-
-std::optional<ScannedKey> take_key(std::string_view& text) {
-  const std::string_view name = leading_name(text);
-  text = without_leading(text.substr(name.size()), "\"' \t\u00A0\u2019\u201D");
-  for (const std::string_view colon : {":", "=", "\uFF1A", "\xA3\xBA"}) {
-    if (text.starts_with(colon)) {
-      text = without_leading(text.substr(colon.size()), " \t");
-      return ScannedKey{name, text};
-    }
-  }
-  return std::nullopt;
 }
 
 std::vector<ScannedKey> scan_keys(std::string_view text) {

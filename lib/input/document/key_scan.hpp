@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -21,8 +20,6 @@ constexpr bool is_key_character(char c) {
 }
 
 std::string_view leading_name(std::string_view text);
-/// Takes a name off the front of the text, and if it is a key's, the colon too. `=` and pasted colons count.
-std::optional<ScannedKey> take_key(std::string_view& text);
 
 /// Whatever looks like a key in YAML or JSON text, apart from the variables under `env`. This needs no parser, so it
 /// works on broken text too.

@@ -358,9 +358,7 @@ private:
     check_encoding(m_key.text, m_key.where, m_reading.launch());
     add_flag_word(spelling_for_key(m_key.text));
     for (const Node* item : m_value.as_list()) {
-      // The source has secrets masked, so a value that differs from it stays out of the argv.
-      const bool is_shown = item->is_scalar() && contains(item->where.text(), item->text);
-      if (is_shown && !item->text.starts_with('-') && !is_plain_word(*item, "true")) {
+      if (item->is_scalar() && !item->text.starts_with('-') && !is_plain_word(*item, "true")) {
         m_argv.push_back({.text = item->text, .where = item->where});
       }
     }

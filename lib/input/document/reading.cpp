@@ -9,7 +9,6 @@
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "input/document/findings.hpp"
-#include "input/document/secret_mask.hpp"
 #include "input/document/yaml_faults.hpp"
 #include "input/text_rules.hpp"
 
@@ -70,7 +69,7 @@ const Node& Reading::parse(const std::string& path, DecodedText decoded) {
   if (decoded.saved_bytes.empty()) {
     decoded.saved_bytes = std::move(decoded.text);
   }
-  decoded.text = with_secrets_masked(text);
+  decoded.text = std::move(text);
   const SourceFile& file = m_sources.add(path, std::move(decoded));
   if (!m_launch.where) {
     m_launch.where = file.span(0, 0);
@@ -82,7 +81,7 @@ const Node& Reading::parse(const std::string& path, DecodedText decoded) {
   }
   Yaml& yaml = m_files.emplace_back();
   try {
-    parse_yaml(file, text, yaml);
+    parse_yaml(file, file.text, yaml);
   } catch (const Refusal&) {
     collect_suppressions(file, {}, m_launch.suppressions);
     throw;
