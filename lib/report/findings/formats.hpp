@@ -1,8 +1,10 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "base/json_writer.hpp"
+#include "input/command_words.hpp"
 #include "report/findings/report.hpp"
 
 namespace trainplan {
@@ -15,10 +17,15 @@ std::string finding_as_text(const ShownFinding& finding, bool uses_colour);
 std::string findings_as_lines(const Report& report);
 std::string findings_as_json(const Report& report);
 std::string findings_as_sarif(const Report& report);
-/// Workflow commands that GitHub Actions turns into annotations.
+/// Workflow commands that GitHub Actions turns into annotations, with the errors first.
 std::string findings_as_github(const Report& report);
 /// One test case for each launch. With `is_strict`, a warning fails its case too.
 std::string findings_as_junit(const Report& report, bool is_strict);
+
+/// False for the names that stand for the command line and for standard input.
+inline bool is_file_name(std::string_view source) {
+  return !source.empty() && source != "-" && source != k_command_line_name;
+}
 
 /// The `diagnostics` array, which the plan has too.
 void write_findings(JsonWriter& json, const std::vector<ShownFinding>& findings);

@@ -28,17 +28,23 @@ std::string sarif_message(std::string_view text) {
   return replace_all(text, "](", "\\](");
 }
 
-void write_sarif_place(JsonWriter& json, const ShownLabel& label, const std::string& source) {
-  json.key("physicalLocation").begin_object(JsonWriter::Layout::compact);
-  json.key("artifactLocation")
-    .begin_object()
-    .field("uri", uri_of(label.file.empty() ? source : label.file))
-    .end_object();
-  if (!label.file.empty()) {
-    json.key("region").begin_object().field("startLine", label.line).field("startColumn", label.column);
-    json.field("endColumn", label.end_column).end_object();
+/// The command line and standard input have no URI. Code scanning drops a result that is in no file, so one that has
+/// none of its own goes to the file that was checked, if there is one.
+void write_sarif_place(JsonWriter& json, const ShownLabel& label, const ConfigReport& config) {
+  const bool has_own_file = is_file_name(label.file);
+  if (has_own_file || is_file_name(config.source)) {
+    json.key("physicalLocation").begin_object(JsonWriter::Layout::compact).key("artifactLocation").begin_object();
+    json.field("uri", uri_of(has_own_file ? label.file : config.source)).end_object();
+    if (has_own_file) {
+      json.key("region").begin_object().field("startLine", label.line).field("startColumn", label.column);
+      json.field("endColumn", label.end_column).end_object();
+    }
+    json.end_object();
   }
-  json.end_object();
+  if (const std::string& place = label.file.empty() ? config.source : label.file; !is_file_name(place)) {
+    json.key("logicalLocations").begin_array(JsonWriter::Layout::compact).begin_object();
+    json.field("name", place == "-" ? "standard input" : "command line").end_object().end_array();
+  }
 }
 
 void write_sarif_rule(JsonWriter& json, const RuleInfo& rule) {
@@ -54,7 +60,7 @@ void write_sarif_rule(JsonWriter& json, const RuleInfo& rule) {
   json.end_object();
 }
 
-void write_sarif_result(JsonWriter& json, const ShownFinding& finding, const std::string& source,
+void write_sarif_result(JsonWriter& json, const ShownFinding& finding, const ConfigReport& config,
                         std::ptrdiff_t rule_index) {
   json.begin_object()
     .field("ruleId", finding.rule->name)
@@ -62,11 +68,11 @@ void write_sarif_result(JsonWriter& json, const ShownFinding& finding, const std
     .field("level", name_of(finding.severity));
   write_sarif_text(json, "message", sarif_message(full_message(finding)));
   json.key("locations").begin_array().begin_object();
-  write_sarif_place(json, finding.primary, source);
+  write_sarif_place(json, finding.primary, config);
   json.end_object().end_array().key("relatedLocations").begin_array();
   for (const ShownLabel& label : finding.related) {
     json.begin_object().field("id", &label - finding.related.data());
-    write_sarif_place(json, label, source);
+    write_sarif_place(json, label, config);
     if (!label.text.empty()) {
       write_sarif_text(json, "message", sarif_message(label.text));
     }
@@ -102,7 +108,7 @@ std::string findings_as_sarif(const Report& report) {
       if (std::ranges::count(rules, finding.rule) == 0) {
         rules.push_back(finding.rule);
       }
-      write_sarif_result(json, finding, config.source, std::ranges::find(rules, finding.rule) - rules.begin());
+      write_sarif_result(json, finding, config, std::ranges::find(rules, finding.rule) - rules.begin());
     }
   }
   json.end_array().key("invocations").begin_array();
