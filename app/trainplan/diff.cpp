@@ -24,9 +24,15 @@ std::optional<diff::Snapshot> snapshot_of(const Planned& planned, const CommandL
     tell_findings(line, planned.report());
     return std::nullopt;
   }
-  const std::string flags = names_flags ? " with " + join(*line.job_flags(), " ") : "";
-  return diff::read_snapshot(Redactor(*planned.checked().job->launch).text(planned.report().source + flags),
-                             plan_as_json(*planned.plan(), planned.report()));
+  std::string title = planned.report().source;
+  if (names_flags) {
+    const Redactor redactor(*planned.checked().job->launch);
+    title += " with";
+    for (const std::string& word : *line.job_flags()) {
+      title += " " + redactor.text(word);
+    }
+  }
+  return diff::read_snapshot(title, plan_as_json(*planned.plan(), planned.report()));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/secret_scan.hpp"
 #include "base/unicode.hpp"
 #include "report/findings/formats.hpp"
 
@@ -28,7 +29,7 @@ void tell(std::string_view text) {
 }
 
 void complain(std::string_view message) {
-  tell("trainplan: " + printable(message) + "\n");
+  tell("trainplan: " + printable(without_secrets(message)) + "\n");
 }
 
 void tell_findings(const CommandLine& line, const ConfigReport& report) {

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "base/output.hpp"
+#include "base/secret_scan.hpp"
 #include "base/unicode.hpp"
 #include "request.hpp"
 #include "verify/session.hpp"
@@ -48,7 +49,7 @@ public:
   int complain(int status, const std::string& message) {
     m_is_in_step = m_is_in_step && status != k_bug;
     if (is_first() || !m_is_in_step) {
-      std::fputs(fmt::format("trainplan verify: {}\n", printable(message)).c_str(), stderr);
+      std::fputs(fmt::format("trainplan verify: {}\n", printable(without_secrets(message))).c_str(), stderr);
     }
     return status;
   }

@@ -138,9 +138,7 @@ private:
 
   void read_name(std::size_t start, std::size_t end) {
     const std::string_view name = slice(start, end);
-    if (m_kind != TextKind::message) {
-      read_command(start);
-    }
+    read_command(start);
     // Kubernetes writes a variable as `name: HF_TOKEN`, and then its `value`.
     const bool is_listed_value = name == "value" && !m_listed_name.empty();
     const bool is_signature = is_among(byte(start - 1), "?&") &&
@@ -158,7 +156,7 @@ private:
       read_assigned(meant, after_equals, byte(sign - 1) == ' ');
     } else if (after_colon > sign) {
       read_keyed(meant, start, after_colon);
-    } else if (m_kind != TextKind::message && name.starts_with("--")) {
+    } else if (name.starts_with("--")) {
       read_flag_value(name, end);
     }
   }
@@ -190,8 +188,13 @@ private:
     const bool is_closed = m_quote != 0 && byte(at) == m_quote;
     std::size_t next = skip_filler(at + (is_closed ? 1 : 0), " \t\r\n\\,");
     next = byte(next) == '-' && byte(next + 1) == ' ' ? next + 2 : next;
-    if (next > at && !is_among(byte(next), "-#")) {
-      report(name, shell_value(next, is_closed));
+    if (next == at || is_among(byte(next), "-#")) {
+      return;
+    }
+    // A sentence may go on after a flag's name.
+    if (const Value value = shell_value(next, is_closed);
+        m_kind != TextKind::message || is_distinctive(slice(value.start, value.end))) {
+      report(name, value);
     }
   }
 

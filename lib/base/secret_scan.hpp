@@ -9,7 +9,7 @@
 namespace trainplan {
 
 enum class TextKind {
-  message,  ///< A sentence that may quote the user. What follows a flag's name or a colon there is no value.
+  message,  ///< A sentence that may quote the user.
   word,     ///< One word of a command, or a variable's value, after the shell has expanded it.
   source,   ///< Shell, YAML or JSON as it was written, and perhaps not valid.
 };

@@ -21,7 +21,7 @@ constexpr std::string_view k_credential_owners =
   "proxy";
 constexpr std::string_view k_training_words =
   "text json input output label data dataset field column content prompt answer question query sort cache metric loss "
-  "run exp job task model eos bos eod pad unk sep cls mask stop start end image special max min num per first last "
+  "run exp job task model eos bos eod pad unk sep cls mask stop start end image fim special max min num per first last "
   "forward backward use disable enable no";
 /// A name that ends in one of these says where a credential is or what it is like.
 constexpr std::string_view k_description_words =

@@ -8,6 +8,7 @@
 #include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/limits.hpp"
+#include "base/secret_scan.hpp"
 #include "base/text.hpp"
 #include "input/form.hpp"
 #include "workspace/search.hpp"
@@ -92,6 +93,11 @@ Survey survey(const Workspace& workspace, const std::vector<std::string>& paths,
     whole.complaints.push_back(
       fmt::format("found no training launch in {} ({} skipped)", names, counted(std::ssize(report.skipped), "file")));
     report.skipped.push_back({names, whole.complaints.back(), true});
+  }
+  // A reason may quote the file, and a path that is no file may be a URL or a stray assignment.
+  for (SkippedFile& file : report.skipped) {
+    file.source = without_secrets(file.source);
+    file.reason = without_secrets(file.reason);
   }
   return whole;
 }

@@ -100,17 +100,17 @@ void Redactor::learn(Secret secret) {
 }
 
 void Redactor::learn_flag_values() {
-  const std::vector<Word>& argv = m_launch.argv;
-  for (std::size_t index = 0; index < argv.size(); ++index) {
-    const std::string_view spelling = spelling_in(argv[index].text);
-    const bool is_attached = spelling.size() < argv[index].text.size();
-    if (!spelling.starts_with("--") || (!is_attached && index + 1 == argv.size())) {
-      continue;
+  std::string_view name;
+  for (const Word& word : m_launch.argv) {
+    std::string_view value = word.text;
+    if (value.starts_with("--")) {
+      const std::string_view spelling = spelling_in(word);
+      // A config's key may as well be a variable that has strayed from `env`.
+      name = spelling.substr(m_launch.spelling == Launch::Spelling::keys && !is_from_command_line(word) ? 2 : 0);
+      value.remove_prefix(std::min(spelling.size() + 1, value.size()));
     }
-    const Word& word = argv[is_attached ? index : index + 1];
-    const std::string value = word.text.substr(is_attached ? spelling.size() + 1 : 0);
-    if (word.is_known() && !value.starts_with("--") && is_secret(spelling, value)) {
-      learn({variable_name_for(spelling), value, {word.defined}, {word.text, value}});
+    if (word.is_known() && !value.empty() && is_secret(name, value)) {
+      learn({variable_name_for(name), std::string(value), {word.defined}, {word.text, std::string(value)}});
     }
   }
 }

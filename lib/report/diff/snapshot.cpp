@@ -10,6 +10,8 @@
 #include "base/json_tree.hpp"
 #include "base/number.hpp"
 #include "base/plan_schema.hpp"
+#include "base/secret_scan.hpp"
+#include "base/secrets.hpp"
 #include "base/text.hpp"
 #include "report/plan/stage_view.hpp"
 
@@ -51,7 +53,7 @@ Value value_of(const JsonNode& node) {
       return whole ? Value(*whole) : Value(node.number);
     }
     case NodeKind::text:
-      return node.text;
+      return without_secrets(node.text, TextKind::word);
     case NodeKind::object:
       throw Error(fmt::format("its `{}` is an object, where a value belongs", abridged(node.key)));
     case NodeKind::array:
@@ -118,7 +120,7 @@ public:
     m_snapshot.stack = member(m_plan, "stack", NodeKind::text).text;
     m_snapshot.stages = m_stages.size();
     for (const JsonNode& remark : items_of(m_plan, "remarks", NodeKind::text)) {
-      m_snapshot.remarks.push_back(remark.text);
+      m_snapshot.remarks.push_back(without_secrets(remark.text));
     }
     read_job();
     read_launch();
@@ -137,7 +139,10 @@ private:
       if (!seen.insert(item.key).second) {
         throw Error(fmt::format("its `{}` has `{}` twice", object.key, abridged(item.key)));
       }
-      add({section, std::string(prefix) + item.key, value_of(item)});
+      // A stored plan may have been edited, or written when fewer kinds of secret were known.
+      const bool is_hidden = !item.text.starts_with("${") &&
+                             is_secret(section == Section::arguments ? "--" + item.key : item.key, item.text);
+      add({section, std::string(prefix) + item.key, is_hidden ? Value(std::string("***")) : value_of(item)});
     }
   }
 

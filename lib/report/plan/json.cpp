@@ -1,4 +1,5 @@
 #include "base/plan_schema.hpp"
+#include "base/secrets.hpp"
 #include "flags/handles.hpp"
 #include "report/common/memory_json.hpp"
 #include "report/common/redactor.hpp"
@@ -49,7 +50,10 @@ private:
     m_json.key("args").begin_object();
     for (const NamedValue& argument : printed_arguments(m_state)) {
       m_json.key(argument.name);
-      write_value(*argument.value);
+      // A fork may take a password as a number.
+      const bool is_secret_number = argument.value->type() == Value::Type::integer &&
+                                    is_secret("--" + std::string(argument.name), argument.value->to_string());
+      write_value(is_secret_number ? Value(argument.value->to_string()) : *argument.value);
     }
     m_json.end_object();
   }
@@ -186,7 +190,7 @@ private:
   void write_remarks() {
     m_json.key("remarks").begin_array();
     for (const std::string& remark : m_plan.remarks) {
-      m_json.value(m_redactor.text(remark));
+      m_json.value(m_redactor.message(remark));
     }
     m_json.end_array();
   }
