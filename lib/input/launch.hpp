@@ -8,6 +8,7 @@
 #include "base/diagnostic.hpp"
 #include "base/word.hpp"
 #include "input/suppression.hpp"
+#include "input/ways.hpp"
 
 namespace trainplan {
 
@@ -58,6 +59,9 @@ struct Launch {
   bool is_unreadable = false;
   /// A test that decides whether the launch runs at all, and whose outcome is unknown. Errors are then warnings.
   Location condition;
+  /// The ways to such a launch, if the script ends or starts another one where it does not run. Its errors stand if
+  /// every branch fails.
+  std::vector<Way> ways;
   /// Mistakes in the text itself.
   std::vector<Diagnostic> diagnostics;
   std::vector<Suppression> suppressions;

@@ -1,14 +1,44 @@
 #include "input/request.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/error.hpp"
 #include "input/command_words.hpp"
+#include "input/secret_flags.hpp"
+#include "input/shell/command.hpp"
 
 namespace trainplan {
+namespace {
+
+/// The launches of a whole command, such as `torchrun ... pretrain_gpt.py ...`.
+Input read_command_words(std::span<const std::string> texts, const ReadOptions& options) {
+  Input input{.path = std::string(k_command_line_name)};
+  const std::vector<Word> words = words_from_command_line(texts, input.sources);
+  std::vector<shell::Text> command;
+  for (const Word& word : words) {
+    const bool is_unquoted = word.where.length == word.text.size();
+    command.push_back(is_unquoted ? shell::Text::verbatim(word.where) : shell::Text(word.text, word.where));
+  }
+  input.launches = shell::read_command(*words.front().where.file, {.words = command}, options, input.sources).launches;
+  std::ranges::for_each(input.launches, declare_secret_flags);
+  return input;
+}
+
+}  // namespace
 
 Input read_request(const ReadRequest& request) {
-  Input input = request.path.empty() ? Input{.path = std::string(k_command_line_name), .launches = {Launch()}}
-                                     : read_input_bytes(request.path, request.bytes, request.options);
-  apply_overrides(request.overrides, request.options, input);
+  Overrides overrides = request.overrides;
+  Input input{.path = std::string(k_command_line_name), .launches = {Launch()}};
+  if (!request.path.empty()) {
+    input = read_input_bytes(request.path, request.bytes, request.options);
+  } else if (!overrides.job_flags.empty() && !overrides.job_flags.front().starts_with('-')) {
+    if (Input command = read_command_words(overrides.job_flags, request.options); !command.launches.empty()) {
+      input = std::move(command);
+      overrides.job_flags.clear();
+    }
+  }
+  apply_overrides(overrides, request.options, input);
   return input;
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <span>
 #include <utility>
 
 #include "base/error.hpp"
@@ -9,6 +10,7 @@
 #include "base/limits.hpp"
 #include "base/path.hpp"
 #include "base/text.hpp"
+#include "check/branches.hpp"
 #include "check/rule_list.hpp"
 #include "input/request.hpp"
 #include "plan/memory/assessment.hpp"
@@ -115,12 +117,9 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
     if (count > 1 && settings.overrides.is_meant_to_run) {
       throw Error(fmt::format("{} holds {} launches; choose one with --launch N", result.input.path, count));
     }
-    for (std::size_t index = 0; index < count; ++index) {
-      Checked checked = check_launch(result.input.launches[index], result.options, {request, index, count});
-      if (settings.device) {
-        memory::check_memory(checked, *settings.device);
-      }
-      result.launches.push_back(std::move(checked));
+    result.launches = check_launches(result.input.launches, result.options, request);
+    for (Checked& checked : settings.device ? result.launches : std::span<Checked>()) {
+      memory::check_memory(checked, *settings.device);
     }
   } catch (const Error& error) {
     result.fault = error.what();
@@ -134,6 +133,11 @@ CheckedInput Workspace::check_one(const std::string& path, Settings settings, st
   CheckedInput result = check(path, settings, std::move(bytes));
   if (!result.fault.empty() || result.launches.empty()) {
     throw Error(result.fault.empty() ? no_launch_message(result.input) : result.fault);
+  }
+  if (const Launch& launch = result.input.launches.front();
+      launch.is_unreadable && !result.launches.front().has(Severity::error)) {
+    throw Error(
+      fmt::format("{}, line {}: {}", launch.where.file->path, launch.where.line(), launch.diagnostics.front().message));
   }
   return result;
 }

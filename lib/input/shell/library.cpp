@@ -14,6 +14,7 @@
 #include "base/text.hpp"
 #include "input/checkouts.hpp"
 #include "input/script_encoding.hpp"
+#include "input/shell/launch/launcher.hpp"
 
 namespace trainplan::shell {
 namespace {
@@ -58,6 +59,13 @@ Location first_carriage_return_in(const Script& script) {
   return {};
 }
 
+/// Whether it is a shell script that starts training, starts other scripts or runs its arguments.
+bool may_lead_to_launch(std::string_view text) {
+  const std::string_view first_line = text.substr(0, text.find('\n'));
+  return (!first_line.starts_with("#!") || contains(first_line, "sh")) &&
+         (has_trace_of_training(text) || contains(text, ".sh") || contains(text, "$@") || contains(text, "$*"));
+}
+
 }  // namespace
 
 bool is_lone_line_end(std::string_view code, std::size_t at) {
@@ -65,9 +73,9 @@ bool is_lone_line_end(std::string_view code, std::size_t at) {
   return next == std::string_view::npos || code[next] != '\n';
 }
 
-Library::Library(const SourceFile& file, const Files& files, Sources& sources, Budget& budget, Mending mending)
-    : m_files(files), m_sources(sources), m_budget(budget), m_mending(mending) {
-  add(file);
+Library::Library(const Code& code, const Files& files, Sources& sources, Budget& budget, Mending mending)
+    : m_files(files), m_sources(sources), m_budget(budget), m_mending(mending), m_elsewhere(code.elsewhere) {
+  add(code.file, code.text);
 }
 
 const Script& Library::parse(const SourceFile& file, Text code) {
@@ -79,9 +87,8 @@ const Script& Library::parse(const SourceFile& file, Text code) {
   return script;
 }
 
-const Script& Library::add(const SourceFile& file) {
+const Script& Library::add(const SourceFile& file, Text code) {
   constexpr int k_most_retypings = 16;
-  Text code = Text::verbatim(file.span(0, file.text.size()));
   if (m_mending.line_ends) {
     code = with_plain_line_ends(code, m_budget);
   }
@@ -98,30 +105,34 @@ const Script& Library::add(const SourceFile& file) {
   }
 }
 
-Library::Sourced Library::load(const std::string& path) {
+Library::Sourced Library::load(const std::string& path, Use use) {
   DecodedText decoded;
   try {
     decoded = decode_text(m_files.read(path), path);
   } catch (const Error& error) {
-    if (m_files.status(path).size_bytes > limits::k_file_bytes) {
+    if (use == Use::sourced && m_files.status(path).size_bytes > limits::k_file_bytes) {
       m_budget.refuse(
         fmt::format("it sources a file that is larger than the limit of {}", format_bytes(limits::k_file_bytes)));
     }
     const std::string_view message = error.what();
     std::string fault(message.substr(message.rfind(": ") + 2));
     fault.front() = to_lower(fault.front());
-    return {.fault = std::move(fault)};
+    return {.fault = std::move(fault), .is_there = true};
   }
   if (decoded.encoding == Encoding::binary) {
     m_budget.spend(limits::k_file_bytes);
-    return {.fault = "it is a binary file"};
+    return {.fault = "it is a binary file", .is_there = true};
+  }
+  if (use == Use::started && !may_lead_to_launch(decoded.text)) {
+    m_budget.spend(decoded.text.size());
+    return {.is_there = true};
   }
   const Encoding encoding = decoded.encoding;
   const SourceFile& file = m_sources.add(tidy_path(path), std::move(decoded));
   if (auto fault = script_encoding_fault(file, encoding)) {
     m_encoding_faults.push_back(std::move(*fault));
   }
-  return {&add(file)};
+  return {.script = &add(file, Text::verbatim(file.span(0, file.text.size()))), .is_there = true};
 }
 
 Location Library::first_carriage_return() const {
@@ -161,13 +172,13 @@ std::string Library::locate(const std::string& path) {
   return {};
 }
 
-const Library::Sourced& Library::find(const std::string& path) {
-  const auto [known, is_new] = m_found.try_emplace(path);
+const Library::Sourced& Library::find(const std::string& path, Use use) {
+  const auto [known, is_new] = m_found.try_emplace({path, use}, Sourced{.fault = "it is not here"});
   // ${0%/*} leaves the script's name whole if it was given without a folder.
   const std::string own = main().file->path + "/";
   if (const std::string found = is_new ? locate(path.substr(path.starts_with(own) ? own.size() : 0)) : "";
       !found.empty()) {
-    known->second = load(found);
+    known->second = load(found, use);
   }
   return known->second;
 }

@@ -44,8 +44,8 @@ Outcome read_launches(Library& library, const ReadOptions& options, Budget& budg
 
 /// Whether look-alikes harm the job shows by reading the script again with them retyped. If they do, that reading is
 /// kept, since all that is wrong with the other may be their doing.
-void judge_pasted_syntax(const Library& written, Library::Mending mending, const ReadOptions& options, Sources& sources,
-                         Outcome& outcome) {
+void judge_pasted_syntax(const Code& code, const Library& written, Library::Mending mending, const ReadOptions& options,
+                         Sources& sources, Outcome& outcome) {
   if (written.pasted_syntax().empty()) {
     return;
   }
@@ -54,7 +54,7 @@ void judge_pasted_syntax(const Library& written, Library::Mending mending, const
   try {
     Budget budget(*written.main().file);
     mending.pasted_syntax = true;
-    Library library(*written.main().file, *options.files, sources, budget, mending);
+    Library library(code, *options.files, sources, budget, mending);
     Outcome retyped = read_launches(library, options, budget);
     loss = loss_by_pasting(outcome.launches, retyped.launches);
     if (!loss.empty()) {
@@ -73,18 +73,19 @@ void judge_pasted_syntax(const Library& written, Library::Mending mending, const
   }
 }
 
-Outcome read_within_limits(const SourceFile& file, const ReadOptions& options, Sources& sources) {
+Outcome read_within_limits(const Code& code, const ReadOptions& options, Sources& sources) {
+  const SourceFile& file = code.file;
   Budget budget(file);
-  Library library(file, *options.files, sources, budget, {});
+  Library library(code, *options.files, sources, budget, {});
   Outcome outcome = read_launches(library, options, budget);
-  judge_pasted_syntax(library, {}, options, sources, outcome);
+  judge_pasted_syntax(code, library, {}, options, sources, outcome);
   if (const Location line_end = library.first_carriage_return()) {
     // Whether bash misses a launch, or a line that a lone carriage return hides, shows only with the line ends mended.
     bool is_mended = outcome.launches.empty() || outcome.launches.front().is_unreadable;
     if (is_mended || is_lone_line_end(line_end.file->text, line_end.offset)) {
-      Library mended(file, *options.files, sources, budget, {.line_ends = true});
+      Library mended(code, *options.files, sources, budget, {.line_ends = true});
       Outcome meant = read_launches(mended, options, budget);
-      judge_pasted_syntax(mended, {.line_ends = true}, options, sources, meant);
+      judge_pasted_syntax(code, mended, {.line_ends = true}, options, sources, meant);
       is_mended = is_mended || !loss_by_pasting(outcome.launches, meant.launches).empty();
       if (is_mended) {
         outcome = std::move(meant);
@@ -103,11 +104,15 @@ Outcome read_within_limits(const SourceFile& file, const ReadOptions& options, S
 }  // namespace
 
 Outcome read_script(const SourceFile& file, const ReadOptions& options, Sources& sources) {
+  return read_code({file, Text::verbatim(file.span(0, file.text.size()))}, options, sources);
+}
+
+Outcome read_code(const Code& code, const ReadOptions& options, Sources& sources) {
   try {
-    return read_within_limits(file, options, sources);
+    return read_within_limits(code, options, sources);
   } catch (const LimitPassed& refusal) {
     // An installer or a test driver must not fail the check of the tree that it lies in.
-    if (has_trace_of_training(file.text)) {
+    if (has_trace_of_training(code.text.bytes())) {
       throw;
     }
     return {.declined = "it shows no sign of a training launch, and " + refusal.reason()};

@@ -10,6 +10,8 @@
 
 namespace trainplan::shell {
 
+struct Code;
+
 struct Outcome {
   std::vector<Launch> launches;
   /// Why there is no launch. See Input::declined.
@@ -20,6 +22,8 @@ struct Outcome {
 /// Every training launch that bash would start from the script. Nothing is executed. Sourced files join `sources`.
 /// Throws Error for a script that passes a limit, unless it has nothing to do with training.
 Outcome read_script(const SourceFile& file, const ReadOptions& options, Sources& sources);
+/// The same for text that is only a part of its file.
+Outcome read_code(const Code& code, const ReadOptions& options, Sources& sources);
 
 std::span<const RuleInfo* const> rules();
 

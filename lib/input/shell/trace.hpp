@@ -11,6 +11,7 @@
 
 #include "base/diagnostic.hpp"
 #include "input/shell/syntax/tree.hpp"
+#include "input/ways.hpp"
 
 namespace trainplan::shell {
 
@@ -22,8 +23,14 @@ struct Call {
   std::vector<std::pair<std::string, Text>> env;
   const Script* script = nullptr;
   const Command* command = nullptr;
-  /// The test that it depends on, if that test's outcome is unknown.
-  Location condition;
+  /// The script whose `#SBATCH` lines count.
+  const Script* batch_script = nullptr;
+  /// The tests of unknown outcome that it depends on.
+  Way way;
+  /// A command that has failed under `set -e`, so that bash never gets here.
+  Location stop;
+  /// Set if a wrapper runs it outside the script's own session: "in a container".
+  std::string_view elsewhere;
   /// No other command ran between the call before and this one.
   bool follows_directly = false;
 };
@@ -48,6 +55,10 @@ struct Trace {
   std::vector<std::string> assumed;
   /// The `exit` that ends the script for certain.
   Location exit;
+  /// The ways that end in an `exit`.
+  std::vector<Way> exit_ways;
+  /// Where a script that seems to start training is started and cannot be read, with the reason.
+  std::vector<Label> unfollowed;
   /// The files and strings that were run.
   std::vector<const Script*> scripts;
   /// Those that end before their syntax error.

@@ -8,60 +8,12 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "input/reading.hpp"
+#include "input/shell/script_cases.hpp"
 #include "support/example.hpp"
 #include "support/text.hpp"
 
 using namespace trainplan;
 using namespace trainplan::testing;
-
-namespace {
-
-using ScriptCase = std::pair<const char*, const char*>;
-
-/// RUN stands for a launch command up to its flags.
-std::string script_from(std::string_view text) {
-  return replace_all(text, "RUN", "torchrun --nproc_per_node 8 pretrain_gpt.py");
-}
-
-Input read_script_text(std::string_view text, const ReadOptions& options = {}) {
-  return read_input_bytes("/missing/train.sh", script_from(text), options);
-}
-
-std::string words_in(std::string_view text, const ReadOptions& options = {}) {
-  const Input input = read_script_text(text, options);
-  std::vector<std::string> launches;
-  launches.reserve(input.launches.size());
-  for (const Launch& launch : input.launches) {
-    launches.push_back((launch.condition ? "maybe " : "") + words_of(launch));
-  }
-  return launches.empty() ? input.declined : join(launches, " | ");
-}
-
-/// Each error and warning as `LINE:COLUMN rule`.
-std::string mistakes_in(std::string_view text) {
-  const Input input = read_script_text(text);
-  std::vector<std::string> mistakes;
-  for (const Launch& launch : input.launches) {
-    for (const Diagnostic& finding : launch.diagnostics) {
-      const Location& where = finding.primary.where;
-      if (finding.severity != Severity::note) {
-        mistakes.push_back(fmt::format("{}:{} {}", where.line(), where.column(), finding.rule->name));
-      }
-    }
-  }
-  return input.launches.empty() ? "declined" : join(mistakes, ", ");
-}
-
-constexpr std::string_view k_small_model =
-  "M='--num-layers 8 --hidden-size 512 --num-attention-heads 8 --seq-length 128 --max-position-embeddings 128 "
-  "--micro-batch-size 1 --train-iters 9 --lr 1e-4 --bf16 --tokenizer-type NullTokenizer --vocab-size 32000 --mock-data "
-  "--transformer-impl local'; export CUDA_DEVICE_MAX_CONNECTIONS=1\n";
-
-Example check_script(std::string_view text) {
-  return check_text("train.sh", std::string(k_small_model) + script_from(text));
-}
-
-}  // namespace
 
 TEST_CASE("a word points at the text to edit") {
   const ScriptCase cases[] = {
@@ -116,7 +68,7 @@ TEST_CASE("an unknown stays local") {
     {"[ $# -ge 1 ] || exit 1; if [ $1 = 7B ]; then L=32; fi; RUN --num-layers $L --seed ${2:-4}",
      "--num-layers ?$L --seed 4"},
     {"f() { S=1; }; if [ -f x ]; then f() { S=2; }; f; RUN --seed $S; fi; f; RUN --lr $S", "maybe --seed 2 | --lr ?$S"},
-    {"for h in $(cat hosts); do ssh $h \"cd /w && RUN --seed 1\"; done", "maybe --seed 1"},
+    {"for h in $(cat hosts); do ssh $h \"cd /w && RUN --seed 1\"; done", "--seed 1"},
     {"A='--seed 1 --bf16'; ssh -tp 22 h -o A=b RUN \"$A\" --lr '$RANK' '>log'", "--seed 1 --bf16 --lr ?$RANK"},
     {"sshpass -p x ssh $OPTIONS $HOST 'S=1; RUN --seed $S'", "--seed 1"},
     {"ssh $OPTIONS h 'S=1; RUN --seed $S'", "--seed 1"},
@@ -203,7 +155,7 @@ TEST_CASE("only exported variables reach the job") {
   for (const Variable& variable : input.launches.at(0).env) {
     env += fmt::format("{}={}{} ", variable.name, variable.value.is_known() ? "" : "?", variable.value.text);
   }
-  CHECK(env == "A=4 D=6 E=7 G=g P=?x:$PYTHONPATH F=8 B=9 ");
+  CHECK(env == "A=4 B=9 D=6 E=7 F=8 G=g P=?x:$PYTHONPATH ");
 }
 
 TEST_CASE("only jobs that take the training flags are launches") {
@@ -216,7 +168,7 @@ TEST_CASE("only jobs that take the training flags are launches") {
      "it runs lstm.py, and not with Megatron's training flags"},
     {"python pretrain_gpt.py --config a.yaml", "it runs pretrain_gpt.py, and not with Megatron's training flags"},
     {"python3 -m verl.trainer.main_ppo a.b=1", "it starts verl, whose Hydra settings are not training flags"},
-    {"bash run.sh 7B", "it hands over to run.sh; check that file, with --arg for its arguments"},
+    {"bash run.sh 7B", "it hands over to run.sh, which cannot be read or starts no training job"},
     {"pkill -f pretrain_gpt.py; echo RUN; f() { RUN; }; pip install x", "no command in it starts a training job"},
     {"exit\nRUN", "no command starts a training job before the exit on line 1"},
     {"ls\nfi", "bash cannot parse line 2"},

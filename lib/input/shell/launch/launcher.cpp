@@ -153,6 +153,11 @@ bool is_training(const Start& start) {
          (std::ranges::any_of(start.arguments, is_training_flag) || std::ranges::none_of(start.arguments, is_foreign));
 }
 
+bool starts_training(std::span<const Field> fields) {
+  const auto start = read_start(fields);
+  return start && is_training(*start);
+}
+
 bool has_trace_of_training(std::string_view text) {
   const auto is_in_text = [&](std::string_view sign) { return contains(text, sign); };
   return std::ranges::any_of(k_telling_flags, is_in_text) || std::ranges::any_of(k_common_flags, is_in_text) ||

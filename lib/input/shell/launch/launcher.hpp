@@ -24,6 +24,7 @@ struct Start {
 std::optional<Start> read_start(std::span<const Field> fields);
 /// Whether the program takes Megatron's training flags.
 bool is_training(const Start& start);
+bool starts_training(std::span<const Field> fields);
 /// The same, as a guess from text that could not be parsed.
 bool mentions_training(std::string_view text);
 /// Far weaker: it names one launcher, stock entry script or model flag.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/text.hpp"
@@ -10,6 +11,7 @@
 #include "input/shell/launch/cluster_options.hpp"
 #include "input/shell/launch/early_end.hpp"
 #include "input/shell/launch/launcher_mistakes.hpp"
+#include "input/shell/launch/unstarted.hpp"
 #include "input/shell/launch/variable_mistakes.hpp"
 #include "input/shell/launch/word_mistakes.hpp"
 
@@ -34,8 +36,7 @@ bool continues(const Call& before, const Call& call, bool has_entry) {
 }
 
 /// Whether a pasted blank, quote or equals sign is part of the command's name, so that bash starts nothing.
-bool is_misnamed(const Call& call, const Library& library) {
-  const Field& word = command_word(call);
+bool is_misnamed(const Field& word, const Library& library) {
   const Location name = word.word;
   return !is_ascii(word.text.bytes()) && std::ranges::any_of(library.pasted_syntax(), [&](const PastedSyntax& pasted) {
     const char meant = pasted.lookalike.meant;
@@ -46,10 +47,13 @@ bool is_misnamed(const Call& call, const Library& library) {
 
 /// Launches with the same key are one launch, met again in a loop.
 std::string key_of(const Launch& launch) {
-  std::string key = fmt::format("{} {} {}", launch.where.offset, launch.cluster.world_size.value_or(0),
-                                launch.entry->text);
+  std::string key = fmt::format("{} {} {} {}", launch.where ? launch.where.file->path : "", launch.where.offset,
+                                launch.cluster.world_size.value_or(0), launch.entry->text);
   for (const Word& word : launch.argv) {
     key.append(1, '\0').append(word.text);
+  }
+  for (const Variable& variable : launch.env) {
+    key.append(1, '\1').append(variable.name).append("=").append(variable.value.text);
   }
   return key;
 }
@@ -68,7 +72,7 @@ std::string why_no_launch(const Trace& trace) {
         return "it starts verl, whose Hydra settings are not training flags";
       }
       if (field.text.bytes().ends_with(".sh") && field.text.unknown() == nullptr) {
-        return fmt::format("it hands over to {}; check that file, with --arg for its arguments",
+        return fmt::format("it hands over to {}, which cannot be read or starts no training job",
                            abridged(file_name_of(field.text.value())));
       }
     }
@@ -79,14 +83,39 @@ std::string why_no_launch(const Trace& trace) {
   return "no command in it starts a training job";
 }
 
+/// For a launch that is met once more. With no way, it is sure to run.
+void add_ways(Launch& launch, std::span<const Way> ways) {
+  constexpr std::size_t k_most_ways = 16;
+  if (ways.empty()) {
+    launch.condition = {};
+    launch.ways.clear();
+  } else if (launch.condition && launch.ways.size() < k_most_ways) {
+    launch.ways.insert(launch.ways.end(), ways.begin(), ways.end());
+  }
+}
+
+/// A launch under a lone `if` may never be meant to run, so it keeps its ways only if it is one of several choices.
+void keep_ways_with_alternatives(std::vector<Launch>& launches, const Trace& trace) {
+  std::map<std::size_t, const Way*> first_ways;
+  std::set<std::size_t> forks_with_choice;
+  const auto note = [&](const Way& way) {
+    if (*first_ways.try_emplace(way.front().fork, &way).first->second != way) {
+      forks_with_choice.insert(way.front().fork);
+    }
+  };
+  for (const Launch& launch : launches) {
+    std::ranges::for_each(launch.ways, note);
+  }
+  std::ranges::for_each(trace.exit_ways, note);
+  for (Launch& launch : launches) {
+    std::erase_if(launch.ways, [&](const Way& way) { return !forks_with_choice.contains(way.front().fork); });
+  }
+}
+
 class LaunchFinder {
 public:
   LaunchFinder(const Library& library, const Trace& trace, Budget& budget)
-      : m_library(library),
-        m_trace(trace),
-        m_budget(budget),
-        m_batch(read_batch_header(library.main())),
-        m_assignments(trace) {}
+      : m_library(library), m_trace(trace), m_budget(budget), m_assignments(trace) {}
 
   Found run() {
     const std::span<const Call> calls = m_trace.calls;
@@ -97,6 +126,7 @@ public:
       }
       read_command(calls.subspan(first, end - first));
     }
+    keep_ways_with_alternatives(m_found.launches, m_trace);
     if (m_found.launches.empty()) {
       m_found.declined = why_no_launch(m_trace);
     }
@@ -113,7 +143,8 @@ private:
       whole.insert(whole.end(), own.begin(), own.end());
     }
     const auto meant = read_start(pieces.size() > 1 ? whole : call.fields);
-    if (!meant || !is_training(*meant) || is_misnamed(call, m_library)) {
+    if (!meant || !is_training(*meant) || is_misnamed(command_word(call), m_library) ||
+        is_misnamed(call.fields.front(), m_library)) {
       return;
     }
     // The job gets what the first piece holds. If that ends before the entry script, there is no job but the one meant.
@@ -124,13 +155,20 @@ private:
     Launch& launch = draft.launch;
     launch.where = start.launcher != nullptr ? start.launcher->place() : command_word(call).place();
     launch.where = launch.where ? launch.where : call.script->place(call.command->span);
-    launch.condition = call.condition;
-    launch.cluster = cluster_of(start, call, m_batch);
+    if (!call.way.empty()) {
+      launch.condition = call.way.back().test;
+      launch.ways = {call.way};
+    }
+    if (call.stop) {
+      launch.diagnostics.push_back(stop_before(call, launch.where));
+    }
+    const Allocation batch = read_batch_header(*call.batch_script);
+    launch.cluster = cluster_of(start, call, batch);
     m_budget.move_to(launch.where);
     m_budget.spend(start.arguments.size() * (sizeof(Word) + 16 * count_unknowns(start)));
     read_words(start, call, draft);
     find_word_mistakes(start, draft);
-    find_launcher_mistakes(start, call, m_batch, m_trace, draft);
+    find_launcher_mistakes(start, call, batch, m_trace, draft);
     find_swallowed_flags(call, launch);
     if (pieces.size() > 1) {
       report_early_end(call, pieces[1], launch);
@@ -145,7 +183,8 @@ private:
   }
 
   void keep(Draft draft) {
-    if (!m_keys.insert(key_of(draft.launch)).second) {
+    if (const auto [known, is_new] = m_keys.try_emplace(key_of(draft.launch), m_found.launches.size()); !is_new) {
+      add_ways(m_found.launches[known->second], draft.launch.ways);
       return;
     }
     if (m_found.launches.size() == limits::k_script_launches) {
@@ -173,9 +212,8 @@ private:
   const Library& m_library;
   const Trace& m_trace;
   Budget& m_budget;
-  Allocation m_batch;
   Assignments m_assignments;
-  std::set<std::string> m_keys;
+  std::map<std::string, std::size_t> m_keys;
   Found m_found;
 };
 

@@ -1,5 +1,6 @@
 #include "input/shell/launch/rules.hpp"
 
+#include "input/shell/launch/unstarted.hpp"
 #include "input/shell/script.hpp"
 
 namespace trainplan::shell {
@@ -185,7 +186,8 @@ std::span<const RuleInfo* const> rules() {
     &k_shell_syntax,         &k_crlf_line_ends,        &k_pasted_shell_syntax,     &k_lost_backslash,
     &k_stray_backslash,      &k_comment_ends_command,  &k_comment_in_quotes,       &k_bad_arithmetic,
     &k_variable_never_set,   &k_launcher_options_lost, &k_launcher_option_invalid, &k_flags_never_passed,
-    &k_unfilled_placeholder, &k_default_assumed,       &k_sourced_file_unread};
+    &k_unfilled_placeholder, &k_default_assumed,       &k_sourced_file_unread,     &k_script_stops_before_launch,
+    &k_launch_not_followed};
   return k_rules;
 }
 

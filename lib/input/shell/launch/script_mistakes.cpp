@@ -8,6 +8,7 @@
 #include "base/pasted_text.hpp"
 #include "base/text.hpp"
 #include "input/shell/launch/rules.hpp"
+#include "input/shell/launch/unstarted.hpp"
 #include "input/shell/launch/variable_mistakes.hpp"
 #include "input/text_rules.hpp"
 #include "input/wide_text.hpp"
@@ -169,6 +170,10 @@ void add_script_mistakes(const Library& library, const Trace& trace, Found& foun
     if (breakage && mentions_training(pasted ? pasted->retyped : file.text)) {
       found.launches.push_back({.where = breakage->primary.where, .is_unreadable = true, .diagnostics = {*breakage}});
       found.declined.clear();
+    } else if (const auto unfollowed = find_unfollowed_launch(library, trace, false)) {
+      found.launches.push_back(
+        {.where = unfollowed->primary.where, .is_unreadable = true, .diagnostics = {*unfollowed}});
+      found.declined.clear();
     } else if (const auto& error = library.main().error; error && library.main().place(error->span)) {
       found.declined = fmt::format("bash cannot parse line {}", library.main().place(error->span).line());
     }
@@ -183,8 +188,8 @@ void add_script_mistakes(const Library& library, const Trace& trace, Found& foun
   } else {
     add_variable_mistakes(library, trace, found);
   }
-  for (const auto& finding :
-       {breakage, unfilled_placeholders(trace, found.placeholders), assumed_defaults(trace), unread_files(trace)}) {
+  for (const auto& finding : {breakage, unfilled_placeholders(trace, found.placeholders), assumed_defaults(trace),
+                              unread_files(trace), find_unfollowed_launch(library, trace, true)}) {
     if (finding) {
       found.launches.front().diagnostics.push_back(*finding);
     }

@@ -126,8 +126,8 @@ void read_environment(const Start& start, const Call& call, std::vector<Variable
   for (const auto& [name, value] : call.env) {
     set(name, value);
   }
-  // As in `env A=1 python` and `mpirun -x A=1`.
-  for (const Field& field : start.prefix) {
+  // A wrapper that is not known is taken to set these as `env` does.
+  for (const Field& field : start.prefix.subspan(std::min(call.wrapper_size, start.prefix.size()))) {
     const std::size_t equals = field.text.bytes().find('=');
     const std::string_view name = field.text.bytes().substr(0, equals);
     if (&field == start.launcher) {

@@ -4,6 +4,7 @@
 #include "input/shell/run/arithmetic.hpp"
 #include "input/shell/run/builtins.hpp"
 #include "input/shell/run/expansion.hpp"
+#include "input/shell/run/unread_code.hpp"
 
 namespace trainplan::shell {
 namespace {
@@ -174,7 +175,9 @@ Status run_declare(Shell& shell, const Use& use) {
       declarations.push_back(std::move(*declaration));
     } else if (argument.text.unknown() != nullptr) {
       // As in `export $(cat settings)` and `export "$KEY=$VALUE"`: any variable may now be set.
-      shell.trace.unread_files.push_back({use.place});
+      if (may_assign_anything(argument.text)) {
+        forget_variables(shell, use.place);
+      }
     }
   }
   for (const Assignment& assignment : use.command.declarations) {

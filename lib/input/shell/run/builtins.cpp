@@ -9,7 +9,9 @@
 #include "input/shell/run/conditions.hpp"
 #include "input/shell/run/flow.hpp"
 #include "input/shell/run/printing.hpp"
+#include "input/shell/run/script_files.hpp"
 #include "input/shell/run/text_tools.hpp"
+#include "input/shell/run/unread_code.hpp"
 
 namespace trainplan::shell {
 namespace {
@@ -63,47 +65,44 @@ Status run_let(Shell& shell, const Use& use) {
   return status;
 }
 
-Status run_eval(Shell& shell, const Use& use) {
-  run_string(shell, join_fields(use.written));
-  return shell.state.status;
+/// For code that is not to be had.
+void note_unread_code(Shell& shell, const Use& use) {
+  if (!is_toolkit_hook(shell.script->view(use.command.span))) {
+    forget_variables(shell, use.place);
+  }
 }
 
-/// A toolkit's or an environment's set-up script sets paths, and nothing that a launch is made of.
-bool is_toolkit_setup(std::string_view path) {
-  return is_one_of(file_name_of(path),
-                   "set_env.sh set_env.bash setenv.bash setvars.sh activate conda.sh modules.sh .bashrc bashrc profile "
-                   ".profile .bash_profile os-release env_npu.sh");
+Status run_eval(Shell& shell, const Use& use) {
+  Text code = join_fields(use.written);
+  if (may_assign_anything(code)) {
+    note_unread_code(shell, use);
+  }
+  run_string(shell, std::move(code));
+  return shell.state.status;
 }
 
 Status run_source(Shell& shell, const Use& use) {
   if (use.written.empty()) {
     return {2};
   }
-  Text path = use.written.front().text;
+  const Text& path = use.written.front().text;
+  if (path.shown() == "<(...)") {
+    note_unread_code(shell, use);
+    return {};
+  }
   const bool is_toolkit = is_toolkit_setup(path.bytes());
-  if (const Unknown* start = path.slice(0, 1).unknown(); start != nullptr && start->name == "PWD") {
-    path = path.slice(2);
-  }
   // What is installed on this machine says nothing of the job's.
-  const bool is_findable = path.cause() == nullptr &&
-                           !(is_toolkit && is_one_of(path.bytes().substr(0, 5), "/usr/ /opt/ /etc/"));
-  Library::Sourced sourced;
-  if (is_findable) {
-    const Text current = shell.value_of("PWD", use.place);
-    const bool is_anchored = current.unknown() == nullptr && !path.bytes().starts_with('/');
-    sourced = is_anchored ? shell.library.find(current.value() + "/" + path.value()) : sourced;
-    sourced = sourced.script != nullptr || !sourced.fault.empty() ? sourced : shell.library.find(path.value());
-  }
+  const bool is_installed = is_toolkit && is_one_of(path.bytes().substr(0, 5), "/usr/ /opt/ /etc/");
+  const Library::Sourced sourced = is_installed ? Library::Sourced{} : find_script(shell, path, Library::Use::sourced);
   const Script* script = sourced.script;
   if (script == nullptr) {
     if (!is_toolkit) {
-      shell.trace.unread_files.push_back(
-        {use.written.front().word, is_findable && sourced.fault.empty() ? "it is not here" : sourced.fault});
+      shell.trace.unread_files.push_back({use.written.front().word, sourced.fault});
     }
     return {};
   }
   const Budget::Level level(shell.budget, shell.source_depth, limits::k_include_depth, "sourced files");
-  const Override file(shell.file, script->file);
+  const Override file(shell.file, script->file != nullptr ? script->file : shell.file);
   Hidden hidden;
   if (use.written.size() > 1) {
     shell.hide("@", hidden);
@@ -119,12 +118,11 @@ Status run_exit(Shell& shell, const Use& use) {
     const auto code = count_argument(use, std::nullopt);
     shell.state.status = code ? Status{static_cast<int>(*code & 0xFF)} : Status::unknown();
   }
-  const bool is_subshell = std::ranges::find(shell.landings, Landing::Kind::shell, &Landing::kind) !=
-                           shell.landings.end();
-  if (use.name == "exit" && !is_subshell) {
-    shell.trace.exit = use.place;
+  if (use.name == "exit") {
+    end_shell(shell, use.place);
+  } else {
+    jump(shell, Landing::Kind::call);
   }
-  jump(shell, use.name == "exit" ? Landing::Kind::shell : Landing::Kind::call);
   return shell.state.status;
 }
 
@@ -147,6 +145,9 @@ Status run_shift(Shell& shell, const Use& use) {
   // Any number of words, less some, is still any number.
   const std::int64_t dropped = open != nullptr ? std::min(*count, open->index) : *count;
   if (dropped < 0 || dropped > arguments.next_index()) {
+    if (arguments.is_inherited) {
+      shell.assume_empty("1");
+    }
     return Status::of(false);
   }
   std::erase_if(arguments.items, [&](const Item& item) { return item.index < dropped; });
@@ -157,17 +158,21 @@ Status run_shift(Shell& shell, const Use& use) {
 }
 
 Status run_set(Shell& shell, const Use& use) {
-  for (auto argument = use.written.begin(); argument != use.written.end(); ++argument) {
-    const std::string_view word = argument->text.bytes();
-    if (word == "--" || !(word.starts_with('-') || word.starts_with('+'))) {
-      shell.assign_array("@", {argument + (word == "--" ? 1 : 0), use.written.end()});
-      break;
-    }
-    const bool has_name = word.ends_with('o') && argument + 1 != use.written.end();
-    if (contains(word, "a") || (has_name && argument[1].is("allexport"))) {
-      shell.exports_all = word.front() == '-';
-    }
-    argument += has_name ? 1 : 0;
+  if (const auto arguments = set_shell_options(shell, use.written)) {
+    shell.assign_array("@", {arguments->begin(), arguments->end()});
+  }
+  return {};
+}
+
+Status run_shopt(Shell& shell, const Use& use) {
+  const auto has = [&](std::string_view word) {
+    return std::ranges::any_of(use.arguments, [&](const Field& field) { return field.is(word); });
+  };
+  if (!has("-s") && !has("-u")) {
+    return Status::unknown();
+  }
+  if (has("nocasematch")) {
+    shell.state.options.ignores_case = has("-s");
   }
   return {};
 }
@@ -187,37 +192,14 @@ Status run_pwd(Shell& shell, const Use& use) {
 }
 
 constexpr std::pair<std::string_view, Builtin> k_builtins[] = {
-  {":", run_true},
-  {"true", run_true},
-  {"false", run_true},
-  {"exec", run_true},
-  {"echo", run_echo},
-  {"printf", run_printf},
-  {"[", run_brackets},
-  {"test", run_brackets},
-  {"let", run_let},
-  {"eval", run_eval},
-  {"source", run_source},
-  {".", run_source},
-  {"exit", run_exit},
-  {"return", run_exit},
-  {"break", run_break},
-  {"continue", run_break},
-  {"shift", run_shift},
-  {"set", run_set},
-  {"cd", run_cd},
-  {"pushd", run_cd},
-  {"popd", run_cd},
-  {"pwd", run_pwd},
-  {"export", run_declare},
-  {"local", run_declare},
-  {"declare", run_declare},
-  {"typeset", run_declare},
-  {"readonly", run_declare},
-  {"unset", run_unset},
-  {"read", run_read},
-  {"mapfile", run_mapfile},
-  {"readarray", run_mapfile},
+  {":", run_true},          {"true", run_true},       {"false", run_true},      {"exec", run_true},
+  {"echo", run_echo},       {"printf", run_printf},   {"[", run_brackets},      {"test", run_brackets},
+  {"let", run_let},         {"eval", run_eval},       {"source", run_source},   {".", run_source},
+  {"exit", run_exit},       {"return", run_exit},     {"break", run_break},     {"continue", run_break},
+  {"shift", run_shift},     {"set", run_set},         {"shopt", run_shopt},     {"cd", run_cd},
+  {"pushd", run_cd},        {"popd", run_cd},         {"pwd", run_pwd},         {"export", run_declare},
+  {"local", run_declare},   {"declare", run_declare}, {"typeset", run_declare}, {"readonly", run_declare},
+  {"unset", run_unset},     {"read", run_read},       {"mapfile", run_mapfile}, {"readarray", run_mapfile},
   {"getopts", run_getopts},
 };
 

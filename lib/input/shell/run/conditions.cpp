@@ -160,7 +160,12 @@ private:
 
   Status test_regex(const Text& subject, const Pattern& regex) {
     const Unknown* cause = subject.unknown() != nullptr ? subject.unknown() : regex.unknown;
-    const auto groups = cause == nullptr ? match_regex(m_shell.budget, regex.text, subject.value()) : std::nullopt;
+    auto groups = cause == nullptr ? match_regex(m_shell.budget, regex.text, subject.value()) : std::nullopt;
+    if (groups && groups->empty() && m_shell.state.options.ignores_case) {
+      const auto folded = match_regex(m_shell.budget, to_lower(regex.text), to_lower(subject.value()));
+      // The groups of such a match would have lost their case.
+      groups = folded && folded->empty() ? folded : std::nullopt;
+    }
     if (!groups) {
       const Text unknown = m_shell.opaque("$BASH_REMATCH", Unknown::Kind::block, subject.place());
       m_shell.forget("BASH_REMATCH", cause != nullptr ? *cause : *unknown.unknown(), subject.place());
@@ -213,7 +218,11 @@ Status match_any(Shell& shell, const Text& subject, std::span<const WordNode> pa
     shell.budget.spend(Budget::k_node_bytes + subject.weight());
     const Unknown* cause = subject.unknown() != nullptr ? subject.unknown() : pattern.unknown;
     const bool is_decidable = cause == nullptr && is_plain_pattern(pattern.text);
-    if (pattern.text == "*" || (is_decidable && matches_pattern(shell.budget, pattern.text, subject.value()))) {
+    const auto folded = [&](const std::string& text) {
+      return shell.state.options.ignores_case ? to_lower(text) : text;
+    };
+    if (pattern.text == "*" ||
+        (is_decidable && matches_pattern(shell.budget, folded(pattern.text), folded(subject.value())))) {
       return Status::of(true);
     }
     if (!is_decidable) {

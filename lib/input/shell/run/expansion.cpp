@@ -32,6 +32,7 @@ Text substitute_command(Shell& shell, const Part& part) {
   const Override not_a_call(shell.commands_since_call, shell.commands_since_call);
   const Override no_target(shell.assignment_target, {});
   const Text printed = capture(shell, [&] {
+    shell.state.options.exits_on_error = false;
     if (part.kind == Part::Kind::backquotes) {
       run_string(shell, code_in_backquotes(*shell.script, part));
     } else {

@@ -1,14 +1,12 @@
 #pragma once
 
-#include <optional>
-#include <span>
-
+#include "input/shell/run/handover.hpp"
 #include "input/shell/run/shell.hpp"
 
 namespace trainplan::shell {
 
-/// pdsh, xargs and GNU parallel rewrite the command that they run, as in `--node_rank %n` or `--seed {}`. Gives the
-/// fields with an unknown for each part that one of them supplies, or nothing if none of them runs the command.
-std::optional<Fields> with_fan_out_unknowns(Shell& shell, std::span<const Field> fields);
+/// pdsh, xargs and GNU parallel rewrite the command that they run, as in `--node_rank %n` or `--seed {}`. Puts an
+/// unknown in the place of each part that the wrapper supplies.
+void add_fan_out_unknowns(Shell& shell, Handover& handover);
 
 }  // namespace trainplan::shell

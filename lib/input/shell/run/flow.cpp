@@ -6,6 +6,7 @@
 #include "input/shell/run/conditions.hpp"
 #include "input/shell/run/expansion.hpp"
 #include "input/shell/run/merge.hpp"
+#include "input/shell/run/redirections.hpp"
 #include "input/shell/run/simple_command.hpp"
 
 namespace trainplan::shell {
@@ -18,6 +19,33 @@ State copy_of_state(Shell& shell) {
 
 State take_state(State& state) {
   return std::exchange(state, {});
+}
+
+Way way_on(Shell& shell, bool is_added, const Branch& branch) {
+  shell.budget.spend(shell.way.size() * sizeof(Branch));
+  Way way = shell.way;
+  if (is_added) {
+    way.push_back(branch);
+  }
+  return way;
+}
+
+/// `assumptions` is how many inputs had been taken to be empty before the command.
+void apply_exit_on_error(Shell& shell, const Command& command, std::size_t assumptions) {
+  using enum Command::Kind;
+  State& state = shell.state;
+  const bool is_judged = command.kind == simple || command.kind == pipeline || command.kind == subshell ||
+                         command.kind == arithmetic || command.kind == test;
+  if (!is_judged || !state.options.exits_on_error || shell.is_tested || command.is_negated || state.stop ||
+      state.status.code.value_or(0) == 0) {
+    return;
+  }
+  if (shell.trace.assumed.size() > assumptions) {
+    // It is a guard for an input that the script is meant to be given.
+    end_shell(shell, shell.script->place(command.span));
+  } else {
+    state.stop = shell.script->place(command.span);
+  }
 }
 
 void run_commands(Shell& shell, std::span<const Command> commands) {
@@ -37,6 +65,7 @@ void run_commands(Shell& shell, std::span<const Command> commands) {
 void run_and_or(Shell& shell, const Command& chain) {
   Outcomes ways{.success = take_state(shell.state)};
   bool is_success_expected = true;
+  const std::size_t fork = ++shell.branch_points;
   for (const Command& command : chain.children) {
     const bool after_failure = command.link == Command::Link::on_failure;
     shell.state = take_state(after_failure ? ways.failure : ways.success);
@@ -46,7 +75,10 @@ void run_and_or(Shell& shell, const Command& chain) {
     Doubt doubt = ways.doubt;
     doubt.is_unlikely = is_success_expected;
     const bool is_skippable = (after_failure ? ways.success : ways.failure).is_live;
-    const Override in_doubt(shell.doubt, is_skippable && (after_failure || !is_success_expected) ? doubt : shell.doubt);
+    const bool is_in_doubt = is_skippable && (after_failure || !is_success_expected);
+    const Override in_doubt(shell.doubt, is_in_doubt ? doubt : shell.doubt);
+    const Override way(shell.way, way_on(shell, is_in_doubt, {fork, !after_failure, doubt.test}));
+    const Override tested(shell.is_tested, shell.is_tested || &command != &chain.children.back());
     run_command(shell, command);
     is_success_expected &= shell.state.status.code || shell.state.status.is_success_expected;
     Outcomes next = split_by_status(shell, shell.script->place(command.span));
@@ -60,6 +92,7 @@ void run_and_or(Shell& shell, const Command& chain) {
 
 void run_pipeline(Shell& shell, const Command& pipeline) {
   Stream piped;
+  Status last_failure;
   for (const Command& stage : pipeline.children) {
     const bool is_first = &stage == &pipeline.children.front();
     const Override input(shell.input, is_first ? shell.input : &piped);
@@ -72,13 +105,20 @@ void run_pipeline(Shell& shell, const Command& pipeline) {
     if (!is_first) {
       shell.commands_since_call = std::min(shell.commands_since_call, commands_before);
     }
+    if (const Status& status = shell.state.status;
+        status.code != 0 && (status.code || last_failure.code.value_or(0) == 0)) {
+      last_failure = status;
+    }
+  }
+  if (shell.state.options.has_pipefail) {
+    shell.state.status = last_failure;
   }
 }
 
 void run_branches(Shell& shell, std::span<const Command> branches) {
   const auto level = shell.nest();
   for (; branches.size() > 1; branches = branches.subspan(2)) {
-    run_command(shell, branches[0]);
+    run_test_command(shell, branches[0]);
     const Status status = std::exchange(shell.state.status, {});
     if (!shell.state.is_live) {
       return;
@@ -172,15 +212,24 @@ void run_command(Shell& shell, const Command& command) {
   }
   const auto level = shell.nest();
   shell.budget.step(shell.script->place(command.span));
-  if (command.kind == Command::Kind::simple) {
-    run_simple_command(shell, command);
-  } else {
-    const Redirected redirected(shell, command);
-    run_compound(shell, command);
+  const std::size_t assumptions = shell.trace.assumed.size();
+  {
+    const Override tested(shell.is_tested, shell.is_tested || command.is_negated);
+    if (command.kind == Command::Kind::simple) {
+      run_simple_command(shell, command);
+    } else {
+      run_redirected(shell, command, [&] { run_compound(shell, command); });
+    }
   }
+  apply_exit_on_error(shell, command, assumptions);
   if (Status& status = shell.state.status; command.is_negated) {
     status = status.code ? Status::of(status.code != 0) : Status::unknown(status.cause);
   }
+}
+
+void run_test_command(Shell& shell, const Command& command) {
+  const Override tested(shell.is_tested, true);
+  run_command(shell, command);
 }
 
 void run_script(Shell& shell, const Script& script) {
@@ -204,12 +253,16 @@ void run_script(Shell& shell, const Script& script) {
   }
 }
 
-void run_string(Shell& shell, Text code) {
+const Script& parse_string(Shell& shell, Text code) {
   shell.budget.spend(sizeof(Script) + code.weight());
   Script& script = shell.trace.strings.emplace_back(std::move(code));
   parse_script(script, shell.budget);
+  return script;
+}
+
+void run_string(Shell& shell, Text code) {
   shell.state.status = {};
-  run_script(shell, script);
+  run_script(shell, parse_string(shell, std::move(code)));
 }
 
 void run_with_landing(Shell& shell, Landing::Kind kind, const std::function<void()>& body) {
@@ -223,14 +276,13 @@ void run_with_landing(Shell& shell, Landing::Kind kind, const std::function<void
 void run_in_subshell(Shell& shell, const std::function<void()>& body) {
   Text printed = std::exchange(shell.state.output, {});
   State outer = copy_of_state(shell);
-  const Override exports(shell.exports_all, shell.exports_all);
   Hidden locals;
   const Override own_locals(shell.locals, shell.locals != nullptr ? &locals : nullptr);
   run_with_landing(shell, Landing::Kind::shell, body);
   printed.append(shell.state.output);
   shell.budget.check_string(printed.size());
   outer.output = std::move(printed);
-  outer.status = shell.state.status;
+  outer.status = shell.state.stop == outer.stop ? shell.state.status : Status::of(false);
   shell.state = std::move(outer);
 }
 
@@ -245,9 +297,13 @@ void run_either(Shell& shell, const Doubt& doubt, const std::function<void()>& f
                 const std::function<void()>& second) {
   ++shell.forks;
   const Override in_doubt(shell.doubt, doubt);
+  const Override way(shell.way, way_on(shell, !doubt.is_loop, {++shell.branch_points, true, doubt.test}));
   State other = copy_of_state(shell);
   first();
   std::swap(shell.state, other);
+  if (!doubt.is_loop) {
+    shell.way.back().is_first = false;
+  }
   second();
   shell.state = merge(shell, std::move(other), take_state(shell.state), doubt);
 }
@@ -265,11 +321,38 @@ void jump(Shell& shell, Landing::Kind kind, std::int64_t levels) {
     }
   }
   if (target != nullptr) {
-    target->doubt = target->doubt.test && !target->doubt.is_unlikely ? target->doubt : shell.doubt;
+    if (!target->doubt.test || target->doubt.is_unlikely) {
+      target->doubt = shell.doubt;
+      target->branch = shell.way.empty() ? std::nullopt : std::optional(shell.way.back());
+    }
     target->state = merge(shell, take_state(shell.state), std::move(target->state), target->doubt);
   } else if (kind == Landing::Kind::shell) {
     shell.state = {};
   }
+}
+
+void end_shell(Shell& shell, Location place) {
+  if (std::ranges::find(shell.landings, Landing::Kind::shell, &Landing::kind) == shell.landings.end()) {
+    shell.trace.exit = place;
+  }
+  if (!shell.way.empty()) {
+    shell.budget.spend(shell.way.size() * sizeof(Branch));
+    shell.trace.exit_ways.push_back(current_way(shell));
+  }
+  jump(shell, Landing::Kind::shell);
+}
+
+Way current_way(const Shell& shell) {
+  Way way = shell.way;
+  for (const Landing& landing : shell.landings) {
+    const bool is_guard = landing.kind == Landing::Kind::shell || landing.kind == Landing::Kind::loop_next;
+    if (landing.state.is_live && landing.branch && !is_guard && !landing.doubt.is_unlikely &&
+        std::ranges::count(way, landing.branch->fork, &Branch::fork) == 0) {
+      way.push_back({landing.branch->fork, !landing.branch->is_first, landing.branch->test});
+    }
+  }
+  std::ranges::sort(way, {}, &Branch::fork);
+  return way;
 }
 
 Location open_condition(const Shell& shell) {

@@ -33,7 +33,8 @@ void run_loop_body(Shell& shell, const Command& loop) {
 }
 
 /// Runs a round any number of times. The second time starts from unknowns, and so finds what later rounds change.
-void repeat_unknown_times(Shell& shell, const Doubt& doubt, const std::function<void()>& round) {
+void repeat_unknown_times(Shell& shell, Doubt doubt, const std::function<void()>& round) {
+  doubt.is_loop = true;
   run_either(shell, doubt, round, [] {});
   const Override muted(shell.is_muted, true);
   run_either(shell, doubt, round, [] {});
@@ -90,7 +91,7 @@ void run_for_loop(Shell& shell, const Command& loop) {
 /// Sets the status to 0 if the loop goes on.
 void test_loop(Shell& shell, const Command& loop) {
   if (loop.kind != Command::Kind::counted_loop) {
-    run_command(shell, loop.children.front());
+    run_test_command(shell, loop.children.front());
   } else {
     const Text test = expand_text(shell, loop.words[1]);
     const bool is_empty = test.bytes().find_first_not_of(" \t\n") == std::string_view::npos;

@@ -190,6 +190,10 @@ State merge(Shell& shell, State first, State second, const Doubt& doubt) {
   if (!first.is_live || !second.is_live) {
     return first.is_live ? std::move(first) : std::move(second);
   }
+  if (first.stop != second.stop && (!first.stop || !second.stop)) {
+    return first.stop ? std::move(second) : std::move(first);
+  }
+  first.options.exits_on_error &= second.options.exits_on_error;
   Merger merger(shell, doubt);
   first.output = merger.merge_text(first.output, second.output);
   if (first.status.code != second.status.code) {

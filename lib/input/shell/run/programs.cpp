@@ -5,9 +5,10 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "input/shell/run/child_shell.hpp"
-#include "input/shell/run/fan_out.hpp"
+#include "input/shell/launch/launcher.hpp"
+#include "input/shell/run/child_process.hpp"
 #include "input/shell/run/flow.hpp"
+#include "input/shell/run/script_files.hpp"
 #include "input/shell/run/text_tools.hpp"
 
 namespace trainplan::shell {
@@ -15,42 +16,14 @@ namespace {
 
 /// These print nothing that a script reads, and are taken to succeed.
 constexpr std::string_view k_chores =
-  "mkdir rm cp mv ln touch chmod chown sleep sync ulimit umask shopt trap wait alias unalias hash disown";
+  "mkdir rm cp mv ln touch chmod chown sleep sync ulimit umask trap wait alias unalias hash disown";
 /// These are run for their answer, and start no job whatever their arguments say.
 constexpr std::string_view k_questions =
   "egrep fgrep pgrep pkill killall kill ps which type ls find stat cmp diff ping nvidia-smi npu-smi lspci";
 constexpr std::string_view k_one_word_printers =
   "date hostname nproc whoami id uname arch mktemp uuidgen wc dirname basename realpath readlink expr bc";
 
-/// Runs the code that the command hands to another shell, if it does.
-bool run_child_shell(Shell& shell, std::span<const Field> fields) {
-  std::optional<ChildShell> child = find_child_shell(shell, fields);
-  if (!child) {
-    return false;
-  }
-  Fields wrapper = shell.wrapper;
-  wrapper.insert(wrapper.end(), child->wrapper.begin(), child->wrapper.end());
-  for (const Field& field : wrapper) {
-    shell.budget.spend(sizeof(Field) + field.text.weight());
-  }
-  const Override wrapped(shell.wrapper, std::move(wrapper));
-  const Override<Hidden*> no_function(shell.locals, nullptr);
-  run_in_subshell(shell, [&] {
-    shell.budget.spend(shell.trace.slots.size() * Budget::k_node_bytes / 4);
-    for (const auto& [name, slot] : shell.trace.slots) {
-      const Variable* variable = shell.find(name);
-      if (variable != nullptr && (!variable->is_exported || variable->is_array) && !name.starts_with("SLURM_") &&
-          !is_one_of(name, "0 PWD")) {
-        shell.state.variables[slot].reset();
-      }
-    }
-    shell.assign_array("@", {child->arguments.begin(), child->arguments.end()});
-    run_string(shell, std::move(child->code));
-  });
-  return true;
-}
-
-void record_call(Shell& shell, const Command& command, std::span<Field> fields) {
+void record_call(Shell& shell, const Command& command, std::span<const Field> fields) {
   ++shell.outside_calls;
   if (shell.is_muted) {
     return;
@@ -59,13 +32,17 @@ void record_call(Shell& shell, const Command& command, std::span<Field> fields) 
             .wrapper_size = shell.wrapper.size(),
             .script = shell.script,
             .command = &command,
-            .condition = open_condition(shell),
+            .batch_script = shell.batch_script,
+            .way = current_way(shell),
+            .stop = shell.state.stop,
+            .elsewhere = shell.elsewhere,
             .follows_directly = std::exchange(shell.commands_since_call, 0) == 1};
   for (const Field& field : call.fields) {
     shell.budget.spend(sizeof(Field) + field.text.weight());
   }
-  call.fields.insert(call.fields.end(), std::make_move_iterator(fields.begin()), std::make_move_iterator(fields.end()));
-  shell.budget.spend(sizeof(Call) + shell.trace.slots.size() * Budget::k_node_bytes / 4);
+  call.fields.insert(call.fields.end(), fields.begin(), fields.end());
+  shell.budget.spend(sizeof(Call) + call.way.size() * sizeof(Branch) +
+                     shell.trace.slots.size() * Budget::k_node_bytes / 4);
   for (const auto& [name, slot] : shell.trace.slots) {
     const Variable* variable = slot < shell.state.variables.size() ? shell.state.variables[slot].get() : nullptr;
     if (variable != nullptr && variable->is_exported && !variable->is_array && !variable->items.empty()) {
@@ -74,6 +51,35 @@ void record_call(Shell& shell, const Command& command, std::span<Field> fields) 
     }
   }
   shell.trace.calls.push_back(std::move(call));
+}
+
+/// Gives nothing if what they copy is unknown.
+std::optional<Status> run_cat_or_tee(Shell& shell, const Use& use) {
+  const bool names_file = use.name == "cat" && !use.written.empty();
+  const auto text = !names_file               ? take_input(shell)
+                    : use.written.size() == 1 ? read_script_file(shell, use.written.front().text)
+                                              : std::nullopt;
+  if (!text) {
+    return std::nullopt;
+  }
+  const bool is_append = !use.written.empty() && use.written.front().is("-a");
+  for (const Field& file : names_file ? std::span<const Field>() : use.written) {
+    if (is_script_name(file.text.bytes())) {
+      write_file(shell, file.text, *text, is_append);
+    }
+  }
+  shell.print(*text);
+  return text->unknown() == nullptr ? Status{} : Status{.code = std::nullopt, .is_success_expected = true};
+}
+
+/// A program that is not known may submit the script that it is given.
+void note_handed_scripts(Shell& shell, const Use& use) {
+  for (const Field& argument : use.written) {
+    const Text* written = written_text(shell, argument.text);
+    if (written != nullptr && is_script_name(argument.text.bytes()) && mentions_training(written->bytes())) {
+      shell.trace.unfollowed.push_back({argument.word, "it is not known what this program does with the script"});
+    }
+  }
 }
 
 Status run_tool(Shell& shell, const Use& use) {
@@ -117,7 +123,8 @@ void print_unknown_output(Shell& shell, const Use& use, const Unknown* cause) {
   shell.print(Text("\n", use.place));
 }
 
-Status run_program(Shell& shell, const Use& use, std::span<Field> fields) {
+Status run_program(Shell& shell, const Use& use, std::span<const Field> fields) {
+  note_changed_files(shell, use.name, use.written);
   if (is_one_of(use.name, k_chores)) {
     shell.outside_calls += use.name == "sleep" ? 1 : 0;
     return {};
@@ -126,20 +133,20 @@ Status run_program(Shell& shell, const Use& use, std::span<Field> fields) {
   if (is_text_tool(use.name) && (use.name != "xargs" || use.written.size() <= 2)) {
     return run_tool(shell, use);
   }
-  if (use.name == "tee" || use.name == "cat") {
-    if (const auto input = use.name == "tee" || use.written.empty() ? take_input(shell) : std::nullopt) {
-      shell.print(*input);
-      return input->unknown() == nullptr ? Status{} : Status{.code = std::nullopt, .is_success_expected = true};
-    }
+  const bool is_copier = use.name == "tee" || use.name == "cat";
+  if (const auto status = is_copier ? run_cat_or_tee(shell, use) : std::nullopt) {
+    return *status;
   }
   const bool is_question = is_one_of(use.name, k_questions);
-  auto rewritten = with_fan_out_unknowns(shell, fields);
-  fields = rewritten ? *rewritten : fields;
-  if (!is_question && run_child_shell(shell, fields)) {
+  const bool may_start_job = !is_question && !is_copier && !is_one_of(use.name, k_one_word_printers);
+  auto handover = may_start_job ? read_handover(fields) : std::nullopt;
+  if (!handover && may_start_job) {
+    note_handed_scripts(shell, use);
+  } else if (handover && run_child_process(shell, use, std::move(*handover))) {
     return shell.state.status;
   }
   print_unknown_output(shell, use, nullptr);
-  if (!is_question && !is_one_of(use.name, k_one_word_printers) && !is_one_of(use.name, "tee cat")) {
+  if (may_start_job) {
     record_call(shell, use.command, fields);
   }
   return {.code = std::nullopt, .is_success_expected = !is_question};

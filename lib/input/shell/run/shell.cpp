@@ -28,14 +28,6 @@ bool comes_with_the_job(std::string_view name) {
           is_one_of(family, "SLURM SLURMD PET OMPI PMI PBS LSB MA VC MLP ARNOLD KUBERNETES CUDA ASCEND CONDA CI"));
 }
 
-void set_slurm_variables(Shell& shell) {
-  for (auto& [name, value] : batch_variables(read_batch_header(shell.library.main()))) {
-    if (shell.find(name) == nullptr) {
-      shell.assign(name, std::move(value));
-    }
-  }
-}
-
 }  // namespace
 
 const Unknown& Shell::keep(Unknown unknown) {
@@ -189,7 +181,7 @@ void Shell::assign_item(std::string_view name, const Text& subscript, Text value
     Variable& variable = change(name);
     variable.is_inherited = false;
     variable.is_array |= !subscript.empty();
-    variable.is_exported |= exports_all;
+    variable.is_exported |= state.options.exports_all;
     budget.spend(variable.items.size() * sizeof(Item) / 16 + subscript.size());
     const std::int64_t position = *index.value < 0 ? variable.next_index() + *index.value : *index.value;
     Field& field = is_associative ? variable.at(subscript.empty() ? "0" : subscript.value()).field
@@ -248,6 +240,39 @@ void Shell::restore(Hidden& hidden) {
   }
 }
 
+void set_batch_variables(Shell& shell) {
+  for (auto& [name, value] : batch_variables(read_batch_header(*shell.batch_script).submitted_by(shell.wrapper))) {
+    // What the user gives with --env has the last word.
+    if (const Variable* given = shell.find(name); given == nullptr || !given->is_exported) {
+      shell.assign(name, std::move(value));
+    }
+  }
+}
+
+std::optional<std::span<const Field>> set_shell_options(Shell& shell, std::span<const Field> arguments) {
+  ShellOptions& options = shell.state.options;
+  for (; !arguments.empty(); arguments = arguments.subspan(1)) {
+    const std::string_view word = arguments.front().text.bytes();
+    if (word == "--" || !(word.starts_with('-') || word.starts_with('+'))) {
+      return arguments.subspan(word == "--" ? 1 : 0);
+    }
+    if (word.starts_with("--")) {
+      continue;
+    }
+    const bool has_name = word.ends_with('o') && arguments.size() > 1;
+    const auto apply = [&](bool& option, char letter, std::string_view name) {
+      if (word.find(letter, 1) != std::string_view::npos || (has_name && arguments[1].is(name))) {
+        option = word.front() == '-';
+      }
+    };
+    apply(options.exports_all, 'a', "allexport");
+    apply(options.exits_on_error, 'e', "errexit");
+    apply(options.has_pipefail, '\0', "pipefail");
+    arguments = arguments.subspan(has_name ? 1 : 0);
+  }
+  return std::nullopt;
+}
+
 void follow_script(Library& library, const ReadOptions& options, const Names& required, Budget& budget, Trace& trace) {
   Shell shell{.library = library, .budget = budget, .trace = trace, .options = options, .required = required};
   shell.state = {.is_live = true, .functions = std::make_shared<Functions>()};
@@ -269,7 +294,9 @@ void follow_script(Library& library, const ReadOptions& options, const Names& re
   }
   shell.assign_array("@", std::move(arguments));
   shell.change("@").is_inherited = true;
-  set_slurm_variables(shell);
+  shell.batch_script = &library.main();
+  shell.elsewhere = library.elsewhere();
+  set_batch_variables(shell);
   run_main(shell);
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,6 +35,8 @@ struct Doubt {
   const Unknown* cause = nullptr;
   /// This is the way taken when a command fails that is meant to succeed.
   bool is_unlikely = false;
+  /// It is a loop's, which is meant to have a round.
+  bool is_loop = false;
 };
 
 /// Where a jump arrives. The ways that have jumped wait here, merged, for the rest.
@@ -41,6 +46,8 @@ struct Landing {
   Kind kind;
   State state;
   Doubt doubt;
+  /// The innermost branch under which the first of them jumped.
+  std::optional<Branch> branch;
 };
 
 /// A function that is under way, and how things stood when it was called.
@@ -55,6 +62,13 @@ struct Stream {
   Text text;
   std::size_t position = 0;
   /// What was in doubt when it was opened. Reading under another doubt loses the position.
+  Location doubt;
+};
+
+/// A file that the script writes, and may run later.
+struct WrittenFile {
+  Text text;
+  /// What was in doubt when it was last written.
   Location doubt;
 };
 
@@ -79,14 +93,21 @@ struct Shell {
   std::vector<Frame> frames;
   Hidden* locals = nullptr;
   Doubt doubt;
+  Way way;
+  std::map<std::string, WrittenFile> written_files;
+  /// The scripts that shells of their own are running.
+  std::vector<const Script*> started_scripts;
+  const Script* batch_script = nullptr;
+  std::string_view elsewhere;
   /// Null where standard input is unknown.
   Stream* input = nullptr;
   /// Something reads standard output.
   bool is_captured = false;
   /// A loop is being run again only to see what else changes, so its calls are not recorded.
   bool is_muted = false;
-  bool exports_all = false;
-  /// The command around the `bash -c` that is being run.
+  /// The status of the commands under way is being tested, so `set -e` does not act on it.
+  bool is_tested = false;
+  /// The wrappers around the command that is being run, with their options.
   Fields wrapper;
   /// The variable whose new value is being expanded.
   std::string_view assignment_target;
@@ -95,6 +116,8 @@ struct Shell {
   std::size_t outside_calls = 0;
   /// Tests so far that were followed both ways.
   std::size_t forks = 0;
+  /// The last number given to a Branch's fork.
+  std::size_t branch_points = 0;
   /// How far `getopts` is into a word of several options.
   std::size_t option_position = 1;
   int depth = 0;
@@ -140,6 +163,11 @@ struct Shell {
   /// Follows `declare -n`.
   Slot slot_behind(std::string_view name);
 };
+
+/// Sets the variables that Slurm derives from the batch script's options.
+void set_batch_variables(Shell& shell);
+/// Applies the options among the arguments of `set` or of a shell. Gives the arguments that follow them, if any do.
+std::optional<std::span<const Field>> set_shell_options(Shell& shell, std::span<const Field> arguments);
 
 /// Follows the library's main script from its first line to its last.
 void follow_script(Library& library, const ReadOptions& options, const Names& required, Budget& budget, Trace& trace);

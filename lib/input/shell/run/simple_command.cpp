@@ -8,31 +8,10 @@
 #include "input/shell/run/flow.hpp"
 #include "input/shell/run/functions.hpp"
 #include "input/shell/run/programs.hpp"
+#include "input/shell/run/redirections.hpp"
 
 namespace trainplan::shell {
 namespace {
-
-Text document_text(Shell& shell, const HereDocument& document) {
-  Text body;
-  const std::string_view bytes = shell.script->view({0, document.body.end});
-  for (std::size_t begin = document.body.begin; begin < bytes.size();) {
-    begin = document.strips_tabs ? std::min(bytes.find_first_not_of('\t', begin), bytes.size()) : begin;
-    const std::size_t end = document.strips_tabs ? std::min(bytes.find('\n', begin), bytes.size() - 1) + 1
-                                                 : bytes.size();
-    shell.budget.spend(Budget::k_node_bytes + end - begin);
-    body.append(shell.script->code, begin, end);
-    begin = end;
-  }
-  if (document.is_quoted) {
-    return body;
-  }
-  shell.budget.spend(sizeof(Script) + body.weight());
-  Script& script = shell.trace.strings.emplace_back(std::move(body));
-  const WordNode word = parse_document(script, shell.budget);
-  const Override<const Script*> current(shell.script, &script);
-  return script.error ? shell.opaque("a here-document", Unknown::Kind::block, script.code.place())
-                      : expand_text(shell, word);
-}
 
 void dispatch(Shell& shell, const Command& command, std::span<Field> fields) {
   const auto is_lost = [](const Field& field) { return field.count == Field::Count::none; };
@@ -83,30 +62,6 @@ bool has_substitution(const Assignment& assignment) {
 
 }  // namespace
 
-Redirected::Redirected(Shell& shell, const Command& command)
-    : m_input(shell.input, shell.input), m_is_captured(shell.is_captured, shell.is_captured) {
-  for (const Redirection& redirection : command.redirections) {
-    const std::vector<Part>& parts = redirection.target.parts;
-    Text text;
-    if (redirection.kind == Redirection::Kind::here_document) {
-      text = document_text(shell, *redirection.document);
-    } else if (redirection.kind == Redirection::Kind::here_string) {
-      text = expand_text(shell, redirection.target);
-      text.append("\n");
-    } else if (redirection.kind != Redirection::Kind::input) {
-      shell.is_captured &= redirection.kind != Redirection::Kind::output;
-      continue;
-    } else if (parts.size() == 1 && parts.front().kind == Part::Kind::process) {
-      text = capture(shell, [&] { run_command(shell, *parts.front().expansion->body); });
-    } else {
-      shell.input = nullptr;
-      continue;
-    }
-    m_stream = {std::move(text), 0, open_condition(shell)};
-    shell.input = &m_stream;
-  }
-}
-
 void run_simple_command(Shell& shell, const Command& command) {
   Fields fields = expand_fields(shell, command.words);
   if (std::ranges::all_of(fields, [](const Field& field) { return field.count == Field::Count::none; })) {
@@ -118,6 +73,7 @@ void run_simple_command(Shell& shell, const Command& command) {
       shell.assume_empty(field.text);
     }
     if (command.words.empty() && command.assignments.empty()) {
+      run_redirected(shell, command, [] {});
       // This is $(<file).
       shell.print(shell.opaque("$(<...)", Unknown::Kind::block, shell.script->place(command.span)));
     }
@@ -127,17 +83,18 @@ void run_simple_command(Shell& shell, const Command& command) {
     return;
   }
   ++shell.commands_since_call;
-  const Redirected redirected(shell, command);
-  Hidden hidden;
-  for (const Assignment& assignment : command.assignments) {
-    Text value = assignment.is_append ? shell.value_of(assignment.name, {}) : Text();
-    value.append(expand_text(shell, assignment.value));
-    shell.hide(assignment.name, hidden);
-    shell.assign(assignment.name, std::move(value));
-    shell.change(assignment.name).is_exported = true;
-  }
-  dispatch(shell, command, fields);
-  shell.restore(hidden);
+  run_redirected(shell, command, [&] {
+    Hidden hidden;
+    for (const Assignment& assignment : command.assignments) {
+      Text value = assignment.is_append ? shell.value_of(assignment.name, {}) : Text();
+      value.append(expand_text(shell, assignment.value));
+      shell.hide(assignment.name, hidden);
+      shell.assign(assignment.name, std::move(value));
+      shell.change(assignment.name).is_exported = true;
+    }
+    dispatch(shell, command, fields);
+    shell.restore(hidden);
+  });
 }
 
 }  // namespace trainplan::shell

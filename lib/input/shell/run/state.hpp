@@ -65,6 +65,14 @@ struct Status {
   static Status unknown(const Unknown* cause = nullptr) { return {std::nullopt, cause}; }
 };
 
+/// What `set` and `shopt` have switched on.
+struct ShellOptions {
+  bool exits_on_error = false;
+  bool has_pipefail = false;
+  bool exports_all = false;
+  bool ignores_case = false;
+};
+
 /// All that can differ between two ways through a script. Copies share their variables until one is changed.
 struct State {
   /// False once `exit`, `return` or `break` has left this way.
@@ -74,6 +82,9 @@ struct State {
   /// What has been printed, while something reads it.
   Text output;
   Status status;
+  ShellOptions options;
+  /// A command that has failed under `set -e`. The way is followed further only to see which launch it prevents.
+  Location stop;
 };
 
 }  // namespace trainplan::shell

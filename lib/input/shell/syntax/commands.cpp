@@ -307,8 +307,12 @@ bool Parser::read_redirection(Command& command) {
     redirection.kind = Redirection::Kind::here_document;
     redirection.document = document = m_script.documents.emplace_back(std::make_unique<HereDocument>()).get();
     document->strips_tabs = take("-");
-  } else if (!take("&>>")) {
-    m_at += is_one_of(m_text.substr(m_at, 2), "&> >> >& >| <& <>") ? 2 : 1;
+  } else if (take("&>>") || take(">>")) {
+    redirection.kind = Redirection::Kind::append;
+  } else if (take(">&")) {
+    redirection.kind = Redirection::Kind::duplicate;
+  } else {
+    m_at += is_one_of(m_text.substr(m_at, 2), "&> >| <& <>") ? 2 : 1;
   }
   skip_blanks();
   if (!at_word()) {

@@ -63,11 +63,14 @@ struct HereDocument {
 };
 
 struct Redirection {
-  enum class Kind : std::uint8_t { output, input, here_string, here_document, other };
+  /// `duplicate` is `>&2`, and `other` is for neither standard input nor standard output.
+  enum class Kind : std::uint8_t { output, append, duplicate, input, here_string, here_document, other };
 
   Kind kind = Kind::other;
   WordNode target;
   const HereDocument* document = nullptr;
+
+  bool is_output() const { return kind == Kind::output || kind == Kind::append || kind == Kind::duplicate; }
 };
 
 struct Command {
