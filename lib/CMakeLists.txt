@@ -26,7 +26,7 @@ else()
   set(yaml_library ${YAML_LIBRARY})
 endif()
 target_include_directories(trainplan_core SYSTEM PRIVATE ${YAML_INCLUDE_DIR})
-target_link_libraries(trainplan_core PUBLIC trainplan_base ${yaml_library} nlohmann_json::nlohmann_json Threads::Threads)
+target_link_libraries(trainplan_core PUBLIC trainplan_base ${yaml_library} Threads::Threads)
 
 if(TRAINPLAN_VERIFY)
   add_subdirectory(verify)

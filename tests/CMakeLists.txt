@@ -10,7 +10,7 @@ trainplan_sources(unit_tests base flags input)
 trainplan_sources(unit_tests rules engine)
 trainplan_sources(unit_tests check plan report workspace properties support)
 target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(unit_tests PRIVATE test_main trainplan_core)
+target_link_libraries(unit_tests PRIVATE test_main trainplan_core nlohmann_json::nlohmann_json)
 # Optimizing the tests themselves costs far more time than it saves.
 target_compile_options(unit_tests PRIVATE -O0)
 add_test(NAME unit COMMAND unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -6,8 +6,6 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "base/error.hpp"
-#include "base/limits.hpp"
 #include "base/text.hpp"
 
 namespace trainplan {
@@ -16,7 +14,8 @@ namespace {
 /// Receives the parser's events.
 class TreeBuilder {
 public:
-  explicit TreeBuilder(std::span<const std::string_view> dropped_keys) : m_dropped_keys(dropped_keys) {}
+  TreeBuilder(std::span<const std::string_view> dropped_keys, std::size_t most_values)
+      : m_dropped_keys(dropped_keys), m_most_values(most_values) {}
 
   bool null() { return add(JsonNode::Kind::null); }
   bool boolean(bool truth) { return add(JsonNode::Kind::boolean, truth ? 1 : 0); }
@@ -31,8 +30,9 @@ public:
   bool end_array() { return close(); }
 
   bool key(const std::string& name) {
-    if (m_depth == 1) {
-      m_is_dropping = std::ranges::find(m_dropped_keys, name) != m_dropped_keys.end();
+    if (m_depth <= 2 && is_at_kept_level()) {
+      const std::string path = m_depth == 1 ? name : m_open.back()->key + "." + name;
+      m_is_dropping = std::ranges::find(m_dropped_keys, path) != m_dropped_keys.end();
     }
     m_key = name;
     return true;
@@ -47,12 +47,15 @@ public:
   JsonNode finish() { return std::move(m_document.items.front()); }
 
 private:
+  /// False inside a dropped member.
+  bool is_at_kept_level() const { return std::cmp_equal(m_depth + 1, m_open.size()); }
+
   bool add(JsonNode::Kind kind, double number = 0, std::string_view text = {}) {
     if (m_is_dropping) {
       return true;
     }
-    if (++m_values > limits::k_json_values) {
-      throw Error(fmt::format("it has more than the limit of {} values", limits::k_json_values));
+    if (++m_values > m_most_values) {
+      throw JsonLimitPassed(fmt::format("it has more than the limit of {} values", m_most_values));
     }
     m_open.back()->items.push_back({kind, number, std::string(text), std::exchange(m_key, {}), {}});
     return true;
@@ -64,7 +67,7 @@ private:
 
   bool open(JsonNode::Kind kind) {
     if (++m_depth > limits::k_nesting_depth) {
-      throw Error(fmt::format("it is nested more than {} deep", limits::k_nesting_depth));
+      throw JsonLimitPassed(fmt::format("it is nested more than {} deep", limits::k_nesting_depth));
     }
     if (add(kind) && !m_is_dropping) {
       m_open.push_back(&m_open.back()->items.back());
@@ -73,14 +76,16 @@ private:
   }
 
   bool close() {
-    --m_depth;
-    if (!m_is_dropping) {
+    if (is_at_kept_level()) {
       m_open.pop_back();
+      m_is_dropping = false;
     }
+    --m_depth;
     return true;
   }
 
   std::span<const std::string_view> m_dropped_keys;
+  std::size_t m_most_values;
   JsonNode m_document;
   std::vector<JsonNode*> m_open{&m_document};
   std::string m_key;
@@ -96,12 +101,22 @@ const JsonNode* JsonNode::find(std::string_view name) const {
   return kind == Kind::object && found != items.rend() ? &*found : nullptr;
 }
 
-JsonNode parse_json(std::string_view text, std::span<const std::string_view> dropped_keys) {
+const JsonNode& JsonNode::at(std::string_view name) const {
+  static const JsonNode absent;
+  const JsonNode* found = find(name);
+  return found != nullptr ? *found : absent;
+}
+
+bool is_valid_json(std::string_view text) {
+  return nlohmann::json::accept(text);
+}
+
+JsonNode parse_json(std::string_view text, std::span<const std::string_view> dropped_keys, std::size_t most_values) {
   // The parser would take it for the end of the text.
   if (const std::size_t zero = text.find('\0'); zero != std::string_view::npos) {
     throw Error(fmt::format("it is not valid JSON at byte {}", zero + 1));
   }
-  TreeBuilder builder(dropped_keys);
+  TreeBuilder builder(dropped_keys, most_values);
   nlohmann::json::sax_parse(text, &builder);
   return builder.finish();
 }

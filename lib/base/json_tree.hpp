@@ -1,9 +1,13 @@
 #pragma once
 
+#include <cstddef>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/error.hpp"
+#include "base/limits.hpp"
 
 namespace trainplan {
 
@@ -22,11 +26,23 @@ struct JsonNode {
 
   /// The last member of that name, as in Python, or nullptr.
   const JsonNode* find(std::string_view name) const;
+  /// The same, but a null value if there is none, so that calls can be chained.
+  const JsonNode& at(std::string_view name) const;
   bool is_null() const { return kind == Kind::null; }
 };
 
-/// The members of the top-level object that `dropped_keys` names are checked but not kept, so that the groups of a
-/// huge plan cost no memory. Throws Error.
-JsonNode parse_json(std::string_view text, std::span<const std::string_view> dropped_keys = {});
+/// The text may be valid, but is too large or too deep.
+class JsonLimitPassed : public Error {
+public:
+  using Error::Error;
+};
+
+/// For JSON that programs write. What people edit goes through the YAML reader, which keeps the place of each value.
+///
+/// The members that `dropped_keys` names, as `groups` or `model.merges`, are checked but not kept, so that they cost no
+/// memory. Throws Error.
+JsonNode parse_json(std::string_view text, std::span<const std::string_view> dropped_keys = {},
+                    std::size_t most_values = limits::k_json_values);
+bool is_valid_json(std::string_view text);
 
 }  // namespace trainplan

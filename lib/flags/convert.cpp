@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/json_syntax.hpp"
+#include "base/json_tree.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "flags/python_expression.hpp"

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/ascii.hpp"
-#include "base/json_syntax.hpp"
+#include "base/json_tree.hpp"
 #include "base/json_writer.hpp"
 #include "base/limits.hpp"
 #include "base/number.hpp"

@@ -11,7 +11,7 @@
 #include <unordered_set>
 
 #include "base/ascii.hpp"
-#include "base/json_syntax.hpp"
+#include "base/json_tree.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 #include "input/document/findings.hpp"

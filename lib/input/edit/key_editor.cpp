@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/ascii.hpp"
-#include "base/json_syntax.hpp"
+#include "base/json_tree.hpp"
 #include "base/json_writer.hpp"
 #include "base/text.hpp"
 #include "flags/keys.hpp"

@@ -34,6 +34,9 @@ TEST_CASE("the vocabulary's size is read from a Hugging Face folder") {
   const std::string config = R"({"vision_config": {"vocab_size": 5}, "vocab_size": 128})";
   CHECK(size_from({{"tokenizer.json", pairs}, {"config.json", config}}) == 4);
   CHECK(size_from({{"tokenizer.json", R"({"model": {"vocab": [["a", 0], ["b", -1.5], ["c", -2]]}})"}}) == 3);
+  const std::string merges =
+    R"({"model": {"merges": [["a", "b"]], "vocab": {"a": 0}, "merges": []}, "added_tokens": [{"id": 1}]})";
+  CHECK(size_from({{"tokenizer.json", merges}}) == 2);
   CHECK(size_from({{"vocab.json", R"({"a": 0, "b": 1})"},
                    {"tokenizer_config.json", R"({"added_tokens_decoder": {"1": {}, "2": {}}})"}}) == 3);
   CHECK(size_from({{"tokenizer.model", k_sentencepiece}, {"added_tokens.json", R"({"<pad>": 3})"}}) == 4);
@@ -46,7 +49,8 @@ TEST_CASE("a tokenizer file past a limit is refused") {
                              {"tokenizer.json", std::string(100'000, '[')},
                              {"tokenizer_config.json", std::string((4U << 20U) + 1, ' ')}};
   for (const auto& file : past_limits) {
-    CHECK_THROWS_WITH_AS(size_from({{"vocab.json", R"({"a": 0})"}, file}), doctest::Contains("the limit of"), Error);
+    CHECK_THROWS_WITH_AS(size_from({{"vocab.json", R"({"a": 0})"}, file}), doctest::Contains("pass --tokenizer-size N"),
+                         Error);
   }
 }
 

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/json_tree.hpp"
 #include "base/number.hpp"
 
 namespace trainplan::vocabulary_files {
@@ -14,66 +14,10 @@ namespace {
 
 /// Twice the largest tokenizer.json in common use.
 constexpr std::size_t k_most_bytes = std::size_t{64} << 20;
+/// A Unigram model has three values for each piece.
+constexpr std::size_t k_most_values = 1'000'000;
 
 using Ids = std::vector<std::int64_t>;
-/// The keys of the objects, or the positions in the arrays, that lead to a number.
-using JsonPath = std::vector<std::string>;
-using Collector = void (*)(const JsonPath& path, std::int64_t number, Ids& ids);
-
-/// Streams a file past a collector, because a tokenizer.json is too large to be worth holding as a tree.
-class NumberScanner : public nlohmann::json_sax<nlohmann::json> {
-public:
-  NumberScanner(Collector collect, Ids& ids) : m_collect(collect), m_ids(ids) {}
-
-  bool is_too_deep() const { return m_path.size() > limits::k_nesting_depth; }
-
-  bool null() override { return next_item(); }
-  bool boolean(bool /*value*/) override { return next_item(); }
-  bool number_integer(number_integer_t value) override { return number(value); }
-  bool number_unsigned(number_unsigned_t value) override { return number(static_cast<std::int64_t>(value)); }
-  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return number(-1); }
-  bool string(string_t& /*value*/) override { return next_item(); }
-  bool binary(binary_t& /*value*/) override { return false; }
-  bool start_object(std::size_t /*size*/) override { return enter(); }
-  bool start_array(std::size_t /*size*/) override { return enter(); }
-  bool end_object() override { return leave(); }
-  bool end_array() override { return leave(); }
-  bool key(string_t& name) override {
-    m_path.back() = name;
-    return true;
-  }
-  bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const nlohmann::json::exception& /*e*/) override {
-    return false;
-  }
-
-private:
-  bool number(std::int64_t value) {
-    m_collect(m_path, value, m_ids);
-    return next_item();
-  }
-  bool enter() {
-    m_path.emplace_back("0");
-    m_positions.push_back(0);
-    return !is_too_deep();
-  }
-  bool leave() {
-    m_path.pop_back();
-    m_positions.pop_back();
-    return next_item();
-  }
-  /// In an object, the next key overwrites the position.
-  bool next_item() {
-    if (!m_path.empty()) {
-      m_path.back() = std::to_string(++m_positions.back());
-    }
-    return true;
-  }
-
-  Collector m_collect;
-  Ids& m_ids;
-  JsonPath m_path;
-  std::vector<std::size_t> m_positions;
-};
 
 /// To pass over a file that is there would give a wrong count, or the size in config.json in its place.
 [[noreturn]] void refuse(std::string_view fault) {
@@ -89,46 +33,40 @@ std::string bytes_of(const Files& files, const std::string& file, std::size_t mo
   }
 }
 
-Ids scan(const Files& files, const std::string& file, Collector collect) {
-  Ids ids;
-  NumberScanner scanner(collect, ids);
-  const bool is_whole = nlohmann::json::sax_parse(bytes_of(files, file), &scanner);
-  if (scanner.is_too_deep()) {
-    refuse(fmt::format("cannot read {}: it nests deeper than the limit of {}", file, limits::k_nesting_depth));
-  }
-  return is_whole ? ids : Ids();
-}
-
-void collect_token_map(const JsonPath& path, std::int64_t number, Ids& ids) {
-  if (path.size() == 1) {
-    ids.push_back(number);
+/// Null if the file is absent or is no JSON.
+JsonNode json_in(const Files& files, const std::string& file, std::size_t most_bytes = k_most_bytes) {
+  constexpr std::string_view k_unread[] = {"model.merges"};
+  const std::string bytes = bytes_of(files, file, most_bytes);
+  try {
+    return parse_json(bytes, k_unread, k_most_values);
+  } catch (const JsonLimitPassed& error) {
+    refuse(fmt::format("cannot read {}: {}", file, error.what()));
+  } catch (const Error&) {
+    return {};
   }
 }
 
-void collect_fast_tokenizer(const JsonPath& path, std::int64_t number, Ids& ids) {
-  const bool is_in_vocabulary = path.size() > 2 && path[0] == "model" && path[1] == "vocab";
-  if (path.size() == 3 && (is_in_vocabulary || (path[0] == "added_tokens" && path[2] == "id"))) {
-    ids.push_back(number);
-  } else if (path.size() == 4 && is_in_vocabulary) {
-    // A Unigram model lists pairs of a piece and its score, and the position is the id.
-    ids.push_back(parse_python_int(path[2]).value_or(-1));
-  }
+/// Negative for what is no id.
+std::int64_t id_in(std::string_view digits) {
+  return parse_python_int(digits).value_or(-1);
 }
 
-void collect_configured_size(const JsonPath& path, std::int64_t number, Ids& ids) {
-  if (path == JsonPath{"vocab_size"} || path == JsonPath{"text_config", "vocab_size"}) {
-    ids.push_back(number);
-  }
-}
-
-/// Here the ids are keys, and the file is small.
-Ids added_in_config(const Files& files, const std::string& file) {
-  const nlohmann::json config = nlohmann::json::parse(bytes_of(files, file, limits::k_file_bytes), nullptr, false);
-  Ids ids;
-  if (const auto added = config.find("added_tokens_decoder"); added != config.end() && added->is_object()) {
-    for (const auto& token : added->items()) {
-      ids.push_back(parse_python_int(token.key()).value_or(-1));
+/// An object maps each token to its id. A Unigram model lists its pieces, and the position is the id.
+void add_vocabulary(const JsonNode& vocabulary, Ids& ids) {
+  for (const JsonNode& token : vocabulary.items) {
+    if (token.kind == JsonNode::Kind::number) {
+      ids.push_back(id_in(token.text));
+    } else if (vocabulary.kind == JsonNode::Kind::array) {
+      ids.push_back(&token - vocabulary.items.data());
     }
+  }
+}
+
+Ids ids_in_fast_tokenizer(const JsonNode& tokenizer) {
+  Ids ids;
+  add_vocabulary(tokenizer.at("model").at("vocab"), ids);
+  for (const JsonNode& token : tokenizer.at("added_tokens").items) {
+    ids.push_back(id_in(token.at("id").text));
   }
   return ids;
 }
@@ -155,7 +93,9 @@ std::optional<std::uint64_t> pop_varint(std::string_view& bytes) {
 }  // namespace
 
 Count count_json_vocabulary(const Files& files, const std::string& file) {
-  return count_distinct(scan(files, file, collect_token_map));
+  Ids ids;
+  add_vocabulary(json_in(files, file), ids);
+  return count_distinct(std::move(ids));
 }
 
 Count count_sentencepiece(const Files& files, const std::string& file) {
@@ -176,9 +116,9 @@ Count count_sentencepiece(const Files& files, const std::string& file) {
 }
 
 Count count_hugging_face(const Files& files, const std::string& folder) {
-  Ids ids = scan(files, folder + "/tokenizer.json", collect_fast_tokenizer);
+  Ids ids = ids_in_fast_tokenizer(json_in(files, folder + "/tokenizer.json"));
   if (ids.empty()) {
-    ids = scan(files, folder + "/vocab.json", collect_token_map);
+    add_vocabulary(json_in(files, folder + "/vocab.json"), ids);
   }
   if (ids.empty()) {
     const std::int64_t pieces = count_sentencepiece(files, folder + "/tokenizer.model").value_or(0);
@@ -189,16 +129,19 @@ Count count_hugging_face(const Files& files, const std::string& folder) {
   if (ids.empty()) {
     return std::nullopt;
   }
-  for (const Ids& added : {added_in_config(files, folder + "/tokenizer_config.json"),
-                           scan(files, folder + "/added_tokens.json", collect_token_map)}) {
-    ids.insert(ids.end(), added.begin(), added.end());
+  const JsonNode config = json_in(files, folder + "/tokenizer_config.json", limits::k_file_bytes);
+  for (const JsonNode& token : config.at("added_tokens_decoder").items) {
+    ids.push_back(id_in(token.key));
   }
+  add_vocabulary(json_in(files, folder + "/added_tokens.json"), ids);
   return count_distinct(std::move(ids));
 }
 
 Count read_configured_size(const Files& files, const std::string& folder) {
-  const Ids sizes = scan(files, folder + "/config.json", collect_configured_size);
-  return sizes.empty() || sizes.front() < 1 ? Count() : sizes.front();
+  const JsonNode config = json_in(files, folder + "/config.json");
+  const JsonNode& model = config.at("vocab_size").is_null() ? config.at("text_config") : config;
+  const std::int64_t size = id_in(model.at("vocab_size").text);
+  return size < 1 ? Count() : size;
 }
 
 }  // namespace trainplan::vocabulary_files
