@@ -22,12 +22,24 @@ bool is_json_name(std::string_view path) {
 bool is_earlier_output(const Output& output, std::string_view start) {
   if (output.is_script) {
     const std::string_view head = start.substr(0, start.find('\n', start.find('\n') + 1));
-    return start.starts_with("#!") &&
-           (contains(head, "trainplan") || (start.starts_with("#!/bin/sh\n") && contains(start, "\nexec ")));
+    // The user's own script may start with a `# trainplan: ignore` comment.
+    return (start.starts_with("#!") && contains(head, "trainplan") && !contains(head, "trainplan:")) ||
+           (start.starts_with("#!/bin/sh\n") && contains(start, "\nexec torchrun --nnodes "));
   }
   return (contains(start, R"("schema_version":)") || contains(start, "sarif-2.1.0")) &&
          std::ranges::any_of(output.own_keys,
                              [&](std::string_view key) { return contains(start, fmt::format("\"{}\":", key)); });
+}
+
+bool holds_launch(const Workspace& workspace, const std::string& path) {
+  return !workspace.check(path, {.uses_project_file = false}).input.launches.empty();
+}
+
+/// For a file that a search would pass over. A pattern such as `*.pbs` gives it the ending of an input.
+bool resembles_input(const Output& output, std::string_view start, const std::vector<std::string>& inputs) {
+  const std::string_view ending = std::string_view(output.path).substr(output.path.rfind('.'));
+  return has_shell_shebang(start) ||
+         std::ranges::any_of(inputs, [&](const std::string& input) { return input.ends_with(ending); });
 }
 
 /// For a file that a search would take, and that is no earlier output.
@@ -43,7 +55,7 @@ bool is_likely_input(const Workspace& workspace, const Output& output, std::stri
               : contains(trim(start), "\n") && std::ranges::any_of(inputs, has_script_ending)) {
     return true;
   }
-  return !workspace.check(output.path, {.uses_project_file = false}).input.launches.empty();
+  return holds_launch(workspace, output.path);
 }
 
 }  // namespace
@@ -63,12 +75,18 @@ OutputGuard::OutputGuard(const Workspace& workspace, Output output, const std::v
   }
   refuse_unwritable(path);
   m_holds_earlier_output = is_stream(path) || m_file.size_bytes == 0;
-  if (m_holds_earlier_output || !is_searched_for(*files, path)) {
+  if (m_holds_earlier_output) {
+    return;
+  }
+  const bool is_searched = is_searched_for(*files, path);
+  if (!is_searched && !has_ending(path)) {
     return;
   }
   const std::string start = files->read_start(path, limits::k_config_bytes);
   m_holds_earlier_output = is_earlier_output(m_output, start);
-  if (!m_holds_earlier_output && is_likely_input(workspace, m_output, start, inputs)) {
+  if (!m_holds_earlier_output &&
+      (is_searched ? is_likely_input(workspace, m_output, start, inputs)
+                   : resembles_input(m_output, start, inputs) && holds_launch(workspace, path))) {
     refuse(path + ", which looks like a script or config; remove it first if you mean that");
   }
 }

@@ -140,6 +140,19 @@ class Inputs(OutputTest):
         self.assert_kept("deepspeed.json", "plan -o deepspeed.json " + self.write("job.json", '{"num_layers": 2}'))
         self.assert_kept("job.json", "plan -o job.json a.sh")
 
+    def test_a_launch_is_kept_under_any_ending(self):
+        body = script().partition("\n")[2]
+        self.assert_kept(self.write("a.txt", body), "check -o a.txt " + self.write("b.txt", body))
+        self.assert_kept(self.write("b.pbs", script()), "check -o b.pbs a.sh")
+        self.write("b.txt", body.replace("--bf16", "--seed x"))
+        for form in ("text", "text", "junit", "line", "github", "json", "text"):
+            self.trainplan("check", "--format", form, "-o", "report.txt", "b.txt", status=1)
+
+    def test_a_script_of_the_users_is_not_taken_for_a_planned_one(self):
+        for text in (script(before="# trainplan: ignore-file flag-repeated"),
+                     script().replace("bash", "sh").replace("torchrun", "exec torchrun")):
+            self.assert_kept(self.write("0.sh", text), "plan --format shell -o 0.sh a.sh")
+
     def test_a_file_that_a_search_read_or_skipped_is_kept(self):
         self.write_to("plan.json")
         self.trainplan("check", "--write-baseline", "known.json", ".")
