@@ -17,13 +17,16 @@ struct SecretOption {
   /// Empty for the first word that is no option.
   std::string_view option;
   std::string_view name;
+  /// Other options, whose value is the next word.
+  std::string_view with_value;
 };
 
 constexpr SecretOption k_secret_options[] = {
-  {"sshpass", "-p", "SSHPASS"},
+  {"sshpass", "-p", "SSHPASS", "-P"},
+  {"sshpass", "-vp", "SSHPASS", "-P"},
   {"login", "-p", "LOGIN_PASSWORD"},
   {"login", "-k", "LOGIN_KEY"},
-  {"wandb login", "", "WANDB_API_KEY"},
+  {"wandb login", "", "WANDB_API_KEY", "--host"},
   {"mysql", "-p", "MYSQL_PWD"},
   {"redis-cli", "-a", "REDISCLI_AUTH"},
   {"curl", "-u", "CURL_CREDENTIALS"},
@@ -208,8 +211,9 @@ private:
     const bool is_key_closed = is_quoted && is_among(byte(skip_while(key, is_in_name)), "\"'\\");
     const bool starts_line = lead == m_line_start;
     const bool is_in_flow = !starts_line && is_among(byte(lead - 1), "{,");
+    const bool starts_comment = contains(slice(lead, key), "# ") && is_secret_name(name);
     // In `//token:password@host`, or in `token:8080`, the name is a user's or a host's.
-    const bool is_key = m_kind == TextKind::source ? starts_line || is_in_flow || is_quoted
+    const bool is_key = m_kind == TextKind::source ? starts_line || starts_comment || is_in_flow || is_quoted
                         : m_kind == TextKind::word ? is_key_closed || (starts_line && byte(at) == ' ')
                                                    : is_key_closed;
     if (!is_key) {
@@ -271,13 +275,23 @@ private:
     std::size_t end = start;
     for (int depth = 0; end < m_text.size() && byte(end) != '\n'; ++end) {
       const char c = m_text[end];
+      if (is_code && is_among(c, "\"'")) {
+        // A quoted part of the word. Without a partner, the quote closes a string from an earlier line.
+        if (const std::size_t partner = skip_to(end + 1, c == '"' ? "\"\n" : "'\n"); byte(partner) == c) {
+          end = partner;
+          continue;
+        }
+      }
       const bool ends_word = is_white_space(c) || c == open || (is_code && is_among(c, ";&|)")) ||
                              (is_among(c, ";&,") && starts_next_setting(end + 1)) ||
                              (is_among(c, "\"'`") && is_among(byte(end + 1), " \r\n,;]"));
       if (depth == 0 && ends_word) {
         break;
       }
-      depth += is_among(c, "({") && (depth > 0 || byte(end - 1) == '$') ? 1 : is_among(c, ")}") && depth > 0 ? -1 : 0;
+      const bool opens_array = is_code && end == start && c == '(';
+      depth += opens_array || (is_among(c, "({") && (depth > 0 || byte(end - 1) == '$')) ? 1
+               : is_among(c, ")}") && depth > 0                                          ? -1
+                                                                                         : 0;
       depth = c == '`' && byte(start) == '`' ? 1 - depth : depth;
       end += c == '\\' && m_kind == TextKind::source && byte(end + 1) != '\n' ? 1U : 0U;
     }
@@ -292,10 +306,12 @@ private:
   /// One that is never closed ends with its line.
   Value quoted_value(std::size_t start) const {
     const char quote = m_text[start];
+    // In 'a'"b" the word goes on, unless the double quote ends a string around it.
+    const std::string_view followers = m_quote == '"' ? ",;&|)]}`\"" : ",;&|)]}`";
     for (std::size_t at = start + 1; at < m_text.size(); ++at) {
       if (m_text[at] == '\\' && quote == '"') {
         ++at;
-      } else if (m_text[at] == quote && (is_white_space(byte(at + 1)) || is_among(byte(at + 1), ",;&|)]}\"`"))) {
+      } else if (m_text[at] == quote && (is_white_space(byte(at + 1)) || is_among(byte(at + 1), followers))) {
         return {start + 1, at, quote};
       }
     }
@@ -304,7 +320,7 @@ private:
 
   void read_command(std::size_t start) {
     for (const SecretOption& row : k_secret_options) {
-      if (m_text.substr(start).starts_with(row.command) && byte(start + row.command.size()) == ' ') {
+      if (m_text.substr(start).starts_with(row.command) && is_among(byte(start + row.command.size()), " \t")) {
         read_option(row, start + row.command.size());
       }
     }
@@ -336,6 +352,7 @@ private:
         return;
       }
       at += word.size();
+      at = is_one_of(word, row.with_value) ? skip(shell_value(skip(at, " \t")).end, "\"'") : at;
     }
   }
 

@@ -32,6 +32,8 @@ constexpr TokenShape k_token_shapes[] = {
   {"glrt-", 20, "_-.", "GITLAB_TOKEN"},
   {"xoxb-", 10, "-", "SLACK_TOKEN"},
   {"xoxp-", 10, "-", "SLACK_TOKEN"},
+  {"xoxa-", 10, "-", "SLACK_TOKEN"},
+  {"xoxs-", 10, "-", "SLACK_TOKEN"},
   {"xapp-", 10, "-", "SLACK_TOKEN"},
   {"AKIA", 16, "", "ACCESS_KEY_ID"},
   {"ASIA", 16, "", "ACCESS_KEY_ID"},

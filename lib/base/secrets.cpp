@@ -9,24 +9,26 @@ namespace trainplan {
 namespace {
 
 constexpr std::string_view k_credential_words =
-  "ak sk aksk pw pwd secrets cred creds credentials authorization bearer cookie webhook webhooks dbpass sshpass";
+  "ak sk aksk pw pwd psw pswd secrets cred creds authorization bearer cookie webhooks";
 /// These count at the end of a longer word too: PGPASSWORD.
-constexpr std::string_view k_credential_endings[] = {"password", "passwd", "passwort",  "passphrase",
-                                                     "passcode", "secret", "credential"};
+constexpr std::string_view k_credential_endings[] = {"password",    "passwd",  "passwort", "passphrase", "passcode",
+                                                     "passkey",     "secret",  "secretid", "secretkey",  "credential",
+                                                     "credentials", "webhook", "apikey",   "accesskey",  "accesskeyid",
+                                                     "privatekey",  "privkey"};
 /// Training has keys, tokens and passes of its own, so the rest of the name decides.
 constexpr std::string_view k_ambiguous_words = "key token pass auth pat";
 constexpr std::string_view k_credential_owners =
   "api access app admin root user private master license ssh db auth oauth session refresh secret encryption sas hf "
   "hub huggingface wandb swanlab comet neptune mlflow openai modelscope github gitlab gitee git gh aws s3 obs oss "
-  "proxy";
+  "proxy slack bot client smtp mail ftp redis mysql minio";
 constexpr std::string_view k_training_words =
   "text json input output label data dataset field column content prompt answer question query sort cache metric loss "
   "run exp job task model eos bos eod pad unk sep cls mask stop start end image fim special max min num per first last "
-  "forward backward use disable enable no";
+  "forward backward use disable enable no train total warmup decay batch";
 /// A name that ends in one of these says where a credential is or what it is like.
 constexpr std::string_view k_description_words =
   "path file dir folder name type mode method policy pattern len length size dim count limit timeout stdin env var "
-  "user username host port";
+  "user username host port sock socket";
 
 enum class Certainty { never, by_value, always };
 
@@ -51,12 +53,13 @@ bool is_credential_word(std::string_view word) {
   };
   return is_one_of(word, k_credential_words) ||
          std::ranges::any_of(k_credential_endings, [&](std::string_view ending) { return word.ends_with(ending); }) ||
-         is_owned("key") || is_owned("token") || is_owned("pass") || is_owned("pwd");
+         std::ranges::any_of(split_words("key token pass pwd ak sk"), is_owned);
 }
 
 /// Every name in a script is asked about, and this quick test spares most of them the rest.
 bool has_telling_letters(std::string_view name) {
-  constexpr std::string_view k_parts[] = {"key", "token", "pas", "pat", "pw", "cre", "auth", "ak", "sk", "ook", "bear"};
+  constexpr std::string_view k_parts[] = {"key", "token", "pas", "pat", "pw",  "psw",
+                                          "cre", "auth",  "ak",  "sk",  "ook", "bear"};
   const std::string lower = to_lower(name);
   return std::ranges::any_of(k_parts, [&](std::string_view part) { return contains(lower, part); });
 }
@@ -72,7 +75,7 @@ Certainty certainty_of(std::string_view name) {
   if (name == "PWD" || is_one_of(words.back(), k_description_words)) {
     return Certainty::never;
   }
-  if (std::ranges::any_of(words, is_credential_word)) {
+  if (std::ranges::any_of(words, is_credential_word) || (has("hook") && has("web url"))) {
     return Certainty::always;
   }
   const bool is_owned = has(k_credential_owners) && !has(k_training_words);
@@ -107,11 +110,19 @@ void for_each_run(std::string_view text, const auto& visit) {
   }
 }
 
+/// `Qwen3` or `1000B`.
+bool is_model_or_size(std::string_view run) {
+  const std::string_view word = run.substr(0, run.find_last_not_of("0123456789") + 1);
+  return is_digits(run.substr(0, run.size() - 1)) ||
+         (run.size() <= word.size() + 2 && word.size() > 2 && std::ranges::all_of(word.substr(1), is_lower));
+}
+
 /// Unlike `input_ids`, `llama2` and `<|im_end|>`.
 bool looks_generated(std::string_view value) {
   bool is_found = false;
   for_each_run(value, [&](std::string_view run) {
-    const bool is_mixed = std::ranges::any_of(run, is_digit) && std::ranges::any_of(run, is_letter);
+    const bool is_mixed = std::ranges::any_of(run, is_digit) && std::ranges::any_of(run, is_letter) &&
+                          !is_model_or_size(run);
     is_found = is_found || run.size() >= 16 || (is_mixed && run.size() >= (std::ranges::any_of(run, is_upper) ? 5 : 8));
   });
   return is_found;
@@ -129,8 +140,12 @@ bool is_secret_name(std::string_view name) {
 
 bool is_secret(std::string_view name, std::string_view value) {
   const Certainty certainty = certainty_of(name);
-  if (certainty == Certainty::never || trim(value).empty() || is_file_path(value) ||
+  if (certainty == Certainty::never || trim(value).empty() ||
       is_one_of(to_lower(value), "0 1 true false yes no on off none null")) {
+    return false;
+  }
+  // Keys and credentials are often kept in files, but a password may well start with a slash.
+  if (is_file_path(value) && !to_lower(name).ends_with("password")) {
     return false;
   }
   return certainty == Certainty::always || looks_generated(value);
