@@ -38,7 +38,8 @@ class CiFormats(CommandTest):
             self.write(f"b{index}.sh", script("--seed x"))
 
         def lines():
-            return self.trainplan("check", "--format", "github", "--stack", "megatron", ".", status=1).stdout.splitlines()
+            done = self.trainplan("check", "--format", "github", "--stack", "megatron", ".", status=1)
+            return done.stdout.splitlines()
 
         self.assertEqual([line.split()[0] for line in lines()], ["::error"] * 10 + ["::warning"])
         self.write("c.sh", script("--seed x"))

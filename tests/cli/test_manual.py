@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import textwrap
 import unittest
 from pathlib import Path
 from xml.etree import ElementTree
@@ -17,7 +18,7 @@ GENERATED = ("rules.md", "flags.md")
 
 def blocks(page):
     text = (ROOT / page).read_text(encoding="utf-8")
-    return [body for kind, body in re.findall(r"^```(.*)\n((?s:.*?))^```$", text, re.MULTILINE)
+    return [textwrap.dedent(body) for kind, body in re.findall(r"^ *```(.*)\n((?s:.*?))^ *```$", text, re.MULTILINE)
             if not kind.startswith("console")]
 
 
@@ -42,8 +43,8 @@ class Examples(CommandTest):
         pages = ["README.md"] + [f"docs/{path.name}" for path in ROOT.glob("docs/*.md") if path.name not in GENERATED]
         # One of verify.md's is a formula.
         self.assertEqual({page: len(blocks(page)) for page in pages if blocks(page)},
-                         {"README.md": 1, "docs/architecture.md": 1, "docs/ci.md": 4, "docs/configs.md": 4,
-                          "docs/verify.md": 3})
+                         {"README.md": 1, "docs/architecture.md": 3, "docs/ci.md": 4, "docs/configs.md": 4,
+                          "docs/secrets.md": 1, "docs/verify.md": 3})
 
     def test_ci_runs_the_first_commands_of_the_readme(self):
         steps = [line.split()[0] for line in (ROOT / ".ci/run").read_text().splitlines() if line]
@@ -54,6 +55,22 @@ class Examples(CommandTest):
         source = (ROOT / "lib/rules/mindspeed/optimizer/reuse_fp32_param.cpp").read_text()
         for line in block("docs/architecture.md", "Rule{").splitlines():
             self.assertIn("".join(line.replace(".upstream =", "").split()).rstrip(","), "".join(source.split()))
+
+    def test_the_commands_that_record_rules(self):
+        for checkout in ("Megatron-LM", "MindSpeed"):
+            (self.folder / checkout).mkdir()
+        shutil.copytree(ROOT / "releases", self.folder / "releases")
+        # The checkouts are empty, so the answers show that each command was understood.
+        for marker, status, answer in [("--confirm", 2, "whose cited code is in these checkouts"),
+                                       ("--record", 1, " missing")]:
+            words = block("docs/architecture.md", marker).strip().replace("../", "").replace("26.1.0", "26.0.0")
+            self.assertIn(answer, self.shell(f"{ROOT}/{words} --releases releases 2>&1", status, TRAINPLAN=PROGRAM,
+                                             PYTHONDONTWRITEBYTECODE="1"))
+
+    def test_the_secret_in_a_planned_script(self):
+        self.write("a.sh", script(before="export https_proxy=http://user:hunter2@proxy.example:8080"))
+        planned = self.trainplan("plan", "--format", "shell", "a.sh").stdout
+        self.assertIn(block("docs/secrets.md", "https_proxy"), planned)
 
     def test_the_config(self):
         text = block("docs/configs.md", "extends:")
