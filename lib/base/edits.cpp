@@ -32,8 +32,9 @@ bool put_in_order(std::vector<TextEdit>& edits) {
                                                                                                : &joined.back();
     if (last == nullptr || last->where.end() < edit.where.offset) {
       joined.push_back(edit);
-    } else if (last->where.end() == edit.where.offset) {
-      last->where.length += edit.where.length;
+    } else if (last->where.end() == edit.where.offset || (last->text.empty() && edit.text.empty())) {
+      last->where = last->where.file->span(last->where.offset,
+                                           std::max(last->where.end(), edit.where.end()) - last->where.offset);
       last->text += edit.text;
     } else {
       return false;

@@ -36,7 +36,7 @@ struct FileEdit {
 
 FileEdit in_saved_file(const TextEdit& edit);
 
-/// Orders the edits as a Fix has them, and joins those that touch. False if two overlap.
+/// Orders the edits as a Fix has them, and joins those that touch. False if two overlap, unless both only remove.
 bool put_in_order(std::vector<TextEdit>& edits);
 
 /// The file as it would be saved, in its own encoding, with those of the ordered edits that are for it.

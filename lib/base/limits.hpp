@@ -14,6 +14,9 @@ inline constexpr std::size_t k_config_keys = 5'000;
 inline constexpr std::size_t k_plan_bytes = std::size_t{96} << 20;
 /// In a plan, apart from its groups, or in a baseline.
 inline constexpr std::size_t k_json_values = 500'000;
+/// What trying fixes may take: candidates for each launch, and for each input the work of reading it again.
+inline constexpr int k_fix_candidates = 400;
+inline constexpr std::size_t k_fix_work_bytes = std::size_t{64} << 20;
 inline constexpr int k_nesting_depth = 100;
 inline constexpr int k_include_depth = 32;
 inline constexpr std::size_t k_string_bytes = std::size_t{4} << 20;

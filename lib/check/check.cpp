@@ -18,7 +18,6 @@
 namespace trainplan {
 namespace {
 
-constexpr int k_most_fix_trials = 400;
 constexpr int k_most_suppression_faults = 20;
 constexpr std::int64_t k_most_replicas_guessed = 1024;
 
@@ -177,15 +176,6 @@ Checked check_launch(const Launch& launch, const CheckOptions& options, const La
   checked.resolution = resolve(*checked.job);
 
   std::vector<Diagnostic> diagnostics = diagnose_all(checked.resolution);
-  const std::size_t first_finding = checked.job->arguments.diagnostics.size();
-  int trials_left = k_most_fix_trials;
-  for (std::size_t index = first_finding; index < diagnostics.size(); ++index) {
-    const Finding& finding = checked.resolution.findings[index - first_finding];
-    if (std::string fix = checked.ignores(finding.step->info) ? "" : verified_fix(checked, finding, trials_left);
-        !fix.empty()) {
-      diagnostics[index].help = std::move(fix);
-    }
-  }
   if (choice.jobs.size() > 1) {
     diagnostics = reconcile(*checked.job, std::move(diagnostics), std::span(choice.jobs).subspan(1));
   }
@@ -205,6 +195,9 @@ Checked check_launch(const Launch& launch, const CheckOptions& options, const La
   other_code::settle(checked, options.may_hold_back);
   if (options.may_hold_back && !checked.is_stack_stated()) {
     merge_missing_flags(checked);
+  }
+  if (origin) {
+    offer_fixes(checked, options);
   }
   return checked;
 }

@@ -67,6 +67,11 @@ void read_as_flag_file(Input& input, DecodedText decoded, const ReadOptions& opt
 
 }  // namespace
 
+std::size_t Input::work_bytes() const {
+  constexpr std::size_t k_work_per_source_byte = 16;
+  return script_work_bytes + k_work_per_source_byte * sources.total_bytes();
+}
+
 Input read_input_bytes(const std::string& path, std::string bytes, const ReadOptions& options) {
   Input input{.path = path};
   DecodedText decoded = decode_text(bytes, path);

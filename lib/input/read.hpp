@@ -19,6 +19,9 @@ struct Input {
   std::string declined;
   /// What following a script took, in the measure of its limit. Loops make it far more than the script's size.
   std::size_t script_work_bytes = 0;
+
+  /// About what reading it took, in that measure.
+  std::size_t work_bytes() const;
 };
 
 /// Reads a script, a YAML or JSON config, or a flag file. The path's ending is one clue to the form of the bytes, and

@@ -29,6 +29,8 @@ struct LaunchOrigin {
   /// Its place among the input's launches, and their number.
   std::size_t index = 0;
   std::size_t count = 1;
+  /// Input::work_bytes, which reading it again takes too.
+  std::size_t work_bytes = 0;
 
   explicit operator bool() const { return request != nullptr; }
 

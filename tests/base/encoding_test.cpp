@@ -77,6 +77,9 @@ TEST_CASE("edits that touch are joined, and edits that overlap are refused") {
   REQUIRE(put_in_order(edits));
   CHECK(edits.size() == 2);
   CHECK(edited_bytes(file, edits) == "a+cdEf");
-  edits.push_back({file.span(3, 2), ""});
+  edits = {{file.span(1, 2), ""}, {file.span(2, 2), ""}};
+  REQUIRE(put_in_order(edits));
+  CHECK(edited_bytes(file, edits) == "aef");
+  edits.push_back({file.span(3, 2), "x"});
   CHECK_FALSE(put_in_order(edits));
 }

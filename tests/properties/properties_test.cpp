@@ -8,7 +8,8 @@
 
 #include "base/text.hpp"
 #include "check/examples.hpp"
-#include "check/fixes.hpp"
+#include "check/fix_search.hpp"
+#include "check/flag_words.hpp"
 #include "check/rule_list.hpp"
 #include "flags/handles.hpp"
 #include "input/command_words.hpp"
@@ -144,7 +145,7 @@ TEST_CASE("a suggested fix, written into the flags, clears its rule") {
     const auto is_it = [&](const Finding& finding) { return &finding.step->info == rule.info; };
     int trials = 100;
     const auto edits = std::ranges::count_if(findings, is_it) == 1
-                         ? verified_edits(bad.checked, *std::ranges::find_if(findings, is_it), trials).edits
+                         ? best_flag_fix(bad.checked, *std::ranges::find_if(findings, is_it), trials).edits
                          : std::vector<Edit>();
     if (edits.empty() || !bad.checked.job->arguments.diagnostics.empty()) {
       continue;

@@ -3,6 +3,8 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <iterator>
+#include <memory>
 
 #include "base/text.hpp"
 #include "check/examples.hpp"
@@ -10,6 +12,22 @@
 #include "workspace/disk.hpp"
 
 namespace trainplan::testing {
+namespace {
+
+/// What a user would give to get a launch of bare flags.
+std::shared_ptr<const ReadRequest> request_for(const Launch& launch) {
+  ReadRequest request{.overrides = {.cluster = launch.cluster}};
+  std::ranges::transform(launch.argv, std::back_inserter(request.overrides.job_flags), &Word::text);
+  if (launch.entry) {
+    request.overrides.entry = launch.entry->text;
+  }
+  for (const auto& [name, value] : launch.env) {
+    request.options.env.emplace_back(name, value.text);
+  }
+  return std::make_shared<const ReadRequest>(std::move(request));
+}
+
+}  // namespace
 
 const Diagnostic* Example::find(std::string_view rule) const {
   const auto found = std::ranges::find_if(checked.diagnostics,
@@ -37,7 +55,8 @@ Example check_example(std::string_view stack, std::string_view example, CheckOpt
   options.setups = setups;
   options.stack = stack;
   options.files = std::make_shared<Disk>();
-  result.checked = check_launch(result.input.launches.front(), options);
+  const Launch& launch = result.input.launches.front();
+  result.checked = check_launch(launch, options, {request_for(launch)});
   return result;
 }
 

@@ -1,9 +1,18 @@
 #include "input/edit/editor.hpp"
 
+#include "base/text.hpp"
 #include "input/edit/key_editor.hpp"
 #include "input/edit/word_editor.hpp"
 
 namespace trainplan::edit {
+
+std::string as_typed(const Setting& setting) {
+  std::string text(setting.spelling);
+  for (const std::string& value : setting.values) {
+    text.append(" ").append(shell_quote(value));
+  }
+  return text;
+}
 
 Editors::Editors(const Launch& launch) : m_launch(launch), m_for_words(word_editor()), m_for_keys(key_editor(launch)) {}
 

@@ -20,11 +20,14 @@ struct Setting {
   bool is_list = false;
 };
 
+/// "--seq-length 4096", quoted for a shell.
+std::string as_typed(const Setting& setting);
+
 /// One appearance of a flag in a launch: its own word, then its values.
 using Given = std::span<const Word>;
 
 /// One way of writing a change.
-struct Way {
+struct Revision {
   /// "set TP=4".
   std::string title;
   std::vector<TextEdit> edits;
@@ -33,10 +36,10 @@ struct Way {
 };
 
 /// In the order in which a person would think of them. Empty if the text offers no place for the change.
-using Ways = std::vector<Way>;
+using Revisions = std::vector<Revision>;
 
 /// Edits flags of one form, in the style of their file. An editor sees only the text around a flag, and not what else
-/// depends on it, so a way is good only once the edited input has been read again.
+/// depends on it, so a revision is good only once the edited input has been read again.
 class Editor {
 public:
   Editor() = default;
@@ -44,11 +47,11 @@ public:
   Editor& operator=(const Editor&) = delete;
   virtual ~Editor() = default;
 
-  virtual Ways set(Given given, const Setting& setting) const = 0;
+  virtual Revisions set(Given given, const Setting& setting) const = 0;
   /// Puts the flag after one that it belongs with.
-  virtual Ways add(const Setting& setting, Given neighbour) const = 0;
-  virtual Ways remove(Given given) const = 0;
-  virtual Ways respell(const Word& flag, std::string_view spelling) const = 0;
+  virtual Revisions add(const Setting& setting, Given neighbour) const = 0;
+  virtual Revisions remove(Given given) const = 0;
+  virtual Revisions respell(const Word& flag, std::string_view spelling) const = 0;
 };
 
 /// The editors of one launch, whose words can come from a file and from the command line.

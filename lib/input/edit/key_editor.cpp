@@ -132,38 +132,38 @@ class KeyEditor final : public Editor {
 public:
   explicit KeyEditor(const Launch& launch) : m_launch(launch) {}
 
-  Ways set(Given given, const Setting& setting) const override {
+  Revisions set(Given given, const Setting& setting) const override {
     const Statement* statement = statement_of(given.front());
-    return statement == nullptr ? Ways() : ways_to_set(*statement, setting);
+    return statement == nullptr ? Revisions() : revisions_of_value(*statement, setting);
   }
 
-  Ways add(const Setting& setting, Given neighbour) const override {
+  Revisions add(const Setting& setting, Given neighbour) const override {
     const Statement* other = statement_of(neighbour.front());
     if (other == nullptr) {
       return {};
     }
     // A key that is false or null gives no word, and must not be written a second time.
-    Ways ways;
+    Revisions revisions;
     const std::string wanted = spelling_for_key(setting.spelling);
     for (const SourceFile* file : {m_launch.where.file, other->whole.file}) {
       for (const Statement& statement : statements_of(*file)) {
         if (spelling_for_key(statement.key->text) != wanted) {
           continue;
         }
-        std::ranges::move(ways_to_set(statement, setting), std::back_inserter(ways));
+        std::ranges::move(revisions_of_value(statement, setting), std::back_inserter(revisions));
         if (statement.group == other->group) {
-          return ways;
+          return revisions;
         }
       }
     }
     const std::string key = key_like(*other, setting.spelling);
     const std::string value = value_for(setting, other->is_json());
-    ways.push_back({fmt::format("add `{}: {}`", key, value),
+    revisions.push_back({fmt::format("add `{}: {}`", key, value),
                     {entry_after(*other, fmt::format("{}: {}", quoted_like(*other->key, key), value))}});
-    return ways;
+    return revisions;
   }
 
-  Ways remove(Given given) const override {
+  Revisions remove(Given given) const override {
     const Statement* statement = statement_of(given.front());
     if (statement == nullptr) {
       return {};
@@ -174,7 +174,7 @@ public:
             {title_for(*statement, off), {replacement_of_value(*statement, off)}}};
   }
 
-  Ways respell(const Word& flag, std::string_view spelling) const override {
+  Revisions respell(const Word& flag, std::string_view spelling) const override {
     const Statement* statement = statement_of(flag);
     if (statement == nullptr) {
       return {};
@@ -232,22 +232,22 @@ private:
                                 : scalar_for(join(setting.values, " "), is_json);
   }
 
-  Ways ways_to_set(const Statement& statement, const Setting& setting) const {
+  Revisions revisions_of_value(const Statement& statement, const Setting& setting) const {
     const Node& old = *statement.value;
     const std::string value = value_for(setting, statement.is_json());
     const std::string title = title_for(statement, value);
-    Ways ways;
+    Revisions revisions;
     if (old.is_list() && !old.is_flow && writes_list(setting)) {
       const Surroundings around(old.where);
       const std::string next_item = fmt::format("{}{}- ", around.line_break(), around.indent());
-      ways.push_back({title, {{old.where, "- " + items_of(setting, false, next_item)}}});
+      revisions.push_back({title, {{old.where, "- " + items_of(setting, false, next_item)}}});
     } else if (statement.is_alias()) {
-      ways.push_back(
+      revisions.push_back(
         {fmt::format("set {} to {} on line {}", trim(statement.after_colon().text()), value, old.where.line()),
          {{old.where, value}}});
     }
-    ways.push_back({title, {replacement_of_value(statement, value)}});
-    return ways;
+    revisions.push_back({title, {replacement_of_value(statement, value)}});
+    return revisions;
   }
 
   const Launch& m_launch;

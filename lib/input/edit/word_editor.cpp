@@ -121,12 +121,8 @@ std::string quoted_words(std::span<const std::string> words) {
   return join(quoted, " ");
 }
 
-std::string as_typed(const Setting& setting) {
-  return fmt::format("{}{}{}", setting.spelling, setting.values.empty() ? "" : " ", quoted_words(setting.values));
-}
-
 /// Quotes that a value needs in a command would be a part of it inside a quoted block, so both are offered.
-void offer_values(Location place, std::string_view bare, std::string_view quoted, Way way, Ways& ways) {
+void offer_values(Location place, std::string_view bare, std::string_view quoted, Revision revision, Revisions& revisions) {
   std::vector<TextEdit> edits{{with_quotes(place), std::string(quoted)}, {place, std::string(bare)}};
   if (quote_around(place) != 0) {
     std::ranges::reverse(edits);
@@ -134,8 +130,8 @@ void offer_values(Location place, std::string_view bare, std::string_view quoted
     edits.pop_back();
   }
   for (TextEdit& edit : edits) {
-    way.edits = {std::move(edit)};
-    ways.push_back(way);
+    revision.edits = {std::move(edit)};
+    revisions.push_back(revision);
   }
 }
 
@@ -194,39 +190,39 @@ std::vector<Location> readings_of(Location words) {
 
 class WordEditor final : public Editor {
 public:
-  Ways set(Given given, const Setting& setting) const override {
+  Revisions set(Given given, const Setting& setting) const override {
     const Location use = place_of_values(given);
     const Given values = given.size() > 1 ? given.subspan(1) : given;
     const std::string bare = join(setting.values, " ");
     const std::string title = "set " + as_typed(setting);
     const auto by_variable = [&](std::string_view name) {
-      return Way{.title = name.empty() ? title : fmt::format("set {}={}", name, shell_quote(bare)),
+      return Revision{.title = name.empty() ? title : fmt::format("set {}={}", name, shell_quote(bare)),
                  .variable = std::string(name)};
     };
-    Ways ways;
+    Revisions revisions;
     const Location defined = span_of(values, &Word::defined);
     if (defined) {
-      offer_values(defined, bare, shell_quote(bare), by_variable(values.front().variable), ways);
+      offer_values(defined, bare, shell_quote(bare), by_variable(values.front().variable), revisions);
     }
     if (!use) {
-      return ways;
+      return revisions;
     }
     // With `TP=$GPUS`, the value is that of GPUS, and TP may still be this flag's alone.
     if (const std::string_view name = variable_in(use.text()); defined && !name.empty()) {
       Location alias = alias_in(between(use, 0, use.offset), name);
       alias = alias ? alias : alias_in(between(defined, 0, defined.file->text.size()), name);
       if (alias && name != values.front().variable) {
-        offer_values(alias, bare, shell_quote(bare), by_variable(name), ways);
+        offer_values(alias, bare, shell_quote(bare), by_variable(name), revisions);
       }
     }
     const bool replaces_variable = !variable_in(use.text()).empty();
     offer_values(
       use, bare, quoted_words(setting.values),
-      {replaces_variable ? fmt::format("{} on line {}, in place of {}", title, use.line(), use.text()) : title}, ways);
-    return ways;
+      {replaces_variable ? fmt::format("{} on line {}, in place of {}", title, use.line(), use.text()) : title}, revisions);
+    return revisions;
   }
 
-  Ways add(const Setting& setting, Given neighbour) const override {
+  Revisions add(const Setting& setting, Given neighbour) const override {
     const Location place = span_of(neighbour, &Word::where);
     if (!place) {
       return {};
@@ -237,9 +233,9 @@ public:
     } else {
       words.insert(words.end(), setting.values.begin(), setting.values.end());
     }
-    Ways ways;
+    Revisions revisions;
     const auto offer = [&](Location after, std::string_view text) {
-      ways.push_back({"add " + as_typed(setting), {insertion_after(after, text)}});
+      revisions.push_back({"add " + as_typed(setting), {insertion_after(after, text)}});
     };
     for (const Location& reading : readings_of(place)) {
       if (const char quote = quote_around(without_quotes(neighbour.front().where));
@@ -252,19 +248,19 @@ public:
         offer(reading, join(words, " "));
       }
     }
-    return ways;
+    return revisions;
   }
 
-  Ways remove(Given given) const override {
+  Revisions remove(Given given) const override {
     const Location place = span_of(given, &Word::where);
-    Ways ways;
+    Revisions revisions;
     for (const Location& reading : place ? readings_of(place) : std::vector<Location>()) {
-      ways.push_back({fmt::format("remove {}", spelling_in(given.front())), {{extent_of_removal(reading), ""}}});
+      revisions.push_back({fmt::format("remove {}", spelling_in(given.front())), {{extent_of_removal(reading), ""}}});
     }
-    return ways;
+    return revisions;
   }
 
-  Ways respell(const Word& flag, std::string_view spelling) const override {
+  Revisions respell(const Word& flag, std::string_view spelling) const override {
     const std::string_view typed = spelling_in(flag);
     const Location word = without_quotes(flag.where);
     if (!word.text().starts_with(typed)) {

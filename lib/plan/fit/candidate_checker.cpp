@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "check/fixes.hpp"
+#include "check/flag_words.hpp"
 #include "flags/handles.hpp"
 #include "plan/fit/memory_options.hpp"
 

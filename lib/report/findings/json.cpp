@@ -15,6 +15,15 @@ void write_location(JsonWriter& json, const ShownLabel& label) {
   json.field("column", label.column).field("end_column", label.end_column).end_object();
 }
 
+void write_fix(JsonWriter& json, const ShownFix& fix) {
+  json.begin_object().field("title", fix.title).field("safe", fix.is_safe).key("edits").begin_array();
+  for (const FileEdit& edit : fix.edits) {
+    json.begin_object(JsonWriter::Layout::compact).field("file", edit.file).field("start", edit.start);
+    json.field("end", edit.end).field("text", edit.text).end_object();
+  }
+  json.end_array().end_object();
+}
+
 void write_config(JsonWriter& json, const ConfigReport& config) {
   json.begin_object().field("source", config.source).field("stack", config.stack->name);
   json.field("stack_version", config.stack->version).field("stack_inferred", !config.stack_reason.empty());
@@ -42,6 +51,10 @@ void write_findings(JsonWriter& json, const std::vector<ShownFinding>& findings)
       json.begin_object(JsonWriter::Layout::compact).field("message", label.text);
       write_location(json, label);
       json.end_object();
+    }
+    json.end_array().key("fixes").begin_array();
+    for (const ShownFix& fix : finding.fixes) {
+      write_fix(json, fix);
     }
     json.end_array().field("fingerprint", finding.fingerprint).end_object();
   }

@@ -1,7 +1,9 @@
 #include "report/findings/report.hpp"
 
 #include <algorithm>
+#include <iterator>
 
+#include "base/encoding.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 #include "check/check.hpp"
@@ -68,7 +70,15 @@ public:
     for (const std::string& note : diagnostic.notes) {
       shown.notes.push_back(reword(note));
     }
-    shown.help = reword(diagnostic.help);
+    // A fix is worded from its edit, in the user's spelling already.
+    const bool is_from_fix = !diagnostic.fixes.empty() && diagnostic.help.starts_with(diagnostic.fixes.front().title);
+    shown.help = is_from_fix ? text(diagnostic.help) : reword(diagnostic.help);
+    for (const Fix& fix : diagnostic.fixes) {
+      if (std::ranges::all_of(fix.edits, [&](const TextEdit& edit) { return can_show(edit); })) {
+        shown.fixes.push_back({text(fix.title), fix.is_safe});
+        std::ranges::transform(fix.edits, std::back_inserter(shown.fixes.back().edits), in_saved_file);
+      }
+    }
     for (const std::string& flag : diagnostic.flags) {
       shown.flags.push_back(text(flag));
     }
@@ -77,6 +87,11 @@ public:
   }
 
 private:
+  /// Whoever applies an edit needs a file, and its text exactly: a masked one would write another job.
+  bool can_show(const TextEdit& edit) const {
+    return !edit.where.file->is_command_line && is_valid_utf8(edit.text) && text(edit.text) == edit.text;
+  }
+
   ShownLabel label(const Label& label) const {
     const Location& where = label.where;
     if (!where) {

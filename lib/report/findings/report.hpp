@@ -27,6 +27,12 @@ struct ShownLabel {
   std::string text;
 };
 
+struct ShownFix {
+  std::string title;
+  bool is_safe = false;
+  std::vector<FileEdit> edits;
+};
+
 /// A Diagnostic in the user's spelling and with no secrets, which no longer needs its source files.
 struct ShownFinding {
   const RuleInfo* rule = nullptr;
@@ -39,6 +45,7 @@ struct ShownFinding {
   std::vector<std::string> flags;
   /// Stays the same when other lines of the file change.
   std::string fingerprint;
+  std::vector<ShownFix> fixes;
 };
 
 struct ShownUnchecked {

@@ -1,0 +1,118 @@
+#include "check/fix_steps.hpp"
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <iterator>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "base/text.hpp"
+#include "check/flag_words.hpp"
+#include "flags/handles.hpp"
+
+namespace trainplan {
+namespace {
+
+/// Counts what two flags have in common: the section that defines them, a finding, and the words of their names.
+int kinship(const FlagSpec& added, const FlagSpec& given, std::span<const Flag> related) {
+  const auto given_words = split(given.spelling.substr(2), '-');
+  const auto shared_words = std::ranges::count_if(split(added.spelling.substr(2), '-'), [&](std::string_view word) {
+    return !is_one_of(word, "use no num size enable disable type") && std::ranges::count(given_words, word) > 0;
+  });
+  return (added.group == given.group ? 1 : 0) + (std::ranges::count(related, given.flag) > 0 ? 1 : 0) +
+         static_cast<int>(shared_words);
+}
+
+/// The flags that a new one could follow, best first. Among equals, that is the last in the launch's own file.
+std::vector<const Occurrence*> neighbours_for(const Job& job, const FlagSpec& added, std::span<const Edit> edits,
+                                              std::span<const Flag> related) {
+  constexpr std::size_t k_most_neighbours = 4;
+  std::vector<std::pair<int, const Occurrence*>> ranked;
+  for (const Occurrence& given : job.arguments.occurrences) {
+    const Location& where = given.words.front().where;
+    if (where && std::ranges::count(edits, given.spec->flag, &Edit::flag) == 0) {
+      ranked.emplace_back(2 * kinship(added, *given.spec, related) + (where.file == job.launch->where.file ? 1 : 0),
+                          &given);
+    }
+  }
+  std::ranges::sort(ranked, std::greater());
+  std::vector<const Occurrence*> neighbours;
+  for (std::size_t index = 0; index < std::min(ranked.size(), k_most_neighbours); ++index) {
+    neighbours.push_back(ranked[index].second);
+  }
+  return neighbours;
+}
+
+/// Joins the revisions for two appearances of one flag, the best of each first. Both may edit the same variable.
+edit::Revisions for_both(const edit::Revisions& first, edit::Revisions second) {
+  if (first.empty()) {
+    return {};
+  }
+  for (std::size_t index = 0; index < second.size(); ++index) {
+    std::vector<TextEdit>& edits = second[index].edits;
+    for (const TextEdit& edit : first[std::min(index, first.size() - 1)].edits) {
+      if (std::ranges::count(edits, edit) == 0) {
+        edits.push_back(edit);
+      }
+    }
+  }
+  return second;
+}
+
+edit::Revisions revisions_for(const Job& job, const Edit& edit, std::span<const Edit> all_edits,
+                              std::span<const Flag> related, const edit::Editors& editors) {
+  const FlagSet& flags = job.setup->flags();
+  const auto setting = setting_for(edit, flags);
+  const Occurrence* counting = job.arguments.find(edit.flag);
+  if (counting == nullptr || (setting && counting->spec->is_switch())) {
+    edit::Revisions revisions;
+    for (const Occurrence* neighbour : setting ? neighbours_for(job, *flags.spec_of(edit.flag), all_edits, related)
+                                               : std::vector<const Occurrence*>()) {
+      std::ranges::move(editors.of(neighbour->words.front()).add(*setting, neighbour->words),
+                        std::back_inserter(revisions));
+    }
+    return revisions;
+  }
+  std::optional<edit::Revisions> revisions;
+  for (const Occurrence& given : all_occurrences(job.launch->argv, flags)) {
+    // A flag that is repeated with the same value keeps agreeing with itself.
+    const bool agrees = std::ranges::equal(given.words, counting->words, {}, &Word::text, &Word::text);
+    if (given.spec->flag != edit.flag || (setting && !agrees)) {
+      continue;
+    }
+    if (!given.words.front().where) {
+      return {};
+    }
+    const edit::Editor& editor = editors.of(given.words.front());
+    edit::Revisions own = setting ? editor.set(given.words, *setting) : editor.remove(given.words);
+    revisions = revisions ? for_both(*revisions, std::move(own)) : std::move(own);
+  }
+  return revisions.value_or(edit::Revisions());
+}
+
+}  // namespace
+
+std::vector<FixStep> steps_for(const Job& job, std::span<const Edit> edits, std::span<const Flag> related,
+                               const edit::Editors& editors) {
+  // New flags come last, since they have other places to go to if a removal takes the first.
+  std::vector<Edit> ordered(edits.begin(), edits.end());
+  std::ranges::stable_partition(ordered, [&](const Edit& edit) { return job.arguments.is_given[edit.flag.index]; });
+  std::vector<FixStep> steps;
+  for (std::size_t index = 0; index < ordered.size(); ++index) {
+    const Edit& edit = ordered[index];
+    steps.push_back({edit.flag == flag::world_size ? edit::Revisions() : revisions_for(job, edit, edits, related, editors),
+                     edited_launch(job, std::span(ordered).first(index + 1))});
+  }
+  return steps;
+}
+
+FixStep step_to_respell(const Job& job, const Word& word, std::string_view spelling, const edit::Editors& editors) {
+  FixStep step{editors.of(word).respell(word, spelling), *job.launch};
+  const auto index = static_cast<std::size_t>(&word - job.launch->argv.data());
+  step.intended.argv[index].text.replace(0, spelling_in(word).size(), spelling);
+  return step;
+}
+
+}  // namespace trainplan

@@ -1,0 +1,74 @@
+#include "check/flag_words.hpp"
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+
+#include "flags/handles.hpp"
+
+namespace trainplan {
+
+std::vector<Occurrence> all_occurrences(std::span<const Word> words, const FlagSet& flags) {
+  const auto is_long_flag = [](const Word& word) { return word.text.starts_with("--"); };
+  std::vector<Occurrence> occurrences;
+  for (std::size_t at = 0; at < words.size(); ++at) {
+    const FlagSpec* spec = words[at].text.starts_with('-') ? flags.find(spelling_in(words[at])) : nullptr;
+    if (spec == nullptr) {
+      continue;
+    }
+    const bool is_complete = spec->is_switch() || words[at].text.size() > spec->spelling.size();
+    const std::size_t most_values = is_complete ? 0 : spec->is_list() ? words.size() : 1;
+    std::size_t values = 0;
+    while (values < most_values && at + values + 1 < words.size() && !is_long_flag(words[at + values + 1])) {
+      ++values;
+    }
+    occurrences.push_back({spec, words.subspan(at, values + 1)});
+    at += values;
+  }
+  return occurrences;
+}
+
+std::optional<edit::Setting> setting_for(const Edit& edit, const FlagSet& flags) {
+  const FlagSpec& spec = *flags.spec_of(edit.flag);
+  const bool is_on_or_absent = spec.is_switch() || spec.kind == Kind::Truthy;
+  if (edit.value.is_none() || (is_on_or_absent && edit.value.is_truthy() == (spec.kind == Kind::Off))) {
+    return std::nullopt;
+  }
+  edit::Setting setting{.spelling = spec.spelling, .is_list = spec.is_list()};
+  if (spec.kind == Kind::Truthy) {
+    setting.values = {"True"};
+  } else if (!spec.is_switch()) {
+    for (const Value& item : edit.value.type() == Value::Type::list ? edit.value.list() : Value::List{edit.value}) {
+      setting.values.push_back(item.to_string());
+    }
+  }
+  return setting;
+}
+
+Launch edited_launch(const Job& job, std::span<const Edit> edits) {
+  const FlagSet& flags = job.setup->flags();
+  Launch launch = *job.launch;
+  std::vector<Word>& argv = launch.argv;
+  for (const Edit& edit : edits) {
+    if (edit.flag == flag::world_size) {
+      launch.cluster.world_size = edit.value.integer();
+      continue;
+    }
+    const std::vector<Occurrence> occurrences = all_occurrences(argv, flags);
+    std::for_each(occurrences.rbegin(), occurrences.rend(), [&](const Occurrence& given) {
+      if (given.spec->flag == edit.flag) {
+        const auto first = argv.begin() + (given.words.data() - argv.data());
+        argv.erase(first, first + std::ssize(given.words));
+      }
+    });
+    if (const auto setting = setting_for(edit, flags)) {
+      argv.push_back({.text = std::string(setting->spelling)});
+      for (const std::string& value : setting->values) {
+        argv.push_back({.text = value});
+      }
+    }
+  }
+  return launch;
+}
+
+}  // namespace trainplan

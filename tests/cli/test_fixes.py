@@ -1,0 +1,230 @@
+"""The edits in `check --format json`, applied as a client would, and judged by bash and by Python's parsers."""
+
+import json
+import random
+import subprocess
+import unittest
+
+import yaml
+
+from harness import FLAGS, CommandTest, script
+
+TP = "--tensor-model-parallel-size"
+GROUPS = "--group-query-attention --num-query-groups 4"
+GROUPS_RULE = "query-groups-not-divisible-by-tp"
+# Each has the flags that make a finding, its rule, and what the fix does to the flags. None removes one.
+FAULTS = [
+    (f"{GROUPS} {TP} 8", GROUPS_RULE, {TP: ["4"]}),
+    ("--overlap-param-gather --use-distributed-optimizer", "overlap-param-gather-without-grad-reduce",
+     {"--overlap-grad-reduce": []}),
+    ("--swiglu --fp16", "fp16-and-bf16", {"--fp16": None}),
+    ("--pipeline-model-parallel-size 2 --num-layer-list [3,5]", "num-layer-list-malformed",
+     {"--num-layer-list": ["3,5"]}),
+    ("--sequence-paralel", "unknown-flag", {"--sequence-paralel": None, "--sequence-parallel": []}),
+]
+
+
+def flags_in(words):
+    flags = {}
+    for word in words:
+        if word.startswith("--"):
+            name, *values = word.split("=", 1)
+            flags[name] = values
+        else:
+            values.append(word)
+    return flags
+
+
+def changed(flags, change):
+    return {name: values for name, values in {**flags, **change}.items() if values is not None}
+
+
+def in_groups(dice, items):
+    items = list(items)
+    dice.shuffle(items)
+    cuts = sorted(dice.sample(range(1, len(items)), dice.randint(0, 5)))
+    return [items[begin:end] for begin, end in zip([0, *cuts], [*cuts, len(items)])]
+
+
+def random_script(dice, flags):
+    """Spreads the flags over blocks of several styles, and some values over variables that other things use too."""
+    head, blocks, uses = ["# \u8bad\u7ec3", "export CUDA_DEVICE_MAX_CONNECTIONS=1"], [], []
+
+    def value_text(value):
+        name = f"V{len(head)}"
+        kind = dice.choice(["plain", "plain", "own", "default", "shared", "alias"])
+        head.extend({"plain": [], "own": [f"{name}='{value}'"], "default": [f"{name}=${{{name}:-{value}}}"],
+                     "shared": [f"{name}={value}", f"export USES_{name}=x${name}"],
+                     "alias": [f"export OF_{name}={value}", f"export USES_{name}=x$OF_{name}",
+                               f"{name}=$OF_{name}"]}[kind])
+        return value if kind == "plain" else dice.choice([f"${name}", f"${{{name}}}"])
+
+    for number, group in enumerate(in_groups(dice, flags.items())):
+        sign, quote = dice.choice(" ="), dice.choice(["", "", '"'])
+        words = [sign.join([name, *map(value_text, values)]) for name, values in group]
+        quoted = [" ".join(quote + part + quote for part in word.split()) for word in words]
+        name = f"ARGS{number}"
+        block, use = dice.choice([
+            (f'{name}="' + " ".join(words) + '"', f"${name}"),
+            (f'{name}="\n' + "".join(f"    {word} \\\n" for word in words) + '"', f"${{{name}}}"),
+            (f'export {name}="' + " \\\n\t".join(words) + '"', f"${name}"),
+            ("\n".join(f'{name}+=" {word}"' for word in words), f"${name}"),
+            (f"{name}=(\n" + "".join(f"  {word}  # a remark\n" for word in quoted) + ")", f'"${{{name}[@]}}"'),
+            (f"{name}=(" + " ".join(quoted) + ")", f'"${{{name}[@]}}"'),
+            ("", " \\\n  ".join(quoted)),
+        ])
+        blocks.append(block)
+        uses.append(use)
+    command = " \\\n  ".join(["torchrun --nproc_per_node 8 pretrain_gpt.py", *uses])
+    return "\n".join([*head, *blocks, command + dice.choice(["", " | cat", " 2>&1"]), "echo --last-line\n"])
+
+
+def random_config(dice, flags, separator):
+    def value_of(values):
+        return True if not values else int(values[0]) if values[0].isdigit() else values[0]
+
+    groups = in_groups(dice, ((name[2:].replace("-", separator), value_of(values)) for name, values in flags.items()))
+    return {"cluster": {"world_size": 8}, "args": {f"group{number}": dict(group) for number, group in enumerate(groups)}}
+
+
+def flags_of_config(config):
+    return {"--" + key.replace("_", "-"): [] if value is True else [str(value)]
+            for group in config["args"].values() for key, value in group.items()}
+
+
+class FixTest(CommandTest):
+    def finding(self, rule, *words, **options):
+        configs = self.report("--stack", "mindspeed", *words, status=1, **options)["configs"]
+        return next(found for found in configs[0]["diagnostics"] if found["rule"] == rule)
+
+    def apply(self, finding, encoding="utf-8"):
+        self.assertEqual(len(finding["fixes"]), 1, finding)
+        for edit in reversed(finding["fixes"][0]["edits"]):
+            saved = (self.folder / edit["file"]).read_bytes()
+            self.write(edit["file"], saved[:edit["start"]] + edit["text"].encode(encoding) + saved[edit["end"]:])
+
+    def text_of(self, name):
+        return (self.folder / name).read_text()
+
+
+class Properties(FixTest):
+    def findings_of_each(self, rules):
+        configs = self.report("--stack", "mindspeed", *rules, status=1)["configs"]
+        self.assertEqual(len(configs), len(rules))
+        return {config["source"]: next(found for found in config["diagnostics"] if found["rule"] == rules[config["source"]])
+                for config in configs}
+
+    def under_bash(self, name):
+        """The launcher's own options, the job's flags, and the variables that no fix may change."""
+        launcher = 'torchrun() { printf "%s\\n" "$@" --environment; env | grep -E "^(USES|CUDA)_" | sort; }'
+        done = subprocess.run(["bash", "-c", f"set -f; {launcher}; . ./{name}"], cwd=self.folder, encoding="utf-8",
+                              env={"PATH": "/usr/bin:/bin"}, capture_output=True, check=True)
+        self.assertEqual(done.stderr, "")
+        return flags_in(done.stdout.splitlines())
+
+    def test_an_edited_script_gives_the_launcher_only_what_the_fix_said(self):
+        dice = random.Random(1)
+        cases = {f"{number}.sh": FAULTS[number % len(FAULTS)] for number in range(150)}
+        for name, (extra, _, _) in cases.items():
+            self.write(name, random_script(dice, flags_in(f"{FLAGS} {extra}".split())))
+        for name, finding in self.findings_of_each({name: case[1] for name, case in cases.items()}).items():
+            with self.subTest(script=self.text_of(name)):
+                before, remarks = self.under_bash(name), self.text_of(name).count("#")
+                self.apply(finding)
+                self.assertEqual(self.under_bash(name), changed(before, cases[name][2]))
+                self.assertEqual(self.text_of(name).count("#"), remarks)
+        self.report("--stack", "mindspeed", *cases)
+
+    def test_an_edited_config_parses_to_what_the_fix_said(self):
+        dice = random.Random(2)
+        cases = {}
+        for number in range(150):
+            extra, rule, change = FAULTS[number % len(FAULTS)]
+            flags = flags_in(f"{FLAGS} {extra}".split())
+            config = random_config(dice, flags, dice.choice("-_"))
+            name = f"{number}.{dice.choice(['yaml', 'yaml', 'json'])}"
+            if name.endswith("json"):
+                text = json.dumps(config, indent=dice.choice([None, 2, "\t"]))
+            else:
+                text = "# \u8bad\u7ec3\n" + yaml.dump(config, default_flow_style=dice.choice([False, False, None, True]),
+                                                  indent=dice.choice([2, 4]), sort_keys=False)
+            mark, encoding = dice.choice([("", "utf-8"), ("\ufeff", "utf-8"), ("\ufeff", "utf-16-le"),
+                                          ("\ufeff", "utf-16-be"), ("", "gbk")])
+            line_end = dice.choice(["\n", "\r\n"])
+            self.write(name, (mark + text.replace("\n", line_end)).encode(encoding))
+            cases[name] = rule, changed(flags, change), encoding, line_end
+        for name, finding in self.findings_of_each({name: case[0] for name, case in cases.items()}).items():
+            _, wanted, encoding, line_end = cases[name]
+            with self.subTest(saved=(self.folder / name).read_bytes()):
+                self.apply(finding, encoding)
+                text = (self.folder / name).read_bytes().decode(encoding).lstrip("\ufeff")
+                self.assertEqual(flags_of_config((json.loads if name.endswith("json") else yaml.safe_load)(text)), wanted)
+                self.assertEqual(text.count(line_end), text.count("\n"))
+        self.report("--stack", "mindspeed", *cases)
+
+
+class Places(FixTest):
+    def test_a_variable_that_another_flag_is_computed_from_stays(self):
+        experts = "--num-experts 2 --expert-model-parallel-size $EP --sequence-parallel --disable-bias-linear"
+        before = script(f"{GROUPS} {TP} $TP {experts}", "TP=8\nEP=$((16/TP))").replace("node 8", "node 8 --nnodes 2")
+        finding = self.finding(GROUPS_RULE, self.write("t.sh", before))
+        self.assertEqual(finding["help"], f"set {TP} 4 on line 5, in place of $TP; data parallelism goes from 2 to 4")
+        self.apply(finding)
+        self.assertEqual(self.text_of("t.sh"), before.replace("$TP", "4"))
+        self.report("t.sh")
+
+    def test_a_variable_that_sizes_the_cluster_stays(self):
+        before = script(f"{GROUPS} {TP} $TP", "GPUS=8\nTP=$GPUS").replace("node 8", "node $GPUS")
+        finding = self.finding(GROUPS_RULE, self.write("t.sh", before))
+        self.assertEqual(finding["help"], "set TP=4; data parallelism goes from 1 to 2")
+        self.apply(finding)
+        self.assertEqual(self.text_of("t.sh"), before.replace("TP=$GPUS", "TP=4"))
+
+    def test_another_launch_changes_only_if_it_has_the_same_fault(self):
+        def two_launches(second):
+            return script(f"{GROUPS} {TP} $TP", "TP=8") + script(f"{second} {TP} $TP --seed 2")
+
+        self.assertRegex(self.finding(GROUPS_RULE, self.write("t.sh", two_launches(GROUPS)))["help"], "^set TP=4;")
+        self.assertRegex(self.finding(GROUPS_RULE, self.write("t.sh", two_launches("")))["help"], "in place of .TP;")
+
+    def test_a_change_that_no_edit_can_make_alone_is_advice(self):
+        looped = script(f"{TP} 8 $MORE; done", f"for MORE in '{GROUPS}' --swiglu; do")
+        finding = self.finding(GROUPS_RULE, self.write("t.sh", looped))
+        self.assertEqual((finding["help"].split(";")[0], finding["fixes"]), (f"run with {TP} 4", []))
+
+    def test_a_sourced_file_and_a_base_are_edited_where_the_value_is(self):
+        self.write("sizes.env", "TP=8\n")
+        self.apply(self.finding(GROUPS_RULE, self.write("t.sh", script(f"{GROUPS} {TP} $TP", "source sizes.env"))))
+        self.assertEqual(self.text_of("sizes.env"), "TP=4\n")
+        self.write("base.yaml", "args:\n  fp16: true\n  bf16: true\n")
+        child = self.write("t.yaml", "extends: base.yaml\nargs:\n  fp16: true\n")
+        self.apply(self.finding("fp16-and-bf16", "--partial", child))
+        self.assertEqual(self.text_of(child), "extends: base.yaml\nargs:\n  fp16: false\n")
+
+    def test_standard_input_has_edits_and_the_command_line_only_help(self):
+        text = script(f"{GROUPS} {TP} 8")
+        edit = self.finding(GROUPS_RULE, "-", stdin=text)["fixes"][0]["edits"][0]
+        self.assertEqual(edit, {"file": "-", "start": len(text) - 2, "end": len(text) - 1, "text": "4"})
+        finding = self.finding(GROUPS_RULE, self.write("t.sh", script(f"{GROUPS} {TP} 2")), "--", TP, "8")
+        self.assertEqual((finding["help"].split(";")[0], finding["fixes"]), (f"set {TP} 4", []))
+
+    def test_only_a_fix_that_leaves_the_users_choices_alone_is_safe(self):
+        ambiguous = ("--adam-beta 0.9", "unknown-flag", {})
+        safe = [self.finding(rule, self.write("t.sh", script(extra)))["fixes"][0]["safe"]
+                for extra, rule, _ in [*FAULTS, ambiguous]]
+        self.assertEqual(safe, [False, True, False, False, True, False])
+
+    def test_no_edit_shows_a_secret(self):
+        extra = "--pipeline-model-parallel-size 2 --num-layer-list \"[$API_KEY]\""
+        text = script(extra, "export API_KEY=0000003,0000005")
+        done = self.trainplan("check", "--format", "json", "--stack", "mindspeed", self.write("t.sh", text), status=1)
+        self.assertIn("num-layer-list-malformed", done.stdout)
+        self.assertNotIn("0000003", done.stdout)
+
+    def test_a_file_that_mixes_utf16_with_plain_text_is_refused_with_the_cause(self):
+        self.write("jobs/t.sh", script().encode() + "echo done\r\n".encode("utf-16-le"))
+        self.assertIn("it mixes UTF-16 with plain text", self.trainplan("check", "jobs", status=2).stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()
