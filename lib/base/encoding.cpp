@@ -8,7 +8,6 @@
 #include <optional>
 
 #include "base/error.hpp"
-#include "base/text.hpp"
 #include "base/unicode.hpp"
 
 namespace trainplan {
@@ -71,10 +70,6 @@ bool has_many_controls(std::string_view text) {
   return static_cast<std::size_t>(std::ranges::count_if(text, is_control)) > 4 + text.size() / 32;
 }
 
-[[noreturn]] void refuse_encoding(std::string_view path, std::string_view reason) {
-  throw Error(fmt::format("cannot read {}: {}; save all of it as UTF-8", path, reason));
-}
-
 }  // namespace
 
 DecodedText decode_text(std::string bytes, std::string_view path) {
@@ -85,8 +80,9 @@ DecodedText decode_text(std::string bytes, std::string_view path) {
                                                   : from_wide<char32_t>(bytes, *form);
     // Plain lines of an even length would pass for Chinese characters, but for their last byte.
     if (!text || (bytes.ends_with('\n') && !text->ends_with('\n'))) {
-      refuse_encoding(
-        path, fmt::format("it starts as {}, and is then cut short or mixed with plain text", describe(form->encoding)));
+      throw Error(fmt::format(
+        "cannot read {}: it starts as {}, and is then cut short or mixed with plain text; save all of it as UTF-8",
+        path, describe(form->encoding)));
     }
     decoded = {std::move(*text), form->encoding, std::move(bytes)};
   } else if (bytes.starts_with(k_utf8_mark)) {
@@ -96,10 +92,6 @@ DecodedText decode_text(std::string bytes, std::string_view path) {
   }
   const std::string_view text = decoded.text;
   if (text.find('\0') != std::string_view::npos || has_many_controls(text.substr(0, k_telling_bytes))) {
-    // The line ends of UTF-16 tell it from data, which a search of a folder passes over in silence.
-    if (contains(text, "\0\n\0"sv) && !has_many_controls(text)) {
-      refuse_encoding(path, "it mixes UTF-16 with plain text, or is UTF-16 without a byte order mark");
-    }
     return {.encoding = Encoding::binary};
   }
   // Joining files, or converting one that had a mark, leaves several.

@@ -22,8 +22,8 @@ struct DecodedText {
   std::string saved_bytes;
 };
 
-/// A byte order mark alone says that a file is UTF-16 or UTF-32. Throws Error, which names `path`, for text that is in
-/// such an encoding only in part, or without the mark.
+/// A byte order mark alone says that a file is UTF-16 or UTF-32. Throws Error, which names `path`, for a file that has
+/// such a mark and does not keep to it.
 DecodedText decode_text(std::string bytes, std::string_view path);
 /// The bytes that stand for some text inside a file that starts with `saved_bytes`.
 std::string encode_like(std::string_view text, std::string_view saved_bytes);

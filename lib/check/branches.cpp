@@ -7,10 +7,11 @@
 
 namespace trainplan {
 
-std::vector<Checked> check_launches(std::vector<Launch>& launches, const CheckOptions& options,
+std::vector<Checked> check_launches(Input& input, const CheckOptions& options,
                                     const std::shared_ptr<const ReadRequest>& request) {
+  std::vector<Launch>& launches = input.launches;
   const auto check = [&](std::size_t index) {
-    return check_launch(launches[index], options, {request, index, launches.size()});
+    return check_launch(launches[index], options, {request, index, launches.size(), input.work_bytes()});
   };
   std::vector<Checked> results;
   std::vector<Location> conditions;

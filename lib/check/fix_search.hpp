@@ -15,7 +15,8 @@ struct FlagFix {
 };
 
 /// Of the finding's candidates, the one that clears it, brings no new error and leaves the fewest. If the finding is an
-/// error and each candidate brings another, the fix for that one is added. `trials_left` bounds the work over all of a launch's findings.
+/// error and each candidate brings another, the fix for that one is added. `trials_left` bounds the work over all of a
+/// launch's findings.
 FlagFix best_flag_fix(const Checked& checked, const Finding& finding, int& trials_left);
 
 }  // namespace trainplan

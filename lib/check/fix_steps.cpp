@@ -102,8 +102,9 @@ std::vector<FixStep> steps_for(const Job& job, std::span<const Edit> edits, std:
   std::vector<FixStep> steps;
   for (std::size_t index = 0; index < ordered.size(); ++index) {
     const Edit& edit = ordered[index];
-    steps.push_back({edit.flag == flag::world_size ? edit::Revisions() : revisions_for(job, edit, edits, related, editors),
-                     edited_launch(job, std::span(ordered).first(index + 1))});
+    steps.push_back(
+      {edit.flag == flag::world_size ? edit::Revisions() : revisions_for(job, edit, edits, related, editors),
+       edited_launch(job, std::span(ordered).first(index + 1))});
   }
   return steps;
 }

@@ -1,8 +1,10 @@
 #include "check/fix_trial.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
+#include "base/error.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "check/launch_change.hpp"
@@ -25,16 +27,13 @@ std::vector<std::string> words_in(std::string listing) {
 }
 
 /// Whether `after` has more findings of some rule, among those that the test picks.
-bool has_new(const Checked& before, const Checked& after, bool (*is_picked)(const Diagnostic&)) {
+template <typename Test>
+bool has_new(const Checked& before, const Checked& after, Test is_picked) {
   return std::ranges::any_of(after.diagnostics, [&](const Diagnostic& finding) {
     const auto is_alike = [&](const Diagnostic& other) { return other.rule == finding.rule && is_picked(other); };
     return is_picked(finding) &&
            std::ranges::count_if(after.diagnostics, is_alike) > std::ranges::count_if(before.diagnostics, is_alike);
   });
-}
-
-bool is_error(const Diagnostic& finding) {
-  return finding.severity == Severity::error;
 }
 
 bool is_about_text(const Diagnostic& finding) {
@@ -45,15 +44,25 @@ bool is_mended(const Checked& before, const Checked& after, const RuleInfo& rule
   const auto count_in = [&](const Checked& checked) {
     return std::ranges::count(checked.diagnostics, &rule, &Diagnostic::rule);
   };
+  // A launch that may not run has warnings in place of errors.
+  const auto is_error = [&](const Diagnostic& finding) {
+    return (before.job->launch->condition ? finding.rule->severity : finding.severity) == Severity::error;
+  };
   return count_in(after) < count_in(before) && !has_new(before, after, is_error);
 }
 
 }  // namespace
 
 FixTrial::FixTrial(const Checked& checked, const CheckOptions& options)
-    : m_checked(checked), m_options(options), m_work_bytes_left(limits::k_fix_work_bytes / checked.origin.count) {}
+    : m_checked(checked),
+      m_options(options),
+      m_origin(checked.origin),
+      m_work_bytes_left(limits::k_fix_work_bytes / checked.origin.count) {}
 
 FixTrial::Verdict FixTrial::run(std::span<const FixStep> steps, const RuleInfo& rule) {
+  if (m_origin.request->overrides.launch && !take_in_other_launches()) {
+    return {};
+  }
   Draft done;
   for (const FixStep& step : steps) {
     Outcome outcome = Outcome::miswritten;
@@ -77,12 +86,30 @@ FixTrial::Verdict FixTrial::run(std::span<const FixStep> steps, const RuleInfo& 
   return {Fix{.title = join_prose(done.titles, "and"), .edits = std::move(done.edits)}};
 }
 
+bool FixTrial::take_in_other_launches() {
+  if (!spend(m_origin.work_bytes)) {
+    return false;
+  }
+  auto request = std::make_shared<ReadRequest>(*m_origin.request);
+  const std::size_t number = std::exchange(request->overrides.launch, std::nullopt).value_or(1);
+  try {
+    m_unedited = read_request(*request);
+  } catch (const Error&) {
+    // The options that were given for the chosen launch do not suit another.
+    return false;
+  }
+  m_origin = {std::move(request), number - 1, m_unedited->launches.size(), m_origin.work_bytes};
+  return true;
+}
+
 FixTrial::Outcome FixTrial::judge(const Draft& draft, const Launch& intended, const RuleInfo* rule) {
-  const std::optional<Input> edited = read_with(draft.edits);
+  std::optional<Input> edited = read_with(draft.edits);
   if (!edited) {
     return Outcome::miswritten;
   }
-  const Launch& launch = edited->launches[m_checked.origin.index];
+  Launch& launch = edited->launches[m_origin.index];
+  // The checked launch has lost its condition if every branch of the script fails.
+  launch.condition = m_checked.job->launch->condition;
   if (!change_between(intended, launch, m_checked.job->setup->flags(), draft.variables).is_empty()) {
     return Outcome::miswritten;
   }
@@ -102,8 +129,7 @@ FixTrial::Outcome FixTrial::judge(const Draft& draft, const Launch& intended, co
 }
 
 bool FixTrial::spares_other_launches(const Input& edited, const Draft& draft, const RuleInfo* rule) {
-  const LaunchOrigin& origin = m_checked.origin;
-  if (origin.count == 1) {
+  if (m_origin.count == 1) {
     return true;
   }
   if (!m_unedited && !(m_unedited = read_with({}))) {
@@ -113,9 +139,9 @@ bool FixTrial::spares_other_launches(const Input& edited, const Draft& draft, co
     return change_between(m_unedited->launches[index], edited.launches[index], m_checked.job->setup->flags(),
                           draft.variables);
   };
-  const LaunchChange own_change = change_of(origin.index);
-  for (std::size_t index = 0; index < origin.count; ++index) {
-    const LaunchChange change = index == origin.index ? LaunchChange() : change_of(index);
+  const LaunchChange own_change = change_of(m_origin.index);
+  for (std::size_t index = 0; index < m_origin.count; ++index) {
+    const LaunchChange change = index == m_origin.index ? LaunchChange() : change_of(index);
     if (change.is_empty()) {
       continue;
     }
@@ -132,12 +158,11 @@ bool FixTrial::spares_other_launches(const Input& edited, const Draft& draft, co
 }
 
 std::optional<Input> FixTrial::read_with(std::span<const TextEdit> edits) {
-  const LaunchOrigin& origin = m_checked.origin;
-  if (!spend(origin.work_bytes)) {
+  if (!spend(m_origin.work_bytes)) {
     return std::nullopt;
   }
   FileTexts texts;
-  Overrides overrides = origin.request->overrides;
+  Overrides overrides = m_origin.request->overrides;
   for (const TextEdit& edit : edits) {
     const SourceFile& file = *edit.where.file;
     if (file.is_command_line) {
@@ -146,10 +171,10 @@ std::optional<Input> FixTrial::read_with(std::span<const TextEdit> edits) {
       texts[file.path] = edited_bytes(file, edits);
     }
   }
-  std::optional<Input> input = origin.read_again(texts, overrides);
+  std::optional<Input> input = m_origin.read_again(texts, overrides);
   // An edit can make a script costlier, as far as its limit.
   const std::size_t spent = input ? input->work_bytes() : limits::k_fix_work_bytes / 8;
-  spend(spent - std::min(spent, origin.work_bytes));
+  spend(spent - std::min(spent, m_origin.work_bytes));
   return input;
 }
 

@@ -46,6 +46,8 @@ private:
     std::vector<std::string> variables;
   };
 
+  /// `--launch N` hides the input's other launches from the check, but an edit still reaches them.
+  bool take_in_other_launches();
   /// With a rule, the draft is complete and its findings are judged too.
   Outcome judge(const Draft& draft, const Launch& intended, const RuleInfo* rule);
   bool spares_other_launches(const Input& edited, const Draft& draft, const RuleInfo* rule);
@@ -54,6 +56,7 @@ private:
 
   const Checked& m_checked;
   const CheckOptions& m_options;
+  LaunchOrigin m_origin;
   std::size_t m_work_bytes_left;
   /// The input as it is, for its other launches. It is read when they are first needed.
   std::optional<Input> m_unedited;

@@ -99,7 +99,10 @@ public:
                       effect_on_replicas(m_checked.resolution.values[flag::data_parallel_size.index],
                                          change.data_parallel_size);
     if (fix) {
-      fix->is_safe = std::ranges::all_of(change.edits, [&](const Edit& e) { return adds_harmless_switch(m_job, e); });
+      // A base config or a sourced file may serve other jobs, on which nothing was tried.
+      const auto is_in_own_file = [&](const TextEdit& edit) { return edit.where.file == m_job.launch->where.file; };
+      fix->is_safe = std::ranges::all_of(fix->edits, is_in_own_file) &&
+                     std::ranges::all_of(change.edits, [&](const Edit& e) { return adds_harmless_switch(m_job, e); });
       diagnostic.fixes.push_back(std::move(*fix));
     }
   }

@@ -49,7 +49,7 @@ std::vector<std::string> facts_of(const Launch& launch, const FlagSet& flags, st
                 cluster.devices_per_node.value_or(-1), cluster.node_rank.value_or(-1), cluster.master_port.value_or(-1),
                 cluster.master_addr.value_or("")),
     fmt::format("entry {}", launch.entry ? launch.entry->text : ""),
-    fmt::format("stack {} {} {}", launch.stack, join(launch.added_features, " "), static_cast<bool>(launch.condition))};
+    fmt::format("stack {} {}", launch.stack, join(launch.added_features, " "))};
   add_words(launch.argv, flags, facts);
   for (const auto& [name, value] : launch.env) {
     if (std::ranges::count(left_out, name) == 0) {

@@ -76,9 +76,11 @@ Input read_input_bytes(const std::string& path, std::string bytes, const ReadOpt
   Input input{.path = path};
   DecodedText decoded = decode_text(bytes, path);
   if (decoded.encoding == Encoding::binary) {
-    // A crash or a broken copy leaves zeros in a text file, which a search must not pass over as data.
+    // A search must not take a launch for data because a crash, or UTF-16 without its mark, has left zeros in it.
     if (std::erase(bytes, '\0') > 0 && !read_input_bytes(path, std::move(bytes), options).launches.empty()) {
-      throw Error(fmt::format("cannot read {}: it holds a launch, but also zero bytes, as a binary file does", path));
+      throw Error(fmt::format(
+        "cannot read {}: it holds a launch, but also zero bytes, as UTF-16 or a damaged file does; save it as UTF-8",
+        path));
     }
     input.declined = "it is a binary file";
     return input;

@@ -117,7 +117,7 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
     if (count > 1 && settings.overrides.is_meant_to_run) {
       throw Error(fmt::format("{} holds {} launches; choose one with --launch N", result.input.path, count));
     }
-    result.launches = check_launches(result.input.launches, result.options, request);
+    result.launches = check_launches(result.input, result.options, request);
     for (Checked& checked : settings.device ? result.launches : std::span<Checked>()) {
       memory::check_memory(checked, *settings.device);
     }

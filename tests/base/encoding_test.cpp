@@ -20,6 +20,7 @@ TEST_CASE("text is decoded from the encodings that editors save") {
     {"\xFE\xFF\0x\0\n"s, {"x\n", Encoding::utf16}},
     {"\xFF\xFE\0\0x\0\0\0"s, {"x", Encoding::utf32}},
     {"some text\0"s, {"", Encoding::binary}},
+    {"x\0\n\0"s, {"", Encoding::binary}},
     {"#!/bin/sh\n\1\2\3\4\5\6\1\2\0\n\0"s, {"", Encoding::binary}},
   };
   for (const auto& [bytes, expected] : cases) {
@@ -31,13 +32,7 @@ TEST_CASE("text is decoded from the encodings that editors save") {
   CHECK_FALSE(is_valid_utf8("\xD6\xD0"));
 }
 
-TEST_CASE("text that is UTF-16 only in part, or without its mark, is refused with that cause") {
-  for (const std::string& bytes : {"x\ny\0\r\0\n\0"s, "x\0\n\0"s, "\0x\0\n\0y"s}) {
-    CHECK_THROWS_WITH_AS(decode_text(bytes, "f"),
-                         "cannot read f: it mixes UTF-16 with plain text, or is UTF-16 without a byte order mark; save "
-                         "all of it as UTF-8",
-                         Error);
-  }
+TEST_CASE("a file that starts as UTF-16 and does not stay so is refused with that cause") {
   for (const std::string& bytes : {"\xFF\xFEx\0\n\0y\n"s, "\xFF\xFEx\0\n\0yz\n"s, "\xFF\xFE\x3D\xD8x\0"s}) {
     CHECK_THROWS_WITH_AS(
       decode_text(bytes, "f"),

@@ -66,23 +66,23 @@ const Edit k_set_pattern(flag::moe_layer_freq, Value("([0]+[1])*2"));
 }  // namespace
 
 TEST_CASE("a script's value is set in its variable if nothing else changes, and else at the flag") {
-  check_rewritings(
-    "t.sh", {
-              {"@ --seed 1 # one\n", k_set_seed, "@ --seed 7 # one\n"},
-              {"@ --seed=\"1\"", k_set_seed, "@ --seed=\"7\""},
-              {"S='1'\n@ --seed \"${S}\"", k_set_seed, "S='7'\n@ --seed \"${S}\""},
-              {"S=${S:-1}\n@ --seed=$S", k_set_seed, "S=${S:-7}\n@ --seed=$S"},
-              {"S=$((2 * 4))\n@ --seed $S", k_set_seed, "S=7\n@ --seed $S"},
-              {"S=1\n@ --seed $S --save run$S", k_set_seed, "S=1\n@ --seed 7 --save run$S"},
-              {"S=1\nexport T=$S\n@ --seed $S", k_set_seed, "S=1\nexport T=$S\n@ --seed 7"},
-              {"N=1\nS=$N\n#S=$M\n@ --seed $S --lr $N", k_set_seed, "N=1\nS=7\n#S=$M\n@ --seed $S --lr $N"},
-              {"export A='--seed 1'\n@ $A", k_set_seed, "export A='--seed 7'\n@ $A"},
-              {"@ --seed 1 --lr 1 --seed 1", k_set_seed, "@ --seed 7 --lr 1 --seed 7"},
-              {"R=0\n@ --profile-ranks $R", k_set_ranks, "R='3 4 5'\n@ --profile-ranks $R"},
-              {"@ --profile-ranks \"0\" \"1\" --bf16", k_set_ranks, "@ --profile-ranks 3 4 5 --bf16"},
-              {"@ --moe-layer-freq 1", k_set_pattern, "@ --moe-layer-freq '([0]+[1])*2'"},
-              {"A=\"--moe-layer-freq 1\"\n@ $A", k_set_pattern, "A=\"--moe-layer-freq ([0]+[1])*2\"\n@ $A"},
-            });
+  check_rewritings("t.sh",
+                   {
+                     {"@ --seed 1 # one\n", k_set_seed, "@ --seed 7 # one\n"},
+                     {"@ --seed=\"1\"", k_set_seed, "@ --seed=\"7\""},
+                     {"S='1'\n@ --seed \"${S}\"", k_set_seed, "S='7'\n@ --seed \"${S}\""},
+                     {"S=${S:-1}\n@ --seed=$S", k_set_seed, "S=${S:-7}\n@ --seed=$S"},
+                     {"S=$((2 * 4))\n@ --seed $S", k_set_seed, "S=7\n@ --seed $S"},
+                     {"S=1\n@ --seed $S --save run$S", k_set_seed, "S=1\n@ --seed 7 --save run$S"},
+                     {"S=1\nexport T=$S\n@ --seed $S", k_set_seed, "S=1\nexport T=$S\n@ --seed 7"},
+                     {"N=1\nS=$N\n#S=$M\n@ --seed $S --lr $N", k_set_seed, "N=1\nS=7\n#S=$M\n@ --seed $S --lr $N"},
+                     {"export A='--seed 1'\n@ $A", k_set_seed, "export A='--seed 7'\n@ $A"},
+                     {"@ --seed 1 --lr 1 --seed 1", k_set_seed, "@ --seed 7 --lr 1 --seed 7"},
+                     {"R=0\n@ --profile-ranks $R", k_set_ranks, "R='3 4 5'\n@ --profile-ranks $R"},
+                     {"@ --profile-ranks \"0\" \"1\" --bf16", k_set_ranks, "@ --profile-ranks 3 4 5 --bf16"},
+                     {"@ --moe-layer-freq 1", k_set_pattern, "@ --moe-layer-freq '([0]+[1])*2'"},
+                     {"A=\"--moe-layer-freq 1\"\n@ $A", k_set_pattern, "A=\"--moe-layer-freq ([0]+[1])*2\"\n@ $A"},
+                   });
 }
 
 TEST_CASE("a new flag goes beside its kin, in the style of their block") {
@@ -117,12 +117,13 @@ TEST_CASE("a removed flag leaves no empty line, empty word or loose backslash") 
 }
 
 TEST_CASE("a flag file keeps its line ends and quotes") {
-  check_rewritings("t.args", {
-                               {"--lr 1\r\n--seed '1'\r\n", k_set_seed, "--lr 1\r\n--seed '7'\r\n"},
-                               {"--num-experts 8\r\n--lr 1", k_add_topk, "--num-experts 8\r\n--moe-router-topk 4\r\n--lr 1"},
-                               {"--lr 1\r\n--seed 1", k_remove_seed, "--lr 1"},
-                               {"--lr 1 \\\n--seed 1 \\\n--bf16\n", k_remove_seed, "--lr 1 \\\n--bf16\n"},
-                             });
+  check_rewritings("t.args",
+                   {
+                     {"--lr 1\r\n--seed '1'\r\n", k_set_seed, "--lr 1\r\n--seed '7'\r\n"},
+                     {"--num-experts 8\r\n--lr 1", k_add_topk, "--num-experts 8\r\n--moe-router-topk 4\r\n--lr 1"},
+                     {"--lr 1\r\n--seed 1", k_remove_seed, "--lr 1"},
+                     {"--lr 1 \\\n--seed 1 \\\n--bf16\n", k_remove_seed, "--lr 1 \\\n--bf16\n"},
+                   });
 }
 
 TEST_CASE("a YAML key is set, added and removed in the style of its group") {

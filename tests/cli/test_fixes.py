@@ -15,11 +15,11 @@ GROUPS_RULE = "query-groups-not-divisible-by-tp"
 # Each has the flags that make a finding, its rule, and what the fix does to the flags. None removes one.
 FAULTS = [
     (f"{GROUPS} {TP} 8", GROUPS_RULE, {TP: ["4"]}),
-    ("--overlap-param-gather --use-distributed-optimizer", "overlap-param-gather-without-grad-reduce",
+    ("--overlap-param-gather --use-distributed-optimizer", "param-gather-overlap-without-grad-overlap",
      {"--overlap-grad-reduce": []}),
-    ("--swiglu --fp16", "fp16-and-bf16", {"--fp16": None}),
-    ("--pipeline-model-parallel-size 2 --num-layer-list [3,5]", "num-layer-list-malformed",
-     {"--num-layer-list": ["3,5"]}),
+    ("--swiglu --fp16", "fp16-with-bf16", {"--fp16": None}),
+    ("--noop-layers [3,5]", "noop-layers-malformed",
+     {"--noop-layers": ["3,5"]}),
     ("--sequence-paralel", "unknown-flag", {"--sequence-paralel": None, "--sequence-parallel": []}),
 ]
 
@@ -84,7 +84,8 @@ def random_config(dice, flags, separator):
         return True if not values else int(values[0]) if values[0].isdigit() else values[0]
 
     groups = in_groups(dice, ((name[2:].replace("-", separator), value_of(values)) for name, values in flags.items()))
-    return {"cluster": {"world_size": 8}, "args": {f"group{number}": dict(group) for number, group in enumerate(groups)}}
+    args = {f"group{number}": dict(group) for number, group in enumerate(groups)}
+    return {"cluster": {"world_size": 8}, "args": args}
 
 
 def flags_of_config(config):
@@ -111,8 +112,8 @@ class Properties(FixTest):
     def findings_of_each(self, rules):
         configs = self.report("--stack", "mindspeed", *rules, status=1)["configs"]
         self.assertEqual(len(configs), len(rules))
-        return {config["source"]: next(found for found in config["diagnostics"] if found["rule"] == rules[config["source"]])
-                for config in configs}
+        findings = {(config["source"], found["rule"]): found for config in configs for found in config["diagnostics"]}
+        return {name: findings[name, rule] for name, rule in rules.items()}
 
     def under_bash(self, name):
         """The launcher's own options, the job's flags, and the variables that no fix may change."""
@@ -146,8 +147,8 @@ class Properties(FixTest):
             if name.endswith("json"):
                 text = json.dumps(config, indent=dice.choice([None, 2, "\t"]))
             else:
-                text = "# \u8bad\u7ec3\n" + yaml.dump(config, default_flow_style=dice.choice([False, False, None, True]),
-                                                  indent=dice.choice([2, 4]), sort_keys=False)
+                style = {"default_flow_style": dice.choice([False, False, None, True]), "indent": dice.choice([2, 4])}
+                text = "# \u8bad\u7ec3\n" + yaml.dump(config, sort_keys=False, **style)
             mark, encoding = dice.choice([("", "utf-8"), ("\ufeff", "utf-8"), ("\ufeff", "utf-16-le"),
                                           ("\ufeff", "utf-16-be"), ("", "gbk")])
             line_end = dice.choice(["\n", "\r\n"])
@@ -158,7 +159,8 @@ class Properties(FixTest):
             with self.subTest(saved=(self.folder / name).read_bytes()):
                 self.apply(finding, encoding)
                 text = (self.folder / name).read_bytes().decode(encoding).lstrip("\ufeff")
-                self.assertEqual(flags_of_config((json.loads if name.endswith("json") else yaml.safe_load)(text)), wanted)
+                config = json.loads(text) if name.endswith("json") else yaml.safe_load(text)
+                self.assertEqual(flags_of_config(config), wanted)
                 self.assertEqual(text.count(line_end), text.count("\n"))
         self.report("--stack", "mindspeed", *cases)
 
@@ -168,7 +170,7 @@ class Places(FixTest):
         experts = "--num-experts 2 --expert-model-parallel-size $EP --sequence-parallel --disable-bias-linear"
         before = script(f"{GROUPS} {TP} $TP {experts}", "TP=8\nEP=$((16/TP))").replace("node 8", "node 8 --nnodes 2")
         finding = self.finding(GROUPS_RULE, self.write("t.sh", before))
-        self.assertEqual(finding["help"], f"set {TP} 4 on line 5, in place of $TP; data parallelism goes from 2 to 4")
+        self.assertEqual(finding["help"], f"set {TP} 4 in place of $TP on line 5; data parallelism goes from 2 to 4")
         self.apply(finding)
         self.assertEqual(self.text_of("t.sh"), before.replace("$TP", "4"))
         self.report("t.sh")
@@ -185,7 +187,16 @@ class Places(FixTest):
             return script(f"{GROUPS} {TP} $TP", "TP=8") + script(f"{second} {TP} $TP --seed 2")
 
         self.assertRegex(self.finding(GROUPS_RULE, self.write("t.sh", two_launches(GROUPS)))["help"], "^set TP=4;")
-        self.assertRegex(self.finding(GROUPS_RULE, self.write("t.sh", two_launches("")))["help"], "in place of .TP;")
+        self.assertRegex(self.finding(GROUPS_RULE, self.write("t.sh", two_launches("")))["help"], "in place of .TP on")
+        self.assertRegex(self.finding(GROUPS_RULE, "--launch", "1", "t.sh")["help"], "in place of .TP on")
+        self.write("t.sh", two_launches(GROUPS))
+        self.assertRegex(self.finding(GROUPS_RULE, "--launch", "2", "t.sh")["help"], "^set TP=4;")
+
+    def test_launches_on_the_branches_of_an_unknown_test_have_fixes(self):
+        launch = script(f"{GROUPS} {TP} $TP")
+        self.write("t.sh", f"TP=8\nif [ $(hostname) = a ]; then\n{launch}else\n{launch.rstrip()} --seed 2\nfi\n")
+        self.apply(self.finding(GROUPS_RULE, "t.sh"))
+        self.assertEqual(self.rules("t.sh"), [])
 
     def test_a_change_that_no_edit_can_make_alone_is_advice(self):
         looped = script(f"{TP} 8 $MORE; done", f"for MORE in '{GROUPS}' --swiglu; do")
@@ -196,9 +207,11 @@ class Places(FixTest):
         self.write("sizes.env", "TP=8\n")
         self.apply(self.finding(GROUPS_RULE, self.write("t.sh", script(f"{GROUPS} {TP} $TP", "source sizes.env"))))
         self.assertEqual(self.text_of("sizes.env"), "TP=4\n")
+        self.write("sizes.env", "TP=8\nexport RUN=tp$TP\n")
+        self.assertRegex(self.finding(GROUPS_RULE, "t.sh")["help"], f"^set {TP} 4 in place of .TP at t.sh:4;")
         self.write("base.yaml", "args:\n  fp16: true\n  bf16: true\n")
         child = self.write("t.yaml", "extends: base.yaml\nargs:\n  fp16: true\n")
-        self.apply(self.finding("fp16-and-bf16", "--partial", child))
+        self.apply(self.finding("fp16-with-bf16", "--partial", child))
         self.assertEqual(self.text_of(child), "extends: base.yaml\nargs:\n  fp16: false\n")
 
     def test_standard_input_has_edits_and_the_command_line_only_help(self):
@@ -214,16 +227,19 @@ class Places(FixTest):
                 for extra, rule, _ in [*FAULTS, ambiguous]]
         self.assertEqual(safe, [False, True, False, False, True, False])
 
-    def test_no_edit_shows_a_secret(self):
-        extra = "--pipeline-model-parallel-size 2 --num-layer-list \"[$API_KEY]\""
-        text = script(extra, "export API_KEY=0000003,0000005")
-        done = self.trainplan("check", "--format", "json", "--stack", "mindspeed", self.write("t.sh", text), status=1)
-        self.assertIn("num-layer-list-malformed", done.stdout)
-        self.assertNotIn("0000003", done.stdout)
+    def test_a_switch_that_goes_into_a_shared_file_is_not_safe(self):
+        extra, rule, _ = FAULTS[1]
+        self.write("common.env", f'OPTIMIZER="{extra}"\n')
+        fix = self.finding(rule, self.write("t.sh", script("$OPTIMIZER", "source common.env")))["fixes"][0]
+        self.assertEqual((fix["edits"][0]["file"], fix["safe"]), ("common.env", False))
 
-    def test_a_file_that_mixes_utf16_with_plain_text_is_refused_with_the_cause(self):
-        self.write("jobs/t.sh", script().encode() + "echo done\r\n".encode("utf-16-le"))
-        self.assertIn("it mixes UTF-16 with plain text", self.trainplan("check", "jobs", status=2).stderr)
+    def test_no_help_or_edit_shows_a_secret(self):
+        self.write("t.sh", script('--noop-layers "[$DB_PASSWORD]"', "export DB_PASSWORD=0000000000000003"))
+        finding = self.finding("noop-layers-malformed", "t.sh")
+        self.assertEqual((finding["help"], finding["fixes"]), ("set --noop-layers ${DB_PASSWORD}", []))
+        for form in "text", "line", "json", "github", "sarif", "junit":
+            done = self.trainplan("check", "--format", form, "--stack", "mindspeed", "t.sh", status=1)
+            self.assertNotIn("0000000000000003", done.stdout)
 
 
 if __name__ == "__main__":

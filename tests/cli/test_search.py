@@ -35,6 +35,7 @@ class Search(SearchTest):
         self.write("a.sh", script())
         files = {"closed.sh": script(), "closed.yaml": "num_layers: 2\n", "closed/b.sh": script(),
                  "vast.yaml": "stack: megatron\nnum_layers: 2\n" + "# comment\n" * 500_000,
+                 "appended.sh": script() + "\0".join("echo done\r\n"), "unmarked.sh": script().encode("utf-16-le"),
                  "damaged.sh": script() + "\0" * 4096, "damaged.yaml": "stack: megatron\nnum_layers: 2\0\n"}
         for name, text in files.items():
             path = self.folder / self.write(name, text)

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/text.hpp"
-#include "check/fixes.hpp"
+#include "check/flag_words.hpp"
 #include "flags/handles.hpp"
 #include "plan/fit/fit.hpp"
 #include "support/example.hpp"

@@ -159,7 +159,7 @@ public:
     const std::string key = key_like(*other, setting.spelling);
     const std::string value = value_for(setting, other->is_json());
     revisions.push_back({fmt::format("add `{}: {}`", key, value),
-                    {entry_after(*other, fmt::format("{}: {}", quoted_like(*other->key, key), value))}});
+                         {entry_after(*other, fmt::format("{}: {}", quoted_like(*other->key, key), value))}});
     return revisions;
   }
 

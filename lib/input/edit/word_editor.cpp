@@ -101,13 +101,21 @@ Location alias_in(Location part, std::string_view name) {
   const std::string_view text = part.text();
   for (std::size_t at = text.rfind(assignment); at != std::string_view::npos;
        at = text.substr(0, at).rfind(assignment)) {
+    if (at > 0 && !is_white_space(text[at - 1]) && text[at - 1] != ';') {
+      continue;
+    }
     const std::size_t begin = at + assignment.size();
     const std::size_t end = std::min(text.find_first_of(" \t\r\n;", begin), text.size());
     const Location value = without_quotes(between(part, part.offset + begin, part.offset + end));
-    const bool is_statement = at == 0 || is_white_space(text[at - 1]) || text[at - 1] == ';';
-    if (is_statement && !contains(Surroundings(value).before.text(), "#") && !variable_in(value.text()).empty()) {
+    if (variable_in(value.text()).empty()) {
+      continue;
+    }
+    const Location before = Surroundings(value).before;
+    const std::size_t comment = before.text().find('#');
+    if (comment == std::string_view::npos) {
       return value;
     }
+    at = std::min(at, before.offset + comment - part.offset);
   }
   return {};
 }
@@ -122,7 +130,8 @@ std::string quoted_words(std::span<const std::string> words) {
 }
 
 /// Quotes that a value needs in a command would be a part of it inside a quoted block, so both are offered.
-void offer_values(Location place, std::string_view bare, std::string_view quoted, Revision revision, Revisions& revisions) {
+void offer_values(Location place, std::string_view bare, std::string_view quoted, Revision revision,
+                  Revisions& revisions) {
   std::vector<TextEdit> edits{{with_quotes(place), std::string(quoted)}, {place, std::string(bare)}};
   if (quote_around(place) != 0) {
     std::ranges::reverse(edits);
@@ -197,7 +206,7 @@ public:
     const std::string title = "set " + as_typed(setting);
     const auto by_variable = [&](std::string_view name) {
       return Revision{.title = name.empty() ? title : fmt::format("set {}={}", name, shell_quote(bare)),
-                 .variable = std::string(name)};
+                      .variable = std::string(name)};
     };
     Revisions revisions;
     const Location defined = span_of(values, &Word::defined);
@@ -215,10 +224,13 @@ public:
         offer_values(alias, bare, shell_quote(bare), by_variable(name), revisions);
       }
     }
+    // The finding points at the variable's value, so the title says where the flag is.
+    const std::string place = defined && defined.file != use.file ? fmt::format("at {}:{}", use.file->path, use.line())
+                                                                  : fmt::format("on line {}", use.line());
     const bool replaces_variable = !variable_in(use.text()).empty();
-    offer_values(
-      use, bare, quoted_words(setting.values),
-      {replaces_variable ? fmt::format("{} on line {}, in place of {}", title, use.line(), use.text()) : title}, revisions);
+    offer_values(use, bare, quoted_words(setting.values),
+                 {replaces_variable ? fmt::format("{} in place of {} {}", title, use.text(), place) : title},
+                 revisions);
     return revisions;
   }
 

@@ -25,7 +25,7 @@ std::string severities_in(std::string_view text) {
                                          "RUN $M");
   Input input = read_script_text(std::string(k_small_model) + script);
   std::vector<std::string> severities;
-  for (const Checked& checked : check_launches(input.launches, {.stack = "megatron"}, nullptr)) {
+  for (const Checked& checked : check_launches(input, {.stack = "megatron"}, nullptr)) {
     severities.emplace_back(checked.has(Severity::error) ? "error" : checked.has(Severity::warning) ? "warning" : "ok");
   }
   return join(severities, " ");
