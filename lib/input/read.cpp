@@ -38,6 +38,7 @@ void read_as_document(Input& input, DecodedText decoded, const ReadOptions& opti
   document::Outcome outcome = document::read_document(input.path, std::move(decoded), options, input.sources);
   input.launches = std::move(outcome.launches);
   input.declined = std::move(outcome.declined);
+  input.script_work_bytes = outcome.work_bytes;
 }
 
 /// Other programs keep their options in such files too, pip for one.

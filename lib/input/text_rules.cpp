@@ -68,6 +68,33 @@ constexpr RuleInfo k_wrong_value_shape{
   .example_file = k_example_config,
 };
 
+constexpr RuleInfo k_manifest_value_unquoted{
+  .name = "manifest-value-unquoted",
+  .severity = Severity::warning,
+  .why =
+    "A container's arguments and variables must be text, so the cluster refuses a manifest from kubectl in which one "
+    "is a bare number, `true` or `false`. Some other clients convert such values.",
+  .upstream = "Kubernetes",
+  .bad = "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n    - command: [torchrun, pretrain_gpt.py, --seed, 1]\n",
+  .good = "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n    - command: [torchrun, pretrain_gpt.py, --seed, '1']\n",
+  .example_file = "job.yaml",
+};
+
+constexpr RuleInfo k_too_few_replicas{
+  .name = "too-few-replicas",
+  .why =
+    "Each pod of a PyTorchJob, an AscendJob or a Volcano job is one node, so a launcher that is told of more nodes "
+    "waits until it times out. It is a warning where other nodes may join from outside the job.",
+  .upstream = "Kubernetes",
+  .bad =
+    "apiVersion: batch.volcano.sh/v1alpha1\nkind: Job\nspec:\n  tasks:\n    - replicas: 1\n      template:\n"
+    "        spec:\n          containers:\n            - command: [torchrun, --nnodes=2, pretrain_gpt.py]\n",
+  .good =
+    "apiVersion: batch.volcano.sh/v1alpha1\nkind: Job\nspec:\n  tasks:\n    - replicas: 2\n      template:\n"
+    "        spec:\n          containers:\n            - command: [torchrun, --nnodes=2, pretrain_gpt.py]\n",
+  .example_file = "job.yaml",
+};
+
 constexpr RuleInfo k_command_in_value{
   .name = "command-in-value",
   .severity = Severity::warning,
@@ -144,9 +171,10 @@ constexpr RuleInfo k_script_encoding{
 
 std::span<const RuleInfo* const> all() {
   static constexpr const RuleInfo* k_rules[] = {
-    &k_config_syntax,     &k_config_too_large, &k_several_documents,   &k_duplicate_key,   &k_empty_value,
-    &k_wrong_value_shape, &k_key_is_attribute, &k_false_has_no_effect, &k_invalid_setting, &k_base_unreadable,
-    &k_pasted_character,  &k_value_not_utf8,   &k_script_encoding,     &k_command_in_value};
+    &k_config_syntax,   &k_config_too_large,  &k_several_documents,       &k_duplicate_key,
+    &k_empty_value,     &k_wrong_value_shape, &k_key_is_attribute,        &k_false_has_no_effect,
+    &k_invalid_setting, &k_base_unreadable,   &k_pasted_character,        &k_value_not_utf8,
+    &k_script_encoding, &k_command_in_value,  &k_manifest_value_unquoted, &k_too_few_replicas};
   return k_rules;
 }
 

@@ -19,6 +19,8 @@ extern const RuleInfo k_key_is_attribute;
 extern const RuleInfo k_false_has_no_effect;
 extern const RuleInfo k_invalid_setting;
 extern const RuleInfo k_base_unreadable;
+extern const RuleInfo k_manifest_value_unquoted;
+extern const RuleInfo k_too_few_replicas;
 using parse_rules::k_pasted_character;
 extern const RuleInfo k_value_not_utf8;
 extern const RuleInfo k_script_encoding;

@@ -3,6 +3,7 @@
 #include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "input/document/findings.hpp"
+#include "input/document/manifest/manifest.hpp"
 #include "input/document/recognise.hpp"
 
 namespace trainplan::document {
@@ -27,6 +28,9 @@ Outcome read_document(const std::string& path, DecodedText decoded, const ReadOp
   Recognition recognition = recognise(path, decoded.text, options.extra_flags);
   if (recognition.dialect == Dialect::none && !builds_on_config(path, recognition, options)) {
     return {.declined = std::move(recognition.declined)};
+  }
+  if (recognition.dialect == Dialect::manifest) {
+    return read_manifest(path, std::move(decoded), options, sources);
   }
   Reading reading(options, sources);
   Launch& launch = reading.launch();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,8 @@ struct Outcome {
   std::vector<Launch> launches;
   /// As in Input::declined.
   std::string declined;
+  /// As in Input::script_work_bytes.
+  std::size_t work_bytes = 0;
 };
 
 /// trainplan's own format, of which a file of nothing but flag keys is a case.

@@ -60,7 +60,7 @@ void Reading::report(const RuleInfo& rule, Location where, std::string message, 
   document::report(m_launch.diagnostics, finding_at(rule, where, std::move(message), std::move(help)));
 }
 
-const Node& Reading::parse(const std::string& path, DecodedText decoded) {
+const Yaml& Reading::parse_documents(const std::string& path, DecodedText decoded) {
   std::string text = decoded.text;
   m_bytes += text.size();
   const bool is_too_large = m_bytes > limits::k_config_bytes;
@@ -91,13 +91,19 @@ const Node& Reading::parse(const std::string& path, DecodedText decoded) {
   for (Diagnostic& finding : yaml.duplicate_keys) {
     document::report(m_launch.diagnostics, std::move(finding));
   }
+  return yaml;
+}
+
+const Node& Reading::parse(const std::string& path, DecodedText decoded) {
+  const Yaml& yaml = parse_documents(path, std::move(decoded));
   if (yaml.documents.size() > 1) {
     throw Refusal{finding_at(text_rules::k_several_documents, yaml.documents[1].start,
                              "a second YAML document starts here",
                              "remove the `---`, or give each job a file of its own and share keys with `extends`")};
   }
   if (!yaml.root->is_map() && !yaml.root->is_null()) {
-    throw Refusal{syntax_fault(file, yaml.root->where.offset, "a config holds keys with values, and this is no key")};
+    throw Refusal{syntax_fault(*yaml.root->where.file, yaml.root->where.offset,
+                               "a config holds keys with values, and this is no key")};
   }
   return *yaml.root;
 }

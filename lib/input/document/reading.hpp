@@ -20,7 +20,9 @@ public:
   Launch& launch() { return m_launch; }
   void report(const RuleInfo& rule, Location where, std::string message, std::string help = {});
 
-  /// Parses decoded text. The result is a map, or null for an empty file, and lives as long as this object.
+  /// Parses decoded text. The result lives as long as this object.
+  const Yaml& parse_documents(const std::string& path, DecodedText decoded);
+  /// The same for a config, which is one document: a map, or null for an empty file.
   const Node& parse(const std::string& path, DecodedText decoded);
   /// The same for a file that `reference` names.
   const Node& load(const std::string& path, Location reference);

@@ -53,7 +53,6 @@ constexpr Foreign k_foreign[] = {
   {{"transformers_version"}, "a Hugging Face model config"},
   {{"model_type", "num_hidden_layers"}, "a Hugging Face model config"},
   {{"spec", "products"}, "a test matrix"},
-  {{"apiVersion", "kind"}, "a Kubernetes manifest"},
   {{"jobs", "runs-on"}, "a CI workflow"},
   {{"type", "properties"}, "a JSON Schema"},
   {{"_target_"}, "a Hydra config, whose keys go to the class that `_target_` names"},
@@ -181,6 +180,9 @@ Recognition recognise(std::string_view path, std::string_view text, std::span<co
   };
   if (file_name_of(path) == ".trainplan.yaml") {
     return declined_as("a trainplan project file");
+  }
+  if (has("apiVersion") && has("kind")) {
+    return {Dialect::manifest};
   }
   const bool names_stack = std::ranges::any_of(keys, [](const ScannedKey& key) {
     const std::string start = equals_ignoring_case(key.name, "stack") ? to_lower(key.rest.substr(0, 12)) : "";

@@ -8,7 +8,7 @@
 
 namespace trainplan::document {
 
-enum class Dialect { none, own, model_args, flagscale, flagscale_task };
+enum class Dialect { none, own, model_args, flagscale, flagscale_task, manifest };
 
 struct Recognition {
   Dialect dialect = Dialect::none;

@@ -15,6 +15,10 @@ struct GivenCommand {
   /// would show is an Unknown, which must live until read_command returns.
   std::span<const Text> words;
   std::span<const std::pair<std::string, Text>> env;
+  /// What sets further variables that cannot be read, if anything does.
+  Location unread_variables;
+  /// The paths and texts of files that only this command sees.
+  std::span<const std::pair<std::string, Text>> files;
   /// The folder that it starts in, if that is stated.
   Text folder;
   /// Set if it does not run where the user stands: "in a container".

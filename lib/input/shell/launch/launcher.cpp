@@ -166,6 +166,11 @@ bool has_trace_of_training(std::string_view text) {
          std::ranges::any_of(split_words("torchrun torch.distributed msrun"), is_in_text);
 }
 
+bool is_named_for_training(std::string_view path) {
+  const std::string name = to_lower(file_name_of(path));
+  return contains(name, "train") || contains(name, "tune");
+}
+
 bool mentions_training(std::string_view text) {
   FlagCount count;
   bool has_entry = false;

@@ -29,6 +29,8 @@ bool starts_training(std::span<const Field> fields);
 bool mentions_training(std::string_view text);
 /// Far weaker: it names one launcher, stock entry script or model flag.
 bool has_trace_of_training(std::string_view text);
+/// Whether a script's own name says that it trains.
+bool is_named_for_training(std::string_view path);
 /// The name of the program or script in a word, without its folder.
 std::string_view program_in(const Field& field);
 /// Python, a launcher, srun or mpirun.

@@ -166,8 +166,9 @@ void add_script_mistakes(const Library& library, const Trace& trace, Found& foun
     breakage = library.encoding_faults().front();
   }
   if (found.launches.empty()) {
-    const auto pasted = breakage ? find_pasted_character(file.text) : std::nullopt;
-    if (breakage && mentions_training(pasted ? pasted->retyped : file.text)) {
+    const std::string_view code = library.main().code.bytes();
+    const auto pasted = breakage ? find_pasted_character(code) : std::nullopt;
+    if (breakage && mentions_training(pasted ? std::string_view(pasted->retyped) : code)) {
       found.launches.push_back({.where = breakage->primary.where, .is_unreadable = true, .diagnostics = {*breakage}});
       found.declined.clear();
     } else if (const auto unfollowed = find_unfollowed_launch(library, trace, false)) {

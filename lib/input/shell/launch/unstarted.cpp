@@ -36,13 +36,6 @@ namespace {
 /// These take a launch command only as a text to send or to keep.
 constexpr std::string_view k_messengers = "echo printf logger mail mailx curl wget git sed awk grep perl pkill pgrep";
 
-bool holds_launch_command(std::string_view text) {
-  const auto is_runner_word = [](std::string_view word) {
-    return is_runner(word.substr(word.find_last_of("\"'=(") + 1));
-  };
-  return mentions_training(text) && std::ranges::any_of(split_words(text), is_runner_word);
-}
-
 /// A launch command as one word of another command.
 std::optional<Label> find_quoted_launch(const Call& call) {
   const auto own = std::span(call.fields).subspan(call.wrapper_size);
@@ -77,6 +70,20 @@ std::optional<Label> find_unreached_launch(const Script& script, const Trace& tr
 
 }  // namespace
 
+bool holds_launch_command(std::string_view text) {
+  const auto is_runner_word = [](std::string_view word) {
+    return is_runner(word.substr(word.find_last_of("\"'=(") + 1));
+  };
+  return mentions_training(text) && std::ranges::any_of(split_words(text), is_runner_word);
+}
+
+Diagnostic launch_not_followed(const Label& place) {
+  Diagnostic finding(k_launch_not_followed, place.where,
+                     "this seems to start training, but is not checked: " + place.text);
+  finding.help = "check the launch by itself: name its script, or give its command after `--`";
+  return finding;
+}
+
 Diagnostic stop_before(const Call& call, Location launch) {
   Diagnostic finding(k_script_stops_before_launch, call.stop,
                      "this command fails, and `set -e` then ends the script before it starts the job");
@@ -93,13 +100,7 @@ std::optional<Diagnostic> find_unfollowed_launch(const Library& library, const T
   if (!found && !has_launch && !trace.exit && mentions_training(library.main().code.bytes())) {
     found = find_unreached_launch(library.main(), trace);
   }
-  if (!found || !found->where) {
-    return std::nullopt;
-  }
-  Diagnostic finding(k_launch_not_followed, found->where,
-                     "this seems to start training, but is not checked: " + found->text);
-  finding.help = "check the launch by itself: name its script, or give its command after `--`";
-  return finding;
+  return found && found->where ? std::optional(launch_not_followed(*found)) : std::nullopt;
 }
 
 }  // namespace trainplan::shell

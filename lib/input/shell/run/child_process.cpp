@@ -55,9 +55,8 @@ void hand_over_variables(Shell& shell, const Handover& handover) {
 const Script* find_code(Shell& shell, const Use& use, const Handover& handover) {
   if (handover.form == Handover::Form::file) {
     const Library::Sourced found = find_script(shell, handover.subject, Library::Use::started);
-    const std::string name = to_lower(file_name_of(handover.subject.shown()));
     const Text* written = written_text(shell, handover.subject);
-    const bool is_for_training = contains(name, "train") || contains(name, "tune") ||
+    const bool is_for_training = is_named_for_training(handover.subject.shown()) ||
                                  mentions_training(join_fields(handover.rest).bytes()) ||
                                  (written != nullptr && mentions_training(written->bytes()));
     if (!found.fault.empty() && is_for_training && !shell.is_muted) {
