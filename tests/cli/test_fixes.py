@@ -1,5 +1,6 @@
 """The edits in `check --format json`, applied as a client would, and judged by bash and by Python's parsers."""
 
+import itertools
 import json
 import random
 import subprocess
@@ -163,6 +164,31 @@ class Properties(FixTest):
                 self.assertEqual(flags_of_config(config), wanted)
                 self.assertEqual(text.count(line_end), text.count("\n"))
         self.report("--stack", "mindspeed", *cases)
+
+
+class Manifests(FixTest):
+    def test_a_fix_in_a_manifest_is_right_or_absent(self):
+        def write(words, style):
+            is_list = style == "list"
+            command = words if is_list else ["bash", "-c", (" \\\n  " if style == "|" else " ").join(words) + "\n"]
+            pod = {"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [{"command": command}]}}
+            self.write("jobs/pod.yaml", yaml.safe_dump(pod, default_style=None if is_list else style))
+
+        def flags_passed():
+            command = yaml.safe_load(self.text_of("jobs/pod.yaml"))["spec"]["containers"][0]["command"]
+            words = command[2].replace("\\\n", "").split() if command[0] == "bash" else command
+            self.assertEqual(words[:len(start)], start)
+            return flags_in(words[len(start):])
+
+        start = ["torchrun", "--nproc_per_node=8", "pretrain_gpt.py"]
+        for (extra, rule, change), style in itertools.product(FAULTS, ["list", "|", ">", '"', "'"]):
+            with self.subTest(extra=extra, style=style):
+                words = f"{FLAGS} {extra}".split()
+                write(start + words, style)
+                finding = self.finding(rule, "jobs")
+                if finding["fixes"] or style == "|" or rule in (GROUPS_RULE, "unknown-flag"):
+                    self.apply(finding)
+                    self.assertEqual(flags_passed(), changed(flags_in(words), change))
 
 
 class Places(FixTest):

@@ -99,6 +99,12 @@ TEST_CASE("a container's command is read in any style, and each word keeps its p
   }
 }
 
+TEST_CASE("an empty argument has a place") {
+  const Input input = manifest_input(pod_with("command: [torchrun, pretrain_gpt.py, --save, '']"));
+  REQUIRE(words_of(input.launches.front()) == "--save ''");
+  CHECK(input.launches.front().argv.back().where.line() == 6);
+}
+
 TEST_CASE("Kubernetes expands $(NAME), and nothing else") {
   const auto save = [](std::string_view word, std::string_view more = "", const ReadOptions& options = {}) {
     return manifest_outcome(
@@ -233,6 +239,10 @@ TEST_CASE("a manifest that shows training is never skipped, and any other is") {
   CHECK(manifest_outcome(pod_with("command: [sleep, 5]\nenv: [{name: num_layers, value: '8'}]")) == "declined");
   CHECK(manifest_outcome(pod_with("command: [sh, -c, 'if (']\n# TRAIN")) == "declined");
   CHECK(manifest_outcome(pod_with("command: [")) == "declined");
+  CHECK(manifest_outcome(pod_with("comand: [torchrun, pretrain_gpt.py]")) == "6 launch-not-followed");
+  CHECK(manifest_outcome(pod_with("command: [sh, -c]\narg: [TRAIN]")) == "7 launch-not-followed");
+  CHECK(manifest_outcome(pod_with("livenessProbe: {exec: {command: [pgrep, -f, TRAIN]}}")) == "declined");
+  CHECK(manifest_outcome("kind: Pod\nspec: {containers: [{args: [torchrun, pretrain_gpt.py, --bf16]}]}") == "--bf16");
 }
 
 TEST_CASE("variables that double one another stop at a limit") {

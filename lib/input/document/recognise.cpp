@@ -181,7 +181,7 @@ Recognition recognise(std::string_view path, std::string_view text, std::span<co
   if (file_name_of(path) == ".trainplan.yaml") {
     return declined_as("a trainplan project file");
   }
-  if (has("apiVersion") && has("kind")) {
+  if (std::ranges::count_if(split_words("apiVersion kind containers"), has) > 1) {
     return {Dialect::manifest};
   }
   const bool names_stack = std::ranges::any_of(keys, [](const ScannedKey& key) {

@@ -11,14 +11,15 @@ namespace trainplan::shell {
 namespace {
 
 void append_quoted(Text& code, const Text& word) {
-  // The quotes take the word's place, so that the span of the whole is the word's own.
-  code.append("'", word.place(0, 1));
+  // The quotes take the word's place, so that the span of the whole is the word's own. An empty word has none.
+  const Location before = code.place(code.size(), code.size());
+  code.append("'", word.empty() ? before : word.place(0, 1));
   for (std::size_t begin = 0, end = 0; begin < word.size(); begin = end + 1) {
     end = std::min(word.bytes().find('\'', begin), word.size());
     code.append(word, begin, end);
     code.append(end < word.size() ? "'\\''" : "", word.place(end, end + 1));
   }
-  code.append("' ", word.place(word.size(), word.size()));
+  code.append("' ", word.empty() ? before : word.place(word.size(), word.size()));
 }
 
 /// Shell text that brings about the command's variables, files and folder.

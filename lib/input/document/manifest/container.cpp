@@ -52,7 +52,10 @@ void add_mounted_files(const Node& mount, const Node& volume, const Node& data, 
 class ContainerReader {
 public:
   ContainerReader(const Container& container, const ReadOptions& options)
-      : m_container(container), m_node(*container.node), m_options(options) {
+      : m_container(container),
+        m_node(*container.node),
+        m_start(m_node.entries.front().key->where),
+        m_options(options) {
     for (const auto& [name, value] : options.env) {
       m_env[name] = Text(value, {});
       m_given.insert(name);
@@ -110,7 +113,7 @@ private:
   }
 
   void define_from_cluster(const std::string& name, Unknown::Kind kind) {
-    define(name, unknown(name, kind, {}));
+    define(name, unknown(name, kind, m_start));
     m_from_cluster.insert(name);
   }
 
@@ -135,7 +138,7 @@ private:
       return;
     }
     for (const auto& [name, value, where] : controller.variables) {
-      value ? define(name, Text(*value, where)) : define_from_cluster(name, Unknown::Kind::word);
+      value ? define(name, Text(*value, where ? where : m_start)) : define_from_cluster(name, Unknown::Kind::word);
     }
   }
 
@@ -246,9 +249,10 @@ private:
         spend(bytes.size() / 64, scalar.where);
         if ((!is_braced || rest.substr(name.size() + 1).starts_with('}')) && is_left_for_envsubst(name, bytes)) {
           next += name.size() + (is_braced ? 2 : 0);
+          const Location use = text.place(at, next);
           substitute(at, next,
-                     m_given.contains(name) ? m_env.find(name)->second
-                                            : unknown(name, Unknown::Kind::unset, text.place(at, next)));
+                     m_given.contains(name) ? Text(m_env.find(name)->second.value(), use)
+                                            : unknown(name, Unknown::Kind::unset, use));
         }
       }
     }
@@ -258,6 +262,8 @@ private:
 
   const Container& m_container;
   const Node& m_node;
+  /// The place of values that the manifest does not spell out.
+  Location m_start;
   const ReadOptions& m_options;
   std::map<std::string, Text, std::less<>> m_env;
   /// The names that --env sets.

@@ -8,6 +8,7 @@
 #include <iterator>
 #include <optional>
 #include <set>
+#include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -29,44 +30,47 @@ constexpr std::string_view k_no_launch = "it is a Kubernetes manifest in which n
 constexpr std::string_view k_is_template = "it is a template";
 constexpr std::string_view k_template_help = "check what it renders to, as in `helm template . | trainplan check -`";
 
+/// One line for each.
+std::string text_of(std::span<const Node* const> words) {
+  std::string text;
+  for (const Node* word : words) {
+    text.append(word->text).append("\n");
+  }
+  return text;
+}
+
 /// What a manifest's documents hold, at any depth.
 struct Contents {
   std::deque<Operator> operators;
   std::vector<Container> containers;
   ConfigMaps config_maps;
-  /// The texts with a launch command in them, apart from containers' commands.
-  std::vector<const Node*> commands_in_text;
-
-  void add_text(const Node& node) {
-    if (shell::holds_launch_command(node.text)) {
-      commands_in_text.push_back(&node);
-    }
-  }
+  /// The texts and lists with a launch command in them, apart from containers' commands.
+  std::vector<const Node*> stray_commands;
 
   /// `around` has the operator and the volumes that are nearest above the node.
   void add(const Node& node, Container around) {
-    add_text(node);
-    if (node.at("apiVersion").is_scalar() && node.at("kind").is_scalar()) {
+    if (shell::holds_launch_command(node.is_list() ? text_of(node.items) : node.text)) {
+      stray_commands.push_back(&node);
+      return;
+    }
+    if (around.controller == nullptr || (node.at("apiVersion").is_scalar() && node.at("kind").is_scalar())) {
       around.controller = &operators.emplace_back(operator_of(node));
       if (node.at("kind").text == "ConfigMap") {
         config_maps[node.at("metadata").at("name").text] = &node.at("data");
       }
     }
     around.volumes = node.at("volumes").is_list() ? &node.at("volumes") : around.volumes;
-    if (around.controller != nullptr && (node.at("command").is_list() || node.at("args").is_list())) {
-      around.node = &node;
-      containers.push_back(around);
-      for (const Node* variable : node.at("env").items) {
-        add_text(variable->at("value"));
-      }
-      return;
+    const bool is_container = node.at("command").is_list() || node.at("args").is_list();
+    if (is_container) {
+      containers.push_back({&node, around.controller, around.volumes});
     }
     for (const Node* item : node.items) {
       add(*item, around);
     }
     for (const auto& [key, value] : node.entries) {
-      // An annotation may hold a copy of the whole object.
-      if (!is_one_of(key->text, "metadata status")) {
+      // An annotation may hold a copy of the whole object, and a probe or a hook may name the job to look for it.
+      if (!is_one_of(key->text, "metadata status lifecycle") && !key->text.ends_with("Probe") &&
+          !(is_container && is_one_of(key->text, "command args"))) {
         add(*value, around);
       }
     }
@@ -101,10 +105,7 @@ bool shows_training(std::string_view text) {
 /// Nothing if the command can be read as it stands. Otherwise a launch that says why not, if it shows training.
 std::optional<std::vector<Launch>> unreadable_command(const Node& container) {
   const std::vector<const Node*> words = command_of(container);
-  std::string text;
-  for (const Node* word : words) {
-    text.append(word->text).append("\n");
-  }
+  const std::string text = text_of(words);
   if (const auto field = std::ranges::find_if(words, has_template_field, &Node::text); field != words.end()) {
     return shows_training(text) ? std::vector{unfollowed((*field)->where, k_is_template)} : std::vector<Launch>();
   }
@@ -206,7 +207,7 @@ void read_containers(const Contents& contents, const ReadOptions& options, Sourc
 }
 
 void report_unstarted_commands(const Contents& contents, std::vector<Launch>& launches) {
-  for (const Node* text : contents.commands_in_text) {
+  for (const Node* text : contents.stray_commands) {
     const auto starts_it = [&](const Launch& launch) {
       return lies_in(launch.where, text->where) || (launch.entry && (lies_in(launch.entry->where, text->where) ||
                                                                      lies_in(launch.entry->defined, text->where)));

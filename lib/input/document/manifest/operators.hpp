@@ -33,7 +33,7 @@ struct Operator {
   std::vector<Location> replica_counts;
 };
 
-/// `object` is a map with `apiVersion` and `kind`.
+/// `object` is a document, or a map in one that has `apiVersion` and `kind`.
 Operator operator_of(const Node& object);
 
 }  // namespace trainplan::document
