@@ -13,6 +13,7 @@
 #include "engine/reader.hpp"
 #include "flags/handles.hpp"
 #include "flags/parse_rules.hpp"
+#include "input/shell/launch/rules.hpp"
 #include "job/rank_groups.hpp"
 
 namespace trainplan {
@@ -102,10 +103,23 @@ std::vector<Unchecked> unchecked_in_unread_words(const Job& job) {
           {parse_rules::k_flag_repeated.name, *job.arguments.unseen, Phase::parse}};
 }
 
+/// The stack stops without these variables, and only the environment that a script is started in can still have them.
+void add_unset_variables(const Checked& checked, std::vector<Unchecked>& rules) {
+  const Launch& launch = *checked.job->launch;
+  for (const auto& [name, value] : checked.resolution.needed_env) {
+    if (launch.is_command && std::ranges::count(launch.env, name, &Variable::name) == 0) {
+      rules.push_back({shell::k_variable_never_set.name,
+                       fmt::format("{}={}, which the stack insists on: export it, or give it with --env", name, value),
+                       shell::k_variable_never_set.phase});
+    }
+  }
+}
+
 void collect_unchecked(Checked& checked) {
   const bool has_errors = checked.has(Severity::error);
   std::vector<Unchecked> rules = unchecked_in_unread_words(*checked.job);
   rules.insert(rules.begin(), checked.resolution.unchecked.begin(), checked.resolution.unchecked.end());
+  add_unset_variables(checked, rules);
   for (Unchecked& rule : rules) {
     // What a reported fault has silenced comes back once that is mended.
     if (checked.ignores({.name = rule.name, .phase = rule.phase}) ||

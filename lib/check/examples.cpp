@@ -43,6 +43,8 @@ Input input_from_example(std::string_view example) {
       launch.entry = Word{.text = *word};
     } else if (word->starts_with("WORLD_SIZE=")) {
       launch.cluster.world_size = parse_python_int(word->substr(sign + 1));
+    } else if (word->starts_with("LOCAL_WORLD_SIZE=")) {
+      launch.cluster.devices_per_node = parse_python_int(word->substr(sign + 1));
     } else {
       launch.env.push_back({word->substr(0, sign), {.text = word->substr(sign + 1)}});
     }

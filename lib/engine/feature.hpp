@@ -53,7 +53,8 @@ constexpr Phase phase_of(Moment moment) {
 /// whose record lists it (Stack::checked_rules); on the others in its range, what it finds is reported as unchecked.
 ///
 /// An example is flags that are added to a small valid config on 8 devices, or replace that config's own. It may start
-/// with variables (`WORLD_SIZE=6` sets the device count) and an entry script, and end with `without` and flags to drop.
+/// with variables (`WORLD_SIZE=6` sets the device count, and `LOCAL_WORLD_SIZE` that of a node) and an entry script,
+/// and end with `without` and flags to drop.
 struct Rule {
   std::string_view name;
   Severity severity = Severity::error;

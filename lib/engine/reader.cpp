@@ -181,6 +181,10 @@ std::optional<std::string_view> Reader::env(std::string_view name) const {
   return found->value.text;
 }
 
+const Cluster& Reader::cluster() const {
+  return m_resolution.job->launch->cluster;
+}
+
 bool Reader::checks_paths() const {
   return m_resolution.job->checks_paths;
 }

@@ -18,6 +18,8 @@ namespace trainplan {
 
 struct Resolution;
 
+struct Cluster;
+
 /// Reads a job's values as they stand, and remembers which. Reading an unknown value throws Undecided.
 class Reader {
 public:
@@ -70,6 +72,8 @@ public:
   bool trains() const;
   /// Empty if the input does not set the variable, which means unknown and never wrong.
   std::optional<std::string_view> env(std::string_view name) const;
+  /// What the input says about the nodes. The number of devices in all is flag::world_size.
+  const Cluster& cluster() const;
   /// Whether `--check-paths` allows a look at the user's files.
   bool checks_paths() const;
   const Files& files() const;

@@ -29,6 +29,8 @@ struct Cluster {
   std::optional<std::int64_t> node_rank;
   /// The world size is what the input comes to, but likely not what was meant. It is shown, and rules do not read it.
   bool is_doubtful = false;
+  /// What starts the processes may give them other devices than a variable such as CUDA_VISIBLE_DEVICES lists.
+  bool may_replace_devices = false;
 };
 
 /// One start of one job, whatever form it was written in.
@@ -44,6 +46,8 @@ struct Launch {
   Cluster cluster;
   /// What the input exports to the job, with each name once.
   std::vector<Variable> env;
+  /// The input is a command that starts the job as it stands, so no plan adds the variables that `env` lacks.
+  bool is_command = false;
 
   /// The stack that the input states, as `NAME` or `NAME@VERSION`.
   std::string stack;

@@ -51,8 +51,8 @@ struct SlurmOption {
 constexpr SlurmOption k_slurm_options[] = {
   {"nodes", "N", &Allocation::nodes, Amount::of},
   {"ntasks", "n", &Allocation::tasks, Amount::of},
-  {"ntasks-per-node", "tasks-per-node", &Allocation::tasks_per_node, Amount::of},
-  {"ntasks-per-gpu", "ntasks-per-tres", &Allocation::tasks_per_gpu, Amount::of},
+  {"ntasks-per-node", "tasks-per-node", &Allocation::tasks_per_node, Amount::of, "SLURM_NTASKS_PER_NODE"},
+  {"ntasks-per-gpu", "ntasks-per-tres", &Allocation::tasks_per_gpu, Amount::of, "SLURM_NTASKS_PER_GPU"},
   {"gpus", "G", &Allocation::gpus, count_gpus, "SLURM_GPUS"},
   {"gpus-per-node", "", &Allocation::gpus_per_node, count_gpus, "SLURM_GPUS_PER_NODE"},
   {"gpus-per-task", "", &Allocation::gpus_per_task, count_gpus, "SLURM_GPUS_PER_TASK"},
@@ -81,8 +81,9 @@ void apply(const StarterOptions& given, Allocation& allocation) {
       if (is_named(option, each.name)) {
         allocation.*option.amount = option.read(each.value);
         if (!option.variable.empty()) {
-          std::erase_if(allocation.gpu_requests, [&](const auto& request) { return request.first == option.variable; });
-          allocation.gpu_requests.emplace_back(option.variable, each.value);
+          std::erase_if(allocation.repeated_values,
+                        [&](const auto& request) { return request.first == option.variable; });
+          allocation.repeated_values.emplace_back(option.variable, each.value);
         }
       }
     }
@@ -232,20 +233,27 @@ Allocation read_batch_header(const Script& script) {
 }
 
 std::vector<std::pair<std::string_view, Text>> batch_variables(const Allocation& job) {
-  std::vector<std::pair<std::string_view, Text>> variables = job.gpu_requests;
+  std::vector<std::pair<std::string_view, Text>> variables = job.repeated_values;
   const auto supply = [&](std::string_view names, const Amount& amount) {
     for (const std::string_view name : split_words(amount.value ? names : "")) {
       variables.emplace_back(name, Text(std::to_string(*amount.value), amount.where));
     }
   };
   supply("SLURM_NNODES SLURM_JOB_NUM_NODES", job.nodes);
-  if (job.tasks.is_stated || job.tasks_per_node.is_stated || job.tasks_per_gpu.is_stated) {
+  if (option_lacking_for(job, "SLURM_NTASKS").empty()) {
     supply("SLURM_NTASKS SLURM_NPROCS", job.task_count());
   }
-  supply("SLURM_NTASKS_PER_NODE", job.tasks_per_node);
-  supply("SLURM_NTASKS_PER_GPU", job.tasks_per_gpu);
   supply("SLURM_GPUS_ON_NODE", job.devices_per_node());
   return variables;
+}
+
+std::string_view option_lacking_for(const Allocation& job, std::string_view variable) {
+  if (is_one_of(variable, "SLURM_NTASKS SLURM_NPROCS")) {
+    return job.tasks.is_stated || job.tasks_per_node.is_stated || job.tasks_per_gpu.is_stated ? "" : "ntasks";
+  }
+  const auto* option = std::ranges::find(k_slurm_options, variable, &SlurmOption::variable);
+  return !variable.empty() && option != std::end(k_slurm_options) && !(job.*option->amount).is_stated ? option->name
+                                                                                                      : "";
 }
 
 }  // namespace trainplan::shell

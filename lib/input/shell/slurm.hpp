@@ -37,8 +37,8 @@ struct Allocation {
   Amount gpus_per_task;
   /// The GPUs or NPUs on each node that --gres lists.
   Amount gres;
-  /// The values of the options for GPUs, which may name their types, by the variable that repeats each.
-  std::vector<std::pair<std::string_view, Text>> gpu_requests;
+  /// Options' values as they were written, such as `a100:8`, by the variable that repeats each.
+  std::vector<std::pair<std::string_view, Text>> repeated_values;
   /// The job has whole nodes, and so all of their devices.
   bool is_exclusive = false;
   /// It is a job step that chooses its own nodes or tasks, so other steps may run beside it.
@@ -58,5 +58,7 @@ struct Allocation {
 Allocation read_batch_header(const Script& script);
 /// The variables that Slurm gives the batch script of such a job, where their values are known.
 std::vector<std::pair<std::string_view, Text>> batch_variables(const Allocation& job);
+/// The option, without its dashes, that the job would need in order to have the variable. Empty if it needs none.
+std::string_view option_lacking_for(const Allocation& job, std::string_view variable);
 
 }  // namespace trainplan::shell

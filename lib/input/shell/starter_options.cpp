@@ -10,7 +10,8 @@ namespace {
 
 /// Slurm's options that take no value, or only an attached one.
 constexpr std::string_view k_slurm_switches =
-  "--bcast --compress --contiguous --disable-status --exact --exclusive --get-user-env --hold --immediate "
+  "--bcast --compress --contiguous --disable-status --exact --exclusive --get-user-env --hold --ignore-pbs "
+  "--immediate --send-libs --test-only "
   "--kill-on-bad-exit --label --multi-prog --nice --no-allocate --no-kill --no-requeue --overcommit --overlap "
   "--oversubscribe --parsable --preserve-env --propagate --pty --quiet --quit-on-interrupt --reboot --requeue "
   "--resv-ports --spread-job --unbuffered --use-min-nodes --verbose --whole --x11";

@@ -77,7 +77,8 @@ std::string rule_reference() {
 trainplan has {} rules. `trainplan explain RULE` prints the same as this page, and a test runs every example.
 
 An example in flags is added to the job below, on {} devices, and replaces any flag that the job has too. It may start
-with variables (`WORLD_SIZE` is the device count) and an entry script; flags after `without` are taken out.
+with variables (`WORLD_SIZE` is the device count, and `LOCAL_WORLD_SIZE` that of a node) and an entry script; flags
+after `without` are taken out.
 
 ```text
 {}

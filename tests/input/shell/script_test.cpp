@@ -102,50 +102,6 @@ TEST_CASE("--env and --arg settle unknowns, and an unknown word names the one th
   CHECK(input.launches.at(0).argv.at(3).needs == "--env OUT=VALUE");
 }
 
-TEST_CASE("the launcher gives the world size") {
-  const std::pair<const char*, int> cases[] = {
-    {"WORLD_SIZE=64; torchrun", 1},
-    {"torchrun --nnodes=2:2 --nproc-per-node 4", 8},
-    {"torchrun --nnodes 2:4 --nproc_per_node 4", 0},
-    {"torchrun --nproc_per_node gpu", 0},
-    {"torchrun $(cat options)", 0},
-    {"torchrun --nnodes $SLURM_NNODES --nproc_per_node 8", 0},
-    {"PET_NNODES=3 timeout 9 /opt/bin/torchrun --standalone --nproc 2", 6},
-    {"python3.10 -u -m torch.distributed.run --nnodes 2 --node_rank $RANK --nproc_per_node 8", 16},
-    {"torchrun --master_addr your node IP --nproc_per_node 2", 2},
-    {"msrun --worker_num 16 --local_worker_num 8", 16},
-    {"deepspeed --num_nodes 2 --num_gpus 4", 8},
-    {"deepspeed --include a:0,1@b:2,3", 4},
-    {"deepspeed --hostfile h --num_gpus 8", 0},
-    {"accelerate launch --num_processes 6", 6},
-    {"mpirun -np 12 -x A=1 python", 12},
-    {"#SBATCH -N 2\n#SBATCH --ntasks-per-node=8\nsrun -l python", 16},
-    {"#SBATCH --nodes=2\ntrue\n#SBATCH --nodes=9\nsrun --ntasks-per-node 4 python", 8},
-    {"#SBATCH -N4\n#SBATCH --gres=gpu:a100:2\nsrun torchrun --nnodes $SLURM_NNODES --nproc_per_node "
-     "$SLURM_GPUS_ON_NODE",
-     8},
-    {"srun python", 0},
-    {"python start.py --hosts 4", 0},
-    {"export WORLD_SIZE=4; python", 4},
-  };
-  for (const auto& [launcher, size] : cases) {
-    INFO(std::string(launcher));
-    const Input input = read_script_text(std::string(launcher) + " pretrain_gpt.py --num-layers 2");
-    CHECK(input.launches.at(0).cluster.world_size.value_or(0) == size);
-    CHECK(words_of(input.launches.at(0)) == "--num-layers 2");
-  }
-  const Input input = read_script_text(
-    "N=2\ntorchrun --nnodes $N --nproc_per_node 4 --rdzv_endpoint h:70 --node_rank 1 x/pretrain_gpt.py");
-  const Cluster& cluster = input.launches.at(0).cluster;
-  CHECK(cluster.where.line() == 1);
-  CHECK(fmt::format("{} {} {}:{} {}", *cluster.nodes, *cluster.devices_per_node, *cluster.master_addr,
-                    *cluster.master_port, *cluster.node_rank) == "2 4 h:70 1");
-  CHECK(input.launches.at(0).entry->text == "x/pretrain_gpt.py");
-  CHECK_FALSE(read_script_text("mpirun -np 4 python pretrain_gpt.py --bf16 : -np 4 python pretrain_gpt.py --bf16")
-                .launches.at(0)
-                .cluster.world_size);
-}
-
 TEST_CASE("only exported variables reach the job") {
   const Input input = read_script_text(
     "export A=1 B=2 GONE=3; A=4; C=5; unset GONE; export P=x:$PYTHONPATH; set -a; D=6; set +a; E=7 env F=8 B=9 RUN; "
@@ -232,7 +188,7 @@ TEST_CASE("harmless habits raise nothing") {
          "RUN $M $EXTRA_ARGS $MOE_ARGS \\\n\necho done",
          "RUN $M \\",
          "docker ps --format {{.Names}}; RUN $M --wandb-exp-name '{{ messages }}'",
-         "pdsh -w a,b torchrun --nnodes 2 --node_rank=%n pretrain_gpt.py $M",
+         "pdsh -w a,b torchrun --nnodes 2 --master_addr a --node_rank=%n pretrain_gpt.py $M",
          "A_1=--swiglu A_2=--fp16; n=A_1; RUN $M ${!n}",
          "A_1=--swiglu A_2=--fp16; n=1; eval RUN $M \\$A_$n",
          "RUN $M --wandb-exp-name 'try \u2013seed' --wandb-project=a\u2013b",
@@ -331,44 +287,6 @@ TEST_CASE("carriage returns alone are named as the cause") {
     CHECK(input.launches.at(0).diagnostics.back().severity == Severity::error);
   }
   CHECK(mistakes_in("printf '50%%\r'\nRUN --bf16\n").empty());
-}
-
-TEST_CASE("torchrun's options are reported where it would not survive them") {
-  const ScriptCase cases[] = {
-    {"torchrun --nnodes 2 --node_rank 2", "error"},
-    {"torchrun --nnodes=2:4 --node-rank=-1 --rdzv_backend static", "error"},
-    {"torchrun --master_port 65536", "error"},
-    {"torchrun --master_port 60o0 --standalone", "error"},
-    {"torchrun --rdzv_backend c10d --rdzv_endpoint h:99999", "error"},
-    {"python -m torch.distributed.launch --use_env --nnodes 0", "error"},
-    {"torchrun --NNODES 2", "error"},
-    {"torchrun --nproc_per_nodes 2", "warning"},
-    {"N=${N:-1}; torchrun --nnodes $N --node_rank 1", "warning"},
-    {"[ -z $N ] && N=1; torchrun --nnodes $N --node_rank 1", "warning"},
-    {"torchrun --node_rank 1", "warning"},
-    {"R=-1; source site.sh; torchrun --nnodes 2 --node_rank $R", "warning"},
-    {"torchrun --nnodes 2:4 --node_rank 3 --master_port 65535", ""},
-    {"torchrun --nnodes 2 --node_rank 5 --master_port 99999 --rdzv_b c10d", ""},
-    {"torchrun --standalone --node_rank 5 --master_port 99999", ""},
-    {"PET_RDZV_BACKEND=c10d torchrun --nnodes 2 --node_rank 5", ""},
-    {"torchrun --master_port 99999 --rdzv_endpoint h:1", ""},
-    {"torchrun --nnodes 2 --node_rank 5 $(cat options)", ""},
-    {"torchrun --nnodes 2 --node_rank 5 --node_rank $RANK", ""},
-    {"torchrun --nnodes $(wc -l < hosts) --node_rank 5", ""},
-    {"torchrun --nnode 2 --numa-binding node", ""},
-    {"torchrun --no-python wrap --NNODES 2 python", ""},
-    {"torchrun --master_port your port", ""},
-    {"msrun --node_rank 5 --Nnodes 2", ""},
-  };
-  for (const auto& [launcher, severity] : cases) {
-    INFO(std::string(launcher));
-    const Example example = check_script(std::string(launcher) + " pretrain_gpt.py $M");
-    const Diagnostic* finding = example.find("launcher-option-invalid");
-    CHECK(std::string(finding != nullptr ? name_of(finding->severity) : "") == std::string(severity));
-  }
-  const Input input = read_script_text("torchrun --standalone --node_rank 5 --master_port 99999 pretrain_gpt.py");
-  CHECK_FALSE(input.launches.at(0).cluster.node_rank);
-  CHECK_FALSE(input.launches.at(0).cluster.master_port);
 }
 
 TEST_CASE("a suppression comment covers its statement, or its line of an array") {

@@ -15,8 +15,8 @@ namespace {
 
 /// The value that a variable has for the launcher, or for the job if there is none.
 std::optional<Text> exported(const Start& start, const Call& call, std::string_view name) {
-  // As in `env A=1 torchrun`.
-  for (std::size_t i = start.prefix.size() - start.launcher_options.size(); i-- > 0;) {
+  // A wrapper that is not known is taken to set these as `env` does.
+  for (std::size_t i = start.prefix.size() - start.launcher_options.size(); i-- > call.wrapper_size;) {
     const Text& word = start.prefix[i].text;
     if (word.size() > name.size() && spelling_in(word.bytes()) == name) {
       return word.slice(name.size() + 1);
@@ -87,8 +87,8 @@ Amount amount_of_flag(std::span<const Field> arguments, std::string_view flag) {
   return amount;
 }
 
-Size size_without_launcher(const Start& start, const Call& call, const Allocation& batch) {
-  if (const auto step = batch.submitted_by(start.prefix).step_of(start.prefix)) {
+Size size_without_launcher(const Start& start, const Call& call, const std::optional<Allocation>& step) {
+  if (step) {
     return {step->nodes, step->task_count_per_node(), step->task_count()};
   }
   if (const auto count = mpi_process_count(start)) {
@@ -120,6 +120,14 @@ void read_master(const Rendezvous& rendezvous, Cluster& cluster) {
   if (rendezvous.rank != nullptr) {
     cluster.node_rank = number(rendezvous.rank->value.bytes(), 0, cluster.nodes.value_or(INT32_MAX) - 1);
   }
+}
+
+/// deepspeed and Slurm choose the devices themselves, and a program in front of the entry script may choose one for
+/// each process.
+bool may_replace_devices(const std::optional<LauncherOptions>& options, const std::optional<Allocation>& step) {
+  return !options || options->has_program || options->find("--sim_level") != nullptr ||
+         !(is_torch(options->launcher) || options->launcher == Launcher::msrun) ||
+         (step && step->devices_per_node().is_stated);
 }
 
 }  // namespace
@@ -160,8 +168,10 @@ Cluster cluster_of(const Start& start, const Call& call, const Allocation& batch
     return {};
   }
   const auto options = launcher_options_of(start, call);
-  const Size size = options ? size_by_launcher(*options) : size_without_launcher(start, call, batch);
+  const auto step = batch.submitted_by(start.prefix).step_of(start.prefix);
+  const Size size = options ? size_by_launcher(*options) : size_without_launcher(start, call, step);
   Cluster cluster{size.total.value, size.nodes.value, size.per_node.value, size.total.where};
+  cluster.may_replace_devices = may_replace_devices(options, step);
   if (cluster.world_size && !cluster.nodes && cluster.devices_per_node) {
     cluster.nodes = *cluster.world_size / *cluster.devices_per_node;
   }

@@ -85,6 +85,18 @@ const Field* find_entry(std::span<const Field> fields) {
   return entry > runner ? &*entry : nullptr;
 }
 
+/// Jobs, containers and environments are often named after a launcher, and then another runner follows.
+bool starts_launcher(std::span<const Field> prefix, std::size_t index) {
+  const auto launcher = launcher_named(program_in(prefix[index]));
+  if (!launcher || looks_like_flag(prefix[index].text.bytes()) ||
+      (index > 0 && is_one_of(prefix[index - 1].text.bytes(), "-n --name -J --job-name"))) {
+    return false;
+  }
+  const std::span<const Field> rest = prefix.subspan(index + 1);
+  return is_torch(*launcher) || read_launcher_options(*launcher, rest).has_program ||
+         std::ranges::none_of(rest, [](const Field& field) { return is_runner(field.text.bytes()); });
+}
+
 }  // namespace
 
 std::string_view program_in(const Field& field) {
@@ -107,8 +119,7 @@ std::optional<Start> read_start(std::span<const Field> fields) {
   const auto index = static_cast<std::size_t>(entry - fields.data());
   Start start{.prefix = fields.first(index), .entry = entry, .arguments = fields.subspan(index + 1)};
   for (std::size_t i = 0; i < index && start.launcher == nullptr; ++i) {
-    const bool is_value = i > 0 && is_one_of(fields[i - 1].text.bytes(), "-n --name -J --job-name");
-    if (is_launcher(program_in(fields[i])) && !looks_like_flag(fields[i].text.bytes()) && !is_value) {
+    if (starts_launcher(start.prefix, i)) {
       start.launcher = &fields[i];
       start.launcher_options = start.prefix.subspan(i + 1);
     }

@@ -182,6 +182,12 @@ bool is_option_word(std::string_view word) {
          !contains(spelling_in(word), " ");
 }
 
+/// Python's installed tools, such as /opt/bin/coverage, have no ending.
+bool may_be_python_file(std::string_view word) {
+  return word.ends_with(".py") || (contains(word, "bin/") && !contains(word, " ") && !word.ends_with("sh") &&
+                                   !file_name_of(word).starts_with("python"));
+}
+
 OptionUse read_option(const LauncherTable& table, std::span<const Field> words, std::size_t index) {
   const Text& text = words[index].text;
   const std::string_view word = text.bytes();
@@ -257,6 +263,11 @@ const OptionUse* LauncherOptions::find(OptionRole role) const {
   return last_use(uses, [&](const LauncherOption& option) { return option.role == role; });
 }
 
+bool LauncherOptions::is_on(std::string_view name) const {
+  const OptionUse* use = find(name);
+  return use != nullptr && parse_python_int(use->value.bytes()) != 0;
+}
+
 LauncherOptions read_launcher_options(Launcher launcher, std::span<const Field> words) {
   LauncherOptions options{launcher};
   const bool has_command = launcher == Launcher::accelerate && !words.empty() && words.front().is("launch");
@@ -272,7 +283,8 @@ LauncherOptions read_launcher_options(Launcher launcher, std::span<const Field> 
     if (is_option_word(word) && spelling_in(word).find(Text::k_unknown_byte) == std::string_view::npos) {
       use = read_option(table_of(launcher), words, index);
       takes_any_program |= use.option != nullptr && is_one_of(use.option->name, "--no_python --module");
-    } else if (word.ends_with(".py") || (takes_any_program && field.text.cause() == nullptr)) {
+    } else if (may_be_python_file(word) || (takes_any_program && field.text.cause() == nullptr)) {
+      options.has_program = true;
       break;
     } else if (field.text.cause() == nullptr) {
       use.fault = OptionFault::stray;

@@ -76,10 +76,13 @@ struct LauncherOptions {
   Launcher launcher = Launcher::torchrun;
   /// In the order of the words. They end early at a program that the launcher starts in front of the entry script.
   std::vector<OptionUse> uses;
+  bool has_program = false;
 
   /// The use that counts, which is the last, or null. `name` is the table's.
   const OptionUse* find(std::string_view name) const;
   const OptionUse* find(OptionRole role) const;
+  /// Whether a switch is given, or a variable that stands in for it is not 0.
+  bool is_on(std::string_view name) const;
 };
 
 /// Reads the words between the launcher and the entry script, and carries on after a mistake.

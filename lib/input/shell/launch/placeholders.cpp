@@ -1,6 +1,7 @@
 #include "input/shell/launch/placeholders.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/text.hpp"
 #include "flags/argparse.hpp"
@@ -78,10 +79,24 @@ std::size_t placeholder_size(std::span<const Field> fields) {
   return is_unclosed || (words.size() <= k_most_words && std::ranges::any_of(words, is_placeholder_noun)) ? size : 0;
 }
 
-/// Gives how many fields the placeholder takes, if one starts at the first.
-std::size_t note_placeholder(std::span<const Field> fields, std::string_view flag, Draft& draft) {
+/// The same among a launcher's options, where plain words such as `master node ip` can be no value.
+std::size_t launcher_placeholder_size(std::span<const Field> fields) {
+  constexpr std::size_t k_most_fields = 16;
+  std::vector<std::string_view> words;
+  std::size_t size = 0;
+  for (; size < std::min(fields.size(), k_most_fields) && !looks_like_flag(fields[size].text.bytes()); ++size) {
+    std::ranges::copy(split_words(fields[size].text.bytes()), std::back_inserter(words));
+  }
+  const auto is_plain = [](std::string_view word) { return std::ranges::all_of(word, is_letter); };
+  const auto names_address = [](std::string_view word) { return is_one_of(to_lower(word), "addr address ip port"); };
+  return words.size() > 1 && std::ranges::all_of(words, is_plain) && std::ranges::any_of(words, names_address)
+           ? size
+           : placeholder_size(fields);
+}
+
+/// Notes the first `size` fields as a placeholder, and gives that number back.
+std::size_t note_placeholder(std::span<const Field> fields, std::size_t size, std::string_view flag, Draft& draft) {
   constexpr std::size_t k_widest_span = 250;
-  const std::size_t size = placeholder_size(fields);
   if (size > 0) {
     const Text& first = fields.front().text;
     const auto run = std::ranges::find_if(first.runs(), [](const Text::Run& each) { return each.use || each.unknown; });
@@ -103,16 +118,17 @@ void find_placeholders(const Start& start, Draft& draft) {
     const std::string_view word = field.text.bytes();
     flag = looks_like_flag(word) ? spelling_in(word) : flag;
   };
-  for (std::size_t i = 0; i < start.launcher_options.size(); ++i) {
-    follow_flags(start.launcher_options[i]);
-    note_placeholder(start.launcher_options.subspan(i), flag, draft);
+  for (std::span<const Field> rest = start.launcher_options; !rest.empty();) {
+    follow_flags(rest.front());
+    rest = rest.subspan(std::max<std::size_t>(1, note_placeholder(rest, launcher_placeholder_size(rest), flag, draft)));
   }
   const Field* end = nullptr;
   for (std::size_t i = 0; i < draft.fields.size(); ++i) {
     const Field* field = draft.fields[i];
     follow_flags(*field);
     if (end == nullptr || field >= end) {
-      end = field + note_placeholder({field, start.arguments.data() + start.arguments.size()}, flag, draft);
+      const std::span rest(field, start.arguments.data() + start.arguments.size());
+      end = field + note_placeholder(rest, placeholder_size(rest), flag, draft);
     }
     if (field < end) {
       draft.launch.argv[i].is_reported = true;

@@ -1,6 +1,5 @@
 #include "input/shell/launch/rendezvous.hpp"
 
-#include "base/number.hpp"
 #include "base/text.hpp"
 
 namespace trainplan::shell {
@@ -12,10 +11,8 @@ std::string_view without_brackets(std::string_view host) {
 
 Rendezvous::Kind kind_of(const LauncherOptions& options) {
   using Kind = Rendezvous::Kind;
-  // As a variable, the switch has a value.
-  if (const OptionUse* standalone = options.find("--standalone");
-      standalone != nullptr && parse_python_int(standalone->value.bytes()) != 0) {
-    return standalone->value.cause() == nullptr ? Kind::standalone : Kind::other;
+  if (options.is_on("--standalone")) {
+    return options.find("--standalone")->value.cause() == nullptr ? Kind::standalone : Kind::other;
   }
   const OptionUse* backend = options.find("--rdzv_backend");
   const std::string_view name = backend != nullptr ? backend->value.bytes() : "static";

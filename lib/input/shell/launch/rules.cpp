@@ -1,5 +1,8 @@
 #include "input/shell/launch/rules.hpp"
 
+#include "input/shell/launch/allocation_mistakes.hpp"
+#include "input/shell/launch/option_mistakes.hpp"
+#include "input/shell/launch/rendezvous_mistakes.hpp"
 #include "input/shell/launch/unstarted.hpp"
 #include "input/shell/script.hpp"
 
@@ -119,18 +122,6 @@ constexpr RuleInfo k_launcher_options_lost{
   .example_file = k_example_script,
 };
 
-constexpr RuleInfo k_launcher_option_invalid{
-  .name = "launcher-option-invalid",
-  .why =
-    "torchrun stops at an option that it lacks or a number that it cannot use, and waits in vain for the other nodes "
-    "if its node rank is not among theirs. This is a warning where another release may have the option, or where "
-    "the number is only the script's default.",
-  .upstream = "torchrun",
-  .bad = "torchrun --nnodes 2 --node_rank 2 --nproc_per_node 8 pretrain_gpt.py --num-layers 8\n",
-  .good = "torchrun --nnodes 2 --node_rank 1 --nproc_per_node 8 pretrain_gpt.py --num-layers 8\n",
-  .example_file = k_example_script,
-};
-
 constexpr RuleInfo k_flags_never_passed{
   .name = "flags-never-passed",
   .severity = Severity::warning,
@@ -183,10 +174,13 @@ constexpr RuleInfo k_sourced_file_unread{
 
 std::span<const RuleInfo* const> rules() {
   static constexpr const RuleInfo* k_rules[] = {
-    &k_shell_syntax,         &k_crlf_line_ends,        &k_pasted_shell_syntax,     &k_lost_backslash,
-    &k_stray_backslash,      &k_comment_ends_command,  &k_comment_in_quotes,       &k_bad_arithmetic,
-    &k_variable_never_set,   &k_launcher_options_lost, &k_launcher_option_invalid, &k_flags_never_passed,
-    &k_unfilled_placeholder, &k_default_assumed,       &k_sourced_file_unread,     &k_script_stops_before_launch,
+    &k_shell_syntax,          &k_crlf_line_ends,          &k_pasted_shell_syntax,
+    &k_lost_backslash,        &k_stray_backslash,         &k_comment_ends_command,
+    &k_comment_in_quotes,     &k_bad_arithmetic,          &k_variable_never_set,
+    &k_launcher_options_lost, &k_launcher_option_invalid, &k_launcher_adds_unknown_flag,
+    &k_master_is_localhost,   &k_nodes_share_rank,        &k_launcher_for_each_task,
+    &k_more_than_allocated,   &k_flags_never_passed,      &k_unfilled_placeholder,
+    &k_default_assumed,       &k_sourced_file_unread,     &k_script_stops_before_launch,
     &k_launch_not_followed};
   return k_rules;
 }

@@ -15,7 +15,6 @@ extern const RuleInfo k_comment_in_quotes;
 extern const RuleInfo k_bad_arithmetic;
 extern const RuleInfo k_variable_never_set;
 extern const RuleInfo k_launcher_options_lost;
-extern const RuleInfo k_launcher_option_invalid;
 extern const RuleInfo k_flags_never_passed;
 extern const RuleInfo k_unfilled_placeholder;
 extern const RuleInfo k_default_assumed;

@@ -1,6 +1,11 @@
-// What Megatron's process groups need of the parallel sizes.
+// What Megatron's process groups need of the devices and the parallel sizes.
 
+#include <algorithm>
+
+#include "base/number.hpp"
+#include "base/text.hpp"
 #include "engine/context.hpp"
+#include "input/launch.hpp"
 
 namespace trainplan::features::process_groups {
 namespace {
@@ -51,7 +56,36 @@ void check_ucc(Context& c) {
   }
 }
 
+void check_visible_devices(Context& c) {
+  const Cluster& cluster = c.cluster();
+  if (!cluster.devices_per_node || cluster.is_doubtful || cluster.may_replace_devices) {
+    return;
+  }
+  const std::string_view variable = c.is_stack(k_megatron) ? "CUDA_VISIBLE_DEVICES" : "ASCEND_RT_VISIBLE_DEVICES";
+  const std::vector<std::string_view> devices = split(c.env(variable).value_or(""), ',');
+  const auto is_device = [](std::string_view id) {
+    return parse_python_int(id) >= 0 || id.starts_with("GPU-") || id.starts_with("MIG-");
+  };
+  const std::int64_t processes = std::min(*cluster.devices_per_node, cluster.world_size.value_or(INT64_MAX));
+  if (!devices.empty() && std::ssize(devices) < processes && std::ranges::all_of(devices, is_device)) {
+    c.report_env(variable, "each node starts {} processes, and {} lists {}", processes, variable,
+                 counted(std::ssize(devices), "device"))
+      .help("list one device for each process, or start fewer processes");
+  }
+}
+
 constexpr Step k_steps[] = {
+  Rule{
+    .name = "more-processes-than-visible-devices",
+    .moment = Moment::groups,
+    .why = "Each process takes the device whose place among the visible ones is its rank on the node. GPUs are chosen "
+           "by CUDA_VISIBLE_DEVICES, and NPUs by ASCEND_RT_VISIBLE_DEVICES.",
+    .upstream = "Megatron-LM:megatron/training/initialize.py:_initialize_distributed",
+    .upstream_names = "set_device",
+    .bad = "LOCAL_WORLD_SIZE=4 CUDA_VISIBLE_DEVICES=0,1 ASCEND_RT_VISIBLE_DEVICES=0,1 --bf16",
+    .good = "LOCAL_WORLD_SIZE=2 CUDA_VISIBLE_DEVICES=0,1 ASCEND_RT_VISIBLE_DEVICES=0,1 --bf16",
+    .check = check_visible_devices,
+  },
   Rule{
     .name = "expert-grid-does-not-divide-stage",
     .moment = Moment::groups,
