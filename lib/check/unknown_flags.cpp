@@ -14,12 +14,21 @@ namespace {
 
 /// Says which release has the flag, if one is known to, in place of a guess at its spelling.
 void name_release(Diagnostic& unknown_flag, const Stack& stack) {
-  if (const OtherRelease* release = other_release_with(unknown_flag.flags.front(), stack)) {
-    unknown_flag.notes.push_back(fmt::format("it is a flag of {}, {} release", release->title(),
-                                             release->age == OtherRelease::Age::later ? "a later" : "an earlier"));
-    if (!has_likely_remedy(unknown_flag)) {
-      unknown_flag.help.clear();
-    }
+  const std::string& spelling = unknown_flag.flags.front();
+  const OtherRelease* release = other_release_with(spelling, stack);
+  if (release == nullptr) {
+    return;
+  }
+  // The list is not rewritten when a release is added, and the parser has already named such a one.
+  const auto is_of_project = [&](const FlagSpec* spec) { return (spec->stacks & release->project) != 0; };
+  if (std::ranges::none_of(specs_spelled(spelling), is_of_project)) {
+    const std::string_view age = !stack.is(k_default_releases)              ? "another"
+                                 : release->age == OtherRelease::Age::later ? "a later"
+                                                                            : "an earlier";
+    unknown_flag.notes.push_back(fmt::format("it is a flag of {}, {} release", release->title(), age));
+  }
+  if (!has_likely_remedy(unknown_flag)) {
+    unknown_flag.help.clear();
   }
 }
 
