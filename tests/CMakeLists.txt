@@ -8,7 +8,7 @@ target_compile_options(test_main PRIVATE -O0)
 add_executable(unit_tests)
 trainplan_sources(unit_tests base flags input)
 trainplan_sources(unit_tests rules engine)
-trainplan_sources(unit_tests check plan report workspace properties support)
+trainplan_sources(unit_tests check job plan report workspace properties support)
 target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(unit_tests PRIVATE test_main trainplan_core nlohmann_json::nlohmann_json)
 # Optimizing the tests themselves costs far more time than it saves.
