@@ -44,7 +44,7 @@ class Examples(CommandTest):
         # One of verify.md's is a formula.
         self.assertEqual({page: len(blocks(page)) for page in pages if blocks(page)},
                          {"README.md": 1, "docs/architecture.md": 3, "docs/ci.md": 4, "docs/configs.md": 4,
-                          "docs/secrets.md": 1, "docs/verify.md": 3})
+                          "docs/fixes.md": 1, "docs/secrets.md": 1, "docs/verify.md": 3})
 
     def test_ci_runs_the_first_commands_of_the_readme(self):
         steps = [line.split()[0] for line in (ROOT / ".ci/run").read_text().splitlines() if line]
@@ -66,6 +66,11 @@ class Examples(CommandTest):
             words = block("docs/architecture.md", marker).strip().replace("../", "").replace("26.1.0", "26.0.0")
             self.assertIn(answer, self.shell(f"{ROOT}/{words} --releases releases 2>&1", status, TRAINPLAN=PROGRAM,
                                              PYTHONDONTWRITEBYTECODE="1"))
+
+    def test_the_fix_in_a_report(self):
+        shown = yaml.safe_load(block("docs/fixes.md", '"fixes"'))
+        first = self.report("configs/faulty.sh", status=1)["configs"][0]["diagnostics"][0]
+        self.assertEqual({key: first[key] for key in shown}, shown)
 
     def test_the_secret_in_a_planned_script(self):
         self.write("a.sh", script(before="export https_proxy=http://user:hunter2@proxy.example:8080"))
