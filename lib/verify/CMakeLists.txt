@@ -18,7 +18,7 @@ target_compile_options(trainplan_numerics PRIVATE -O2)
 set_source_files_properties(hans/kernels.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_library(trainplan_verify STATIC session.cpp)
-trainplan_sources(trainplan_verify checks device input ranks report run)
+trainplan_sources(trainplan_verify checks consistency device input ranks report run)
 target_link_libraries(trainplan_verify
   PUBLIC trainplan_numerics trainplan_base Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})

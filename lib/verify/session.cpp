@@ -12,6 +12,7 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "verify/checks/compressed.hpp"
+#include "verify/consistency/consistency.hpp"
 #include "verify/run/capacity.hpp"
 
 namespace trainplan::verify {
@@ -21,15 +22,18 @@ namespace {
 struct Probe {
   std::string_view name;
   Ability ability;
-  const char* function;
+  std::string_view function;
 };
 
-constexpr std::array<Probe, 4> k_probes = {{
-  {"npu_hans_encode", Ability::hans, "aclnnHansEncode"},
-  {"npu_hans_decode", Ability::hans, "aclnnHansDecode"},
-  {"empty_with_swapped_memory", Ability::mapped_memory, "aclrtHostRegister"},
-  {"npu_apply_adam_w", Ability::adamw, "aclnnApplyAdamWV2"},
-}};
+std::array<Probe, 4> probes_for(const Hardware& hardware) {
+  return {{
+    {"npu_hans_encode", Ability::hans, "aclnnHansEncode"},
+    {"npu_hans_decode", Ability::hans, "aclnnHansDecode"},
+    {"empty_with_swapped_memory", Ability::mapped_memory, "aclrtHostRegister"},
+    {"npu_apply_adam_w", Ability::adamw,
+     hardware.is_ascend_950() ? "aclnnApplyAdamW" : "aclopCompileAndExecute, which runs the ApplyAdamW operator"},
+  }};
+}
 
 /// Reading, compressing and comparing a dump holds about this many copies of it.
 constexpr double k_tensor_copies = 8;
@@ -109,6 +113,8 @@ void Session::together(const std::function<void()>& step) {
     step();
   } catch (const Error& error) {
     own = error.what();
+  } catch (const std::bad_alloc&) {
+    own = "out of memory";
   }
   const std::vector<std::string> errors = m_link->share(own);
   for (std::size_t process = 0; process < errors.size(); ++process) {
@@ -126,6 +132,7 @@ void Session::build_checks(const std::string& input) {
     return;
   }
   const Plan plan(input);
+  require_consistent(plan, input);
   m_suites = suites_for_plan({plan, hardware, m_options.is_full_size, m_link != nullptr, most_ranks()});
   probe_requirements(plan);
   // Every device that the job would use runs the checks that need no team.
@@ -135,17 +142,15 @@ void Session::build_checks(const std::string& input) {
 }
 
 void Session::probe_requirements(const Plan& plan) {
-  if (!plan["requires"].is_known()) {
-    return;
-  }
+  const auto probes = probes_for(m_backend->hardware());
   for (const PlanValue& item : plan["requires"].items()) {
     if (!item.is_known()) {
       item.refuse("a string");
     }
-    const auto* probe = std::ranges::find_if(k_probes,
+    const auto* probe = std::ranges::find_if(probes,
                                              [&](const Probe& each) { return item.text().ends_with(each.name); });
     Requirement& requirement = m_report.requirements.emplace_back(Requirement{item.text()});
-    if (probe == k_probes.end()) {
+    if (probe == probes.end()) {
       requirement.detail = "it is no part of CANN's C interface";
     } else if (m_backend->hardware().kind == BackendKind::cpu) {
       requirement.state = Requirement::State::emulated;
@@ -169,6 +174,10 @@ void Session::require_resources(const Suite& suite) {
   }
   for (const Ability ability : suite.abilities) {
     m_backend->require(ability);
+  }
+  // On either back end, the reference for a product comes from OpenBLAS.
+  if (std::ranges::count(suite.abilities, Ability::matmul) > 0) {
+    reserve_product_memory();
   }
   try {
     require_room(suite, m_link != nullptr ? m_placement.processes_on_host : m_supervisor->ranks_for(suite),

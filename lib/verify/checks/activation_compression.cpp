@@ -26,10 +26,34 @@ std::string size_fault(std::size_t elements) {
   return fmt::format("{} elements, and HANS takes a multiple of 64 that is at least 32768", elements);
 }
 
+/// False also where the plan does not know.
+bool compresses_no_layer(const Plan& plan) {
+  try {
+    for (const PlanValue& stage : plan["stages"].items()) {
+      for (const PlanValue& chunk : stage["chunks"].items()) {
+        if (!chunk["compress"].items().empty()) {
+          return false;
+        }
+      }
+    }
+  } catch (const UnknownValue&) {
+    return false;
+  }
+  return true;
+}
+
+/// A shared expert is such an MLP too.
+bool has_dense_mlp(const Plan& plan) {
+  const auto is_given = [&](std::string_view name) { return plan.arg(name).is_known(); };
+  return !is_given("num_experts") || is_given("moe_shared_expert_intermediate_size") || is_given("n_shared_experts") ||
+         plan.arg("moe_layer_freq").is_list() || plan.arg("moe_layer_freq").number() != 1;
+}
+
 }  // namespace
 
 void add_activation_compression(const Context& context, Suites& suites) {
-  if (context.plan.arg("compress_activation").is_empty()) {
+  if (compresses_no_layer(context.plan)) {
+    suites.push_back(inactive_suite("compress-activation", "it names no layer that the model has"));
     return;
   }
   const auto add = [&](const std::string& name, std::size_t elements) {
@@ -47,7 +71,8 @@ void add_activation_compression(const Context& context, Suites& suites) {
 
 void add_dense_compression(const Context& context, Suites& suites) {
   const PlanValue level = context.plan.arg("compress_dense");
-  if (level.is_empty() || level.text() == "disable") {
+  if (!has_dense_mlp(context.plan)) {
+    suites.push_back(inactive_suite("compress-dense", "the model has no dense MLP"));
     return;
   }
   if (level.text() != "level0" && level.text() != "level1") {

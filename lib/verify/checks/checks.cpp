@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
-#include "base/text.hpp"
+#include <utility>
 
 namespace trainplan::verify {
 namespace {
@@ -13,24 +12,39 @@ struct Feature {
   const char* name;
   void (*add)(const Context&, Suites&);
   bool uses_hans = false;
+  /// Evaluation runs it too.
+  bool runs_without_training = false;
 };
 
 constexpr std::array<Feature, 6> k_features = {{
-  {"compress-activation", add_activation_compression, true},
-  {"compress-dense", add_dense_compression, true},
-  {"compress-optimizer", add_optimizer_compression, true},
-  {"swap-attention", add_swap_attention},
-  {"tp-2d", add_tp_2d},
-  {"disable-gloo-group", add_sliced_state_exchange},
+  {.name = "compress-activation", .add = add_activation_compression, .uses_hans = true},
+  {.name = "compress-dense", .add = add_dense_compression, .uses_hans = true},
+  {.name = "compress-optimizer", .add = add_optimizer_compression, .uses_hans = true},
+  {.name = "swap-attention", .add = add_swap_attention},
+  {.name = "tp-2d", .add = add_tp_2d, .runs_without_training = true},
+  {.name = "disable-gloo-group", .add = add_sliced_state_exchange, .runs_without_training = true},
 }};
 
-/// A missing argument counts as off, because stacks differ, so a damaged plan could pass with nothing verified.
-void require_argument(const Plan& plan, const Feature& feature) {
-  const PlanValue argument = plan.arg(replace_all(feature.name, "-", "_"));
-  if (!argument.exists() && plan["features"].is_known() &&
-      std::ranges::count(plan["features"].items(), feature.name, &PlanValue::text) > 0) {
-    argument.refuse(fmt::format("there, since `features` lists {}", feature.name));
+Suites suites_for_feature(const Context& context, const Feature& feature) {
+  const Plan& plan = context.plan;
+  Suites suites;
+  try {
+    if (!plan.asks_for(feature.name)) {
+      return {};
+    }
+    if (!plan.installs(feature.name)) {
+      return {inactive_suite(feature.name, plan.is_below_level_2()
+                                             ? "MindSpeed installs it only at --optimization-level 2"
+                                             : "this stack does not have it")};
+    }
+    if (!feature.runs_without_training && plan.arg("skip_train").is_on()) {
+      return {inactive_suite(feature.name, "--skip-train leaves it nothing to do")};
+    }
+    feature.add(context, suites);
+  } catch (const UnknownValue& unknown) {
+    return {skipped_suite(feature.name, fmt::format("the plan does not know {}", unknown.path))};
   }
+  return suites;
 }
 
 }  // namespace
@@ -39,15 +53,10 @@ Suites suites_for_plan(const Context& context) {
   Suites suites;
   bool uses_hans = false;
   for (const Feature& feature : k_features) {
-    const std::size_t before = suites.size();
-    try {
-      require_argument(context.plan, feature);
-      feature.add(context, suites);
-    } catch (const UnknownValue& unknown) {
-      suites.resize(before);
-      suites.push_back(skipped_suite(feature.name, fmt::format("the plan does not know {}", unknown.path)));
+    for (Suite& suite : suites_for_feature(context, feature)) {
+      uses_hans |= feature.uses_hans && suite.runs();
+      suites.push_back(std::move(suite));
     }
-    uses_hans |= feature.uses_hans && suites.size() > before;
   }
   if (uses_hans) {
     add_hans_operators(context.hardware, suites);

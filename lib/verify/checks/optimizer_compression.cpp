@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.hpp"
 #include "verify/checks/checks.hpp"
 #include "verify/checks/compressed.hpp"
 #include "verify/numeric/random.hpp"
@@ -94,8 +95,7 @@ void check_compressed_steps(Rank& rank, AdamwStep plain, std::size_t elements) {
   const CompressedMoment second(device, elements, k_second_moment_fixed_ratio);
 
   for (int number = 1; number <= k_adamw_steps; ++number) {
-    // The operator's documentation wants a positive count, so the bias correction starts one step in.
-    plain.number = packed.number = number + 1;
+    plain.number = packed.number = number;
     // Growing gradients make the pdf go stale.
     plain.gradient = packed.gradient = device.upload(fp32_vector(1000 + number, 1e-4 * number * number, elements));
     device.adamw(plain);
@@ -125,7 +125,10 @@ void check_compressed_steps(Rank& rank, AdamwStep plain, std::size_t elements) {
 
 void add_optimizer_compression(const Context& context, Suites& suites) {
   const Plan& plan = context.plan;
-  if (!plan.arg("compress_optimizer").is_on()) {
+  if (const std::string& optimizer = plan["optimizer"]["class"].text(); optimizer != "AdamW") {
+    suites.push_back(
+      inactive_suite("compress-optimizer",
+                     fmt::format("it patches MindSpeed's AdamW, and the optimizer is {:?}", abridged(optimizer))));
     return;
   }
   const AdamwStep settings{{.learning_rate = k_learning_rate,
@@ -141,7 +144,8 @@ void add_optimizer_compression(const Context& context, Suites& suites) {
   };
   const std::size_t sample = context.scaled(real_elements, k_scaled_adamw_elements, hans::k_tile_elements);
   suites.push_back(
-    {.checks = {{"compress-optimizer/adamw", shape(sample), [=](Rank& rank) { check_adamw(rank, settings, sample); }}},
+    {.checks = {{"compress-optimizer/adamw", fmt::format("{}, by {}", shape(sample), context.hardware.adamw_kernel()),
+                 [=](Rank& rank) { check_adamw(rank, settings, sample); }}},
      .abilities = {Ability::adamw},
      .device_bytes = 16 * as_real(sample),
      .host_bytes = 60 * as_real(sample)});

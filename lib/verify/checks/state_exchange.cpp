@@ -92,7 +92,8 @@ std::size_t stage_parameters(const Context& context) {
 
 void add_sliced_state_exchange(const Context& context, Suites& suites) {
   const Plan& plan = context.plan;
-  if (!plan.arg("disable_gloo_group").is_on()) {
+  if (!plan.arg("use_distributed_optimizer").is_on()) {
+    suites.push_back(inactive_suite("disable-gloo-group", "only the distributed optimizer has state to exchange"));
     return;
   }
   // The optimizer's state is sharded over the context-parallel ranks too.

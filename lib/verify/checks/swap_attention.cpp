@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
-#include <set>
 
 #include "base/limits.hpp"
 #include "base/text.hpp"
@@ -21,20 +20,18 @@ constexpr std::size_t k_scaled_swap_elements = std::size_t{8} << 20;
 constexpr std::size_t k_least_swapped_bytes = std::size_t{512} << 10;
 constexpr std::array k_swapped_names = {"the input norm's input", "the attention's qkv", "the second norm's input"};
 
-struct ChunkPolicy {
-  std::set<std::size_t> swap;
-  std::set<std::size_t> prefetch;
-};
+/// The layers that a chunk swaps out, and later prefetches.
+using SwappedLayers = std::vector<std::size_t>;
 
 struct SwapStage {
   Dtype dtype = Dtype::bf16;
   std::array<std::size_t, k_swapped_names.size()> tensor_bytes{};
-  std::vector<ChunkPolicy> chunks;
+  std::vector<SwappedLayers> chunks;
 
   std::size_t layers() const {
     std::size_t count = 0;
-    for (const ChunkPolicy& chunk : chunks) {
-      count += chunk.swap.size();
+    for (const SwappedLayers& chunk : chunks) {
+      count += chunk.size();
     }
     return count;
   }
@@ -47,21 +44,17 @@ public:
   SwapRun(Rank& rank, const SwapStage& stage) : m_rank(rank), m_device(rank.device()), m_stage(stage) {}
 
   void run() {
-    for (const ChunkPolicy& chunk : m_stage.chunks) {
+    for (const SwappedLayers& chunk : m_stage.chunks) {
       for (std::size_t microbatch = 0; microbatch < k_swap_microbatches; ++microbatch) {
-        for (const std::size_t layer : chunk.swap) {
+        for (const std::size_t layer : chunk) {
           swap_out(layer, microbatch);
         }
       }
     }
-    for (const ChunkPolicy& chunk : std::views::reverse(m_stage.chunks)) {
+    for (const SwappedLayers& chunk : std::views::reverse(m_stage.chunks)) {
       for (std::size_t microbatch = 0; microbatch < k_swap_microbatches; ++microbatch) {
-        for (const std::size_t layer : std::views::reverse(chunk.swap)) {
-          if (chunk.prefetch.contains(layer)) {
-            bring_back(layer, microbatch);
-          } else {
-            m_rank.finding.fail(fmt::format("the plan swaps layer {} out, but never prefetches it", layer));
-          }
+        for (const std::size_t layer : std::views::reverse(chunk)) {
+          bring_back(layer, microbatch);
         }
       }
     }
@@ -126,29 +119,14 @@ private:
 
 std::vector<SwapStage> read_swap_stages(const Plan& plan) {
   std::vector<SwapStage> stages;
-  std::set<std::size_t> all_swapped;
   for (const PlanValue& stage : plan["stages"].items()) {
-    std::vector<ChunkPolicy>& chunks = stages.emplace_back().chunks;
+    std::vector<SwappedLayers>& chunks = stages.emplace_back().chunks;
     for (const PlanValue& chunk : stage["chunks"].items()) {
-      ChunkPolicy& policy = chunks.emplace_back();
+      SwappedLayers& layers = chunks.emplace_back();
       for (const PlanValue& item : chunk["swap"].items()) {
-        const std::size_t layer = item.whole(0, limits::k_layers);
-        if (!all_swapped.insert(layer).second) {
-          item.refuse("a layer that is not listed before");
-        }
-        policy.swap.insert(layer);
-      }
-      for (const PlanValue& item : chunk["prefetch"].items()) {
-        policy.prefetch.insert(item.whole(0, limits::k_layers));
+        layers.push_back(item.whole(0, limits::k_layers));
       }
     }
-  }
-  if (stages.empty()) {
-    throw UnknownValue("stages");
-  }
-  if (stages.size() != plan.degree("pp")) {
-    plan["stages"].refuse(
-      fmt::format("one of {}, as parallel.pp says", counted(static_cast<std::int64_t>(plan.degree("pp")), "item")));
   }
   return stages;
 }
@@ -156,9 +134,6 @@ std::vector<SwapStage> read_swap_stages(const Plan& plan) {
 }  // namespace
 
 void add_swap_attention(const Context& context, Suites& suites) {
-  if (!context.plan.arg("swap_attention").is_on()) {
-    return;
-  }
   std::vector<SwapStage> stages = read_swap_stages(context.plan);
   const std::array real_elements = {context.residual_elements(), context.sharded_elements(context.qkv_width()),
                                     context.residual_elements()};

@@ -36,10 +36,6 @@ public:
   }
 
   Suite build() {
-    if (m_suite.team_size != m_plan.degree("tp")) {
-      return failing("tp-2d", fmt::format("a grid of {}x{} is not {} tensor-parallel ranks", m_grid.x, m_grid.y,
-                                          m_plan.degree("tp")));
-    }
     // The targets differ, so that a transposed or misplaced block cannot fit.
     const Extent hidden = width(m_context.hidden(), 256, m_grid.y);
     const Extent attention = width(m_context.attention_width(), 192, m_grid.x);
@@ -170,9 +166,7 @@ private:
 }  // namespace
 
 void add_tp_2d(const Context& context, Suites& suites) {
-  if (context.plan.arg("tp_2d").is_on()) {
-    suites.push_back(GridSuite(context).build());
-  }
+  suites.push_back(GridSuite(context).build());
 }
 
 }  // namespace trainplan::verify

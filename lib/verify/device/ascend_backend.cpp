@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <cstdlib>
+#include <utility>
+#include <vector>
 
 #include "base/text.hpp"
 #include "verify/device/ascend_device.hpp"
@@ -23,20 +25,30 @@ public:
                                 *options.vector_cores, m_hardware.device_name, m_hardware.vector_cores));
       }
     } catch (const std::runtime_error& error) {
+      if (m_contexts[m_first_device] != nullptr) {
+        m_cann.reset_device.call(m_first_device);
+      }
       m_cann.finalize.call();
       throw Error(error.what());
     }
   }
 
   const Hardware& hardware() const override { return m_hardware; }
-  void require(Ability ability) override { m_cann.load(ability); }
+  void require(Ability ability) override { m_cann.load(ability, m_hardware); }
 
   std::unique_ptr<Device> open(std::size_t local_rank) override {
-    return open_ascend_device(m_cann, m_first_device + static_cast<int>(local_rank), m_timeout_seconds);
+    bind_thread(m_first_device + static_cast<int>(local_rank));
+    return open_ascend_device(m_cann, m_hardware, m_timeout_seconds);
   }
 
   void close() override {
     try {
+      for (int device = 0; std::cmp_less(device, m_contexts.size()); ++device) {
+        if (m_contexts[device] != nullptr) {
+          bind_thread(device);
+          m_cann.call(m_cann.reset_device, device);
+        }
+      }
       m_cann.call(m_cann.finalize);
     } catch (const DeviceError& error) {
       throw Error(error.what());
@@ -44,6 +56,18 @@ public:
   }
 
 private:
+  /// As in a job, a device is set once and stays so to the end. A reset would also drop the kernels and the state
+  /// that the operator libraries and HCCL keep for it.
+  void bind_thread(int device) {
+    Cann::Handle& context = m_contexts.at(device);
+    if (context != nullptr) {
+      m_cann.call(m_cann.set_context, context);
+    } else {
+      m_cann.call(m_cann.set_device, device);
+      m_cann.call(m_cann.current_context, &context);
+    }
+  }
+
   /// Without a driver the runtime still loads, against stubs, so only this shows that an NPU exists.
   void count_devices() {
     std::uint32_t count = 0;
@@ -66,6 +90,7 @@ private:
                               cause));
     }
     m_hardware.devices = count;
+    m_contexts.resize(count);
   }
 
   void choose_first_device(const Placement& placement) {
@@ -82,30 +107,26 @@ private:
   }
 
   void describe_device() {
-    m_cann.call(m_cann.set_device, m_first_device);
-    try {
-      std::int64_t cores = 0;
-      std::size_t total_bytes = 0;
-      if (m_cann.device_info.call != nullptr) {
-        m_cann.call(m_cann.device_info, m_first_device, acl::k_attribute_vector_cores, &cores);
-      } else {
-        m_cann.call(m_cann.device_capability, m_first_device, acl::k_capability_vector_cores, &cores);
-      }
-      m_cann.call(m_cann.memory_info, acl::k_hbm_memory, &m_hardware.free_device_bytes, &total_bytes);
-      const char* name = m_cann.soc_name.call();
-      m_hardware.device_name = name != nullptr ? name : "Ascend";
-      m_hardware.vector_cores = static_cast<std::size_t>(cores);
-    } catch (const DeviceError&) {
-      m_cann.reset_device.call(m_first_device);
-      throw;
+    bind_thread(m_first_device);
+    std::int64_t cores = 0;
+    std::size_t total_bytes = 0;
+    if (m_cann.device_info.call != nullptr) {
+      m_cann.call(m_cann.device_info, m_first_device, acl::k_attribute_vector_cores, &cores);
+    } else {
+      m_cann.call(m_cann.device_capability, m_first_device, acl::k_capability_vector_cores, &cores);
     }
-    m_cann.call(m_cann.reset_device, m_first_device);
+    m_cann.call(m_cann.memory_info, acl::k_hbm_memory, &m_hardware.free_device_bytes, &total_bytes);
+    const char* name = m_cann.soc_name.call();
+    m_hardware.device_name = name != nullptr ? name : "Ascend";
+    m_hardware.vector_cores = static_cast<std::size_t>(cores);
   }
 
   Cann m_cann;
   Hardware m_hardware{.kind = BackendKind::ascend};
   double m_timeout_seconds;
   int m_first_device = 0;
+  /// By device, and null until it is set. Only one thread at a time uses each.
+  std::vector<Cann::Handle> m_contexts;
 };
 
 }  // namespace

@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <list>
+#include <mutex>
 #include <utility>
+
+#include "verify/device/graph_operator.hpp"
 
 namespace trainplan::verify {
 namespace {
@@ -24,9 +26,10 @@ struct Release {
 
 class AscendDevice final : public Device {
 public:
-  AscendDevice(const Cann& cann, int device_id, double timeout_seconds)
-      : m_cann(cann), m_device_id(device_id), m_timeout_milliseconds(static_cast<int>(timeout_seconds * 1000)) {
-    m_cann.call(m_cann.set_device, m_device_id);
+  AscendDevice(const Cann& cann, const Hardware& hardware, double timeout_seconds)
+      : m_cann(cann),
+        m_is_ascend_950(hardware.is_ascend_950()),
+        m_timeout_milliseconds(static_cast<int>(timeout_seconds * 1000)) {
     for (Handle& stream : m_streams) {
       m_cann.call(m_cann.create_stream, &stream);
     }
@@ -40,7 +43,7 @@ public:
       m_cann.call(m_cann.malloc_device, &memory->address, bytes, acl::k_malloc_huge_first);
       memory->releases.push_back({&m_cann.free_device, memory->address});
     } else if (place == Place::pinned) {
-      m_cann.call(m_cann.malloc_host, &memory->address, bytes);
+      memory->address = allocate_on_host(bytes);
       memory->releases.push_back({&m_cann.free_host, memory->address});
       memory->host = static_cast<std::uint8_t*>(memory->address);
     } else {
@@ -119,19 +122,24 @@ public:
   }
 
   void adamw(const AdamwStep& step) override {
-    // The kernel adds 1 to the count that it is given.
-    const auto steps_done = std::bit_cast<std::array<std::uint8_t, 8>>(std::int64_t{step.number} - 1);
-    const Buffer counter = upload(steps_done);
-    launch(m_cann.prepare_adamw, m_cann.adamw, flat(step.parameter, Dtype::fp32), flat(step.exp_avg, Dtype::fp32),
-           flat(step.exp_avg_sq, Dtype::fp32), /*max_grad_norm=*/nullptr, flat(step.gradient, Dtype::fp32),
-           describe(counter, acl::k_int64, {1}, {1}, {1}), step.learning_rate, step.beta1, step.beta2,
-           step.weight_decay, step.epsilon, /*amsgrad=*/false, /*maximize=*/false);
+    if (!m_is_ascend_950) {
+      queue_apply_adamw(m_cann, step, handle_of(Stream::compute));
+      return;
+    }
+    const auto fp32 = [&](const Buffer& buffer) { return flat(buffer, Dtype::fp32); };
+    std::vector<Buffer> scalars;
+    for (const float scalar : step.scalars()) {
+      scalars.push_back(upload(std::bit_cast<std::array<std::uint8_t, sizeof scalar>>(scalar)));
+    }
+    launch(m_cann.prepare_adamw, m_cann.adamw, fp32(step.parameter), fp32(step.exp_avg), fp32(step.exp_avg_sq),
+           fp32(scalars[0]), fp32(scalars[1]), fp32(scalars[2]), fp32(scalars[3]), fp32(scalars[4]), fp32(scalars[5]),
+           fp32(scalars[6]), fp32(step.gradient), /*max_grad_norm=*/nullptr, /*amsgrad=*/false, /*maximize=*/false);
   }
 
   Communicator& connect(const Peers& peers) override {
     hccl::RootInfo root{};
     if (peers.index() == 0) {
-      m_cann.call(m_cann.root_info, &root);
+      root = new_root_info();
       for (std::size_t member = 1; member < peers.size(); ++member) {
         peers.send(member, root);
       }
@@ -152,7 +160,6 @@ public:
     for (Handle stream : m_streams) {
       m_cann.call(m_cann.destroy_stream, stream);
     }
-    m_cann.call(m_cann.reset_device, m_device_id);
   }
 
 private:
@@ -202,21 +209,38 @@ private:
 
   Handle handle_of(Stream stream) const { return m_streams[stream == Stream::compute ? 0 : 1]; }
 
+  /// HCCL's manual makes the root infos of one process one after another, and promises nothing for two at once.
+  hccl::RootInfo new_root_info() const {
+    static std::mutex turn;
+    const std::lock_guard lock(turn);
+    hccl::RootInfo root{};
+    m_cann.call(m_cann.root_info, &root);
+    return root;
+  }
+
+  /// torch_npu asks for an address that the device shares, unless the chip is a 950 or the driver is older than 26.0.
+  /// Such a driver may refuse that with any code, so every failure leads to the plain call.
+  void* allocate_on_host(std::size_t bytes) const {
+    void* start = nullptr;
+    if (!m_is_ascend_950 && m_cann.malloc_host_configured.call != nullptr) {
+      acl::MallocAttribute attribute{acl::k_attribute_va_flag, {1, 0}};
+      acl::MallocConfig config{&attribute, 1};
+      if (m_cann.malloc_host_configured.call(&start, bytes, &config) == 0) {
+        return start;
+      }
+      // Its message would be taken for that of the next failure.
+      m_cann.recent_error.call();
+    }
+    m_cann.call(m_cann.malloc_host, &start, bytes);
+    return start;
+  }
+
   /// As torch_npu.empty_with_swapped_memory does, but with a spare page, since the start must be rounded up to one.
   void map_host_memory(Memory& memory) {
     const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
     const std::size_t bytes = (memory.bytes + page - 1) / page * page;
     std::size_t room = bytes + page;
-    void* start = nullptr;
-    acl::MallocAttribute attribute{acl::k_attribute_va_flag, {1, 0}};
-    acl::MallocConfig config{&attribute, 1};
-    const auto& configured = m_cann.malloc_host_configured;
-    const int status = configured.call != nullptr ? configured.call(&start, room, &config) : acl::k_unsupported;
-    if (status == acl::k_unsupported) {
-      m_cann.call(m_cann.malloc_host, &start, room);
-    } else {
-      m_cann.check(configured.name, status);
-    }
+    void* start = allocate_on_host(room);
     memory.releases.push_back({&m_cann.free_host, start});
     std::align(page, bytes, start, room);
     m_cann.call(m_cann.register_host, start, bytes, acl::k_register_mapped, &memory.address);
@@ -234,9 +258,8 @@ private:
 
   Handle describe(const Buffer& buffer, int type, const std::vector<std::int64_t>& view,
                   const std::vector<std::int64_t>& strides, const std::vector<std::int64_t>& storage) {
-    Handle tensor = m_cann.create_tensor.call(view.data(), view.size(), type, strides.data(), 0, acl::k_format_nd,
-                                              storage.data(), storage.size(), buffer->address);
-    m_cann.check(m_cann.create_tensor.name, tensor != nullptr ? 0 : -1);
+    Handle tensor = m_cann.create(m_cann.create_tensor, view.data(), view.size(), type, strides.data(), 0,
+                                  acl::k_format_nd, storage.data(), storage.size(), buffer->address);
     m_retired_handles.push_back({&m_cann.destroy_tensor, tensor});
     return tensor;
   }
@@ -286,7 +309,7 @@ private:
   }
 
   const Cann& m_cann;
-  int m_device_id;
+  bool m_is_ascend_950;
   int m_timeout_milliseconds;
   std::array<Handle, 2> m_streams{};
   std::list<Hccl> m_communicators;
@@ -296,8 +319,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Device> open_ascend_device(const Cann& cann, int device_id, double timeout_seconds) {
-  return std::make_unique<AscendDevice>(cann, device_id, timeout_seconds);
+std::unique_ptr<Device> open_ascend_device(const Cann& cann, const Hardware& hardware, double timeout_seconds) {
+  return std::make_unique<AscendDevice>(cann, hardware, timeout_seconds);
 }
 
 }  // namespace trainplan::verify

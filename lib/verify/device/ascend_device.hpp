@@ -4,7 +4,7 @@
 
 namespace trainplan::verify {
 
-/// Binds the calling thread to an NPU. Throws DeviceError.
-std::unique_ptr<Device> open_ascend_device(const Cann& cann, int device_id, double timeout_seconds);
+/// Opens the NPU that the calling thread is bound to. Throws DeviceError.
+std::unique_ptr<Device> open_ascend_device(const Cann& cann, const Hardware& hardware, double timeout_seconds);
 
 }  // namespace trainplan::verify

@@ -30,6 +30,14 @@ struct Hardware {
   std::size_t free_device_bytes = 0;
 
   std::string_view backend_name() const { return kind == BackendKind::ascend ? "ascend" : "cpu"; }
+  /// From this chip on, torch_npu calls only aclnn operators, and no longer those of the graph engine.
+  bool is_ascend_950() const { return device_name.starts_with("Ascend950"); }
+  /// What stands behind torch_npu.npu_apply_adam_w here.
+  std::string_view adamw_kernel() const {
+    return kind == BackendKind::cpu ? "the formula of ApplyAdamW"
+           : is_ascend_950()        ? "aclnnApplyAdamW"
+                                    : "the ApplyAdamW operator";
+  }
 };
 
 class Backend {
@@ -41,7 +49,7 @@ public:
   virtual void require(Ability ability) = 0;
   /// Binds the calling thread to the device for one of this process's ranks, which count from 0.
   virtual std::unique_ptr<Device> open(std::size_t local_rank) = 0;
-  /// After every device is closed. Throws Error.
+  /// Resets the devices, after every rank has closed its own. Throws Error.
   virtual void close() = 0;
 };
 

@@ -3,7 +3,10 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
+#include <utility>
 
 #include "base/file.hpp"
 #include "base/text.hpp"
@@ -55,24 +58,52 @@ void bind_symbols(void* library, auto&... symbols) {
   (require_symbol(find_symbol(library, symbols), symbols.name), ...);
 }
 
-std::string_view meaning_of(int status) {
-  switch (status) {
-    case 107001:
-      return " (no such device)";
-    case 161002:
-      return " (invalid argument)";
-    case 207001:
-      return " (out of device memory)";
-    case 507035:
-      return " (a vector core faulted)";
-    case 561003:
-    case 561112:
-      return " (the operator package for this chip is not installed)";
-    case 561107:
-      return " (ASCEND_OPP_PATH is not set: source set_env.sh)";
-    default:
-      return "";
-  }
+constexpr int k_out_of_memory = 207001;
+constexpr int k_hccl_out_of_memory = 24;
+
+using Meaning = std::pair<int, std::string_view>;
+
+constexpr std::array<Meaning, 7> k_acl_meanings = {{
+  {107001, "no such device"},
+  {161002, "invalid argument"},
+  {k_out_of_memory, "out of memory"},
+  {507035, "a vector core faulted"},
+  {561003, "the operator package for this chip is not installed"},
+  {561112, "the operator package for this chip is not installed"},
+  {561107, "ASCEND_OPP_PATH is not set: source set_env.sh"},
+}};
+
+/// HcclResult. Its names are what HCCL's logs and manuals use.
+constexpr std::array<Meaning, 24> k_hccl_meanings = {{
+  {1, "HCCL_E_PARA: an argument is wrong"},
+  {2, "HCCL_E_PTR: a pointer is null"},
+  {3, "HCCL_E_MEMORY: memory could not be allocated or copied"},
+  {4, "HCCL_E_INTERNAL: a fault inside HCCL"},
+  {5, "HCCL_E_NOT_SUPPORT: this chip or release cannot do it"},
+  {6, "HCCL_E_NOT_FOUND: a resource is missing"},
+  {7, "HCCL_E_UNAVAIL: a resource is taken, perhaps a port by another job"},
+  {8, "HCCL_E_SYSCALL: a system call failed"},
+  {9, "HCCL_E_TIMEOUT: another rank did not answer in time"},
+  {10, "HCCL_E_OPEN_FILE_FAILURE: a file could not be opened"},
+  {11, "HCCL_E_TCP_CONNECT: no connection between the hosts; see HCCL_SOCKET_IFNAME and HCCL_IF_IP"},
+  {12, "HCCL_E_ROCE_CONNECT: no connection between the devices"},
+  {13, "HCCL_E_TCP_TRANSFER: a transfer between the hosts failed"},
+  {14, "HCCL_E_ROCE_TRANSFER: a transfer between the devices failed"},
+  {15, "HCCL_E_RUNTIME: a call to the runtime failed"},
+  {16, "HCCL_E_DRV: a call to the driver failed"},
+  {17, "HCCL_E_PROFILING: a call to the profiler failed"},
+  {18, "HCCL_E_CCE: a call to CCE failed"},
+  {19, "HCCL_E_NETWORK: a call to the network layer failed"},
+  {20, "HCCL_E_AGAIN: it is busy for now"},
+  {21, "HCCL_E_REMOTE: the other end reported a failure"},
+  {22, "HCCL_E_SUSPENDING: the communicator is suspended"},
+  {23, "HCCL_E_OPRETRY_FAIL: the operation could not be retried"},
+  {k_hccl_out_of_memory, "HCCL_E_OOM: out of memory; see HCCL_BUFFSIZE"},
+}};
+
+std::string meaning_in(std::span<const Meaning> meanings, int status) {
+  const auto found = std::ranges::find(meanings, status, &Meaning::first);
+  return found != meanings.end() ? fmt::format(" ({})", found->second) : "";
 }
 
 }  // namespace
@@ -83,16 +114,17 @@ Cann::Cann() : m_folder(library_folder()) {
   } catch (const Error& error) {
     throw NoNpu("no CANN runtime could be loaded", error.what());
   }
-  bind_symbols(m_runtime, init, finalize, recent_error, soc_name, device_count, set_device, reset_device, memory_info,
-               create_stream, destroy_stream, synchronize_stream, create_event, destroy_event, record_event, wait_event,
-               elapsed_milliseconds, malloc_device, free_device, malloc_host, free_host, copy, copy_async, fill_async);
+  bind_symbols(m_runtime, init, finalize, recent_error, soc_name, device_count, set_device, reset_device,
+               current_context, set_context, memory_info, create_stream, destroy_stream, synchronize_stream,
+               create_event, destroy_event, record_event, wait_event, elapsed_milliseconds, malloc_device, free_device,
+               malloc_host, free_host, copy, copy_async, fill_async);
   find_symbol(m_runtime, malloc_host_configured);
   if (!find_symbol(m_runtime, device_info)) {
     bind_symbols(m_runtime, device_capability);
   }
 }
 
-void Cann::load(Ability ability) {
+void Cann::load(Ability ability, const Hardware& hardware) {
   const auto operators = [&](const char* library) {
     bind_symbols(open_library({"libnnopbase.so"}, k_toolkit_remedy), create_tensor, destroy_tensor);
     // The single library of older releases must not be mixed with those that replaced it.
@@ -112,7 +144,11 @@ void Cann::load(Ability ability) {
       bind_symbols(operators("libopapi_nn.so"), prepare_matmul, matmul);
       break;
     case Ability::adamw:
-      bind_symbols(operators("libopapi_nn.so"), prepare_adamw, adamw);
+      if (hardware.is_ascend_950()) {
+        bind_symbols(operators("libopapi_nn.so"), prepare_adamw, adamw);
+      } else {
+        load_graph_engine();
+      }
       break;
     case Ability::collectives:
       // Newer releases keep the communicator calls in libhcomm.so, which this one links to.
@@ -122,17 +158,31 @@ void Cann::load(Ability ability) {
   }
 }
 
+void Cann::load_graph_engine() {
+  bind_symbols(open_library({"libacl_op_compiler.so"}, k_toolkit_remedy), set_compile_option, compile_and_execute);
+  bind_symbols(open_library({"libacl_op_executor.so", "libascendcl.so"}, k_toolkit_remedy), create_attributes,
+               destroy_attributes, set_boolean_attribute);
+  bind_symbols(open_library({"libacl_mdl.so", "libascendcl.so"}, k_toolkit_remedy), create_description,
+               destroy_description, set_placement);
+  bind_symbols(m_runtime, create_data_buffer, destroy_data_buffer);
+}
+
 void Cann::check(const char* function, int status) const {
   if (status == 0) {
     return;
   }
-  std::string message = fmt::format("{} returned {}{}", function, status, meaning_of(status));
+  const bool is_hccl = std::string_view(function).starts_with("Hccl");
+  std::string message = fmt::format("{} returned {}{}", function, status,
+                                    is_hccl ? meaning_in(k_hccl_meanings, status) : meaning_in(k_acl_meanings, status));
   if (const char* detail = recent_error.call(); detail != nullptr && !trim(detail).empty()) {
     std::string line;
     for (const std::string_view word : split_words(detail)) {
       line.append(" ").append(word);
     }
     message += ":" + abridged(line, 500);
+  }
+  if (status == (is_hccl ? k_hccl_out_of_memory : k_out_of_memory)) {
+    throw DeviceOutOfMemory(message);
   }
   throw DeviceError(message);
 }

@@ -18,10 +18,11 @@ struct NoNpu : Error {
 
 namespace acl {
 
+/// Both a data type and a format.
+inline constexpr int k_undefined = -1;
 inline constexpr int k_float = 0;
 inline constexpr int k_float16 = 1;
 inline constexpr int k_int32 = 3;
-inline constexpr int k_int64 = 9;
 inline constexpr int k_bf16 = 27;
 inline constexpr int k_format_nd = 2;
 inline constexpr int k_host_to_device = 1;
@@ -34,9 +35,13 @@ inline constexpr int k_capability_vector_cores = 1;
 inline constexpr int k_attribute_vector_cores = 201;
 /// The cubeMathType that forbids a lower precision.
 inline constexpr std::int8_t k_keep_dtype = 0;
+inline constexpr int k_on_host_compile_independent = 2;
+inline constexpr int k_option_precision_mode = 0;
+inline constexpr int k_option_jit_compile = 10;
+inline constexpr int k_system_engine = 0;
+inline constexpr int k_system_compiler = 0;
 
 inline constexpr int k_repeated_init = 100002;
-inline constexpr int k_unsupported = 207000;
 inline constexpr int k_stream_timeout = 507046;
 
 struct MallocAttribute {
@@ -75,7 +80,7 @@ struct Cann {
   /// a function.
   Cann();
   /// Throws Error.
-  void load(Ability ability);
+  void load(Ability ability, const Hardware& hardware);
 
   using Handle = void*;
   /// The second phase of every operator: workspace, its size, executor and stream.
@@ -88,6 +93,8 @@ struct Cann {
   Symbol<int(std::uint32_t*)> device_count{"aclrtGetDeviceCount"};
   Symbol<int(std::int32_t)> set_device{"aclrtSetDevice"};
   Symbol<int(std::int32_t)> reset_device{"aclrtResetDevice"};
+  Symbol<int(Handle*)> current_context{"aclrtGetCurrentContext"};
+  Symbol<int(Handle)> set_context{"aclrtSetCurrentContext"};
   Symbol<int(int, std::size_t*, std::size_t*)> memory_info{"aclrtGetMemInfo"};
   /// A release may have either of these two.
   Symbol<int(std::uint32_t, int, std::int64_t*)> device_info{"aclrtGetDeviceInfo"};
@@ -127,10 +134,23 @@ struct Cann {
   Symbol<int(Handle, Handle, Handle, std::int8_t, std::uint64_t*, Handle*)> prepare_matmul{
     "aclnnMatmulGetWorkspaceSize"};
   Symbol<Launch> matmul{"aclnnMatmul"};
-  Symbol<int(Handle, Handle, Handle, Handle, Handle, Handle, float, float, float, float, float, bool, bool,
+  Symbol<int(Handle, Handle, Handle, Handle, Handle, Handle, Handle, Handle, Handle, Handle, Handle, Handle, bool, bool,
              std::uint64_t*, Handle*)>
-    prepare_adamw{"aclnnApplyAdamWV2GetWorkspaceSize"};
-  Symbol<Launch> adamw{"aclnnApplyAdamWV2"};
+    prepare_adamw{"aclnnApplyAdamWGetWorkspaceSize"};
+  Symbol<Launch> adamw{"aclnnApplyAdamW"};
+
+  Symbol<Handle(int, int, const std::int64_t*, int)> create_description{"aclCreateTensorDesc"};
+  Symbol<void(Handle)> destroy_description{"aclDestroyTensorDesc"};
+  Symbol<int(Handle, int)> set_placement{"aclSetTensorPlaceMent"};
+  Symbol<Handle(void*, std::size_t)> create_data_buffer{"aclCreateDataBuffer"};
+  Symbol<int(Handle)> destroy_data_buffer{"aclDestroyDataBuffer"};
+  Symbol<Handle()> create_attributes{"aclopCreateAttr"};
+  Symbol<void(Handle)> destroy_attributes{"aclopDestroyAttr"};
+  Symbol<int(Handle, const char*, std::uint8_t)> set_boolean_attribute{"aclopSetAttrBool"};
+  Symbol<int(int, const char*)> set_compile_option{"aclSetCompileopt"};
+  Symbol<int(const char*, int, const Handle*, const Handle*, int, const Handle*, const Handle*, Handle, int, int,
+             const char*, Handle)>
+    compile_and_execute{"aclopCompileAndExecute"};
 
   Symbol<int(hccl::RootInfo*)> root_info{"HcclGetRootInfo"};
   Symbol<int(std::uint32_t, const hccl::RootInfo*, std::uint32_t, Handle*)> create_communicator{"HcclCommInitRootInfo"};
@@ -150,7 +170,16 @@ struct Cann {
     check(symbol.name, symbol.call(arguments...));
   }
 
+  /// For a function that returns a new object, or null.
+  template <typename Signature>
+  Handle create(const Symbol<Signature>& symbol, auto... arguments) const {
+    Handle object = symbol.call(arguments...);
+    check(symbol.name, object != nullptr ? 0 : -1);
+    return object;
+  }
+
 private:
+  void load_graph_engine();
   /// The first library of the list that exists. Throws Error.
   Handle open_library(std::initializer_list<const char*> names, std::string_view remedy) const;
 

@@ -17,6 +17,12 @@ public:
   using std::runtime_error::runtime_error;
 };
 
+/// The device, or the driver on the host, had no memory for a call. That says nothing about the kernels.
+class DeviceOutOfMemory : public DeviceError {
+public:
+  using DeviceError::DeviceError;
+};
+
 /// Queued work did not finish in time.
 class DeviceStall : public std::exception {};
 

@@ -13,7 +13,7 @@
 namespace trainplan::verify {
 namespace {
 
-constexpr std::array<std::string_view, 4> k_unread_plan_keys = {"groups", "patches", "launch", "diagnostics"};
+constexpr std::array<std::string_view, 2> k_unread_plan_keys = {"groups", "diagnostics"};
 
 std::string describe(const JsonNode& node) {
   switch (node.kind) {
@@ -44,11 +44,15 @@ bool PlanValue::is_on() const {
   return exists() && expect(JsonNode::Kind::boolean, "true or false").number != 0;
 }
 
-bool PlanValue::is_empty() const {
-  if (exists() && m_node->kind == JsonNode::Kind::text) {
-    return m_node->text.empty();
+bool PlanValue::is_false() const {
+  if (is_known() && m_node->kind == JsonNode::Kind::text) {
+    return m_node->text.empty() || m_node->text == "disable";
   }
-  return !exists() || expect(JsonNode::Kind::array, "a list or a string").items.empty();
+  return !is_list() && !is_number() && !is_on();
+}
+
+double PlanValue::number() const {
+  return expect(JsonNode::Kind::number, "a number").number;
 }
 
 std::size_t PlanValue::whole(std::size_t least, std::size_t most) const {
@@ -82,15 +86,23 @@ Dtype PlanValue::dtype() const {
   return *dtype;
 }
 
-std::vector<PlanValue> PlanValue::items() const {
+std::vector<PlanValue> PlanValue::items(std::size_t most) const {
   const JsonNode& list = expect(JsonNode::Kind::array, "a list");
-  if (list.items.size() > limits::k_layers) {
-    refuse(fmt::format("one of at most {} items", limits::k_layers));
+  if (list.items.size() > most) {
+    refuse(fmt::format("one of at most {} items", most));
   }
   std::vector<PlanValue> values;
   values.reserve(list.items.size());
   for (const JsonNode& item : list.items) {
     values.emplace_back(&item, fmt::format("{}[{}]", m_path, values.size()));
+  }
+  return values;
+}
+
+std::vector<PlanValue> PlanValue::members() const {
+  std::vector<PlanValue> values;
+  for (const JsonNode& member : expect(JsonNode::Kind::object, "an object").items) {
+    values.emplace_back(&member, fmt::format("{}.{}", m_path, abridged(member.key)));
   }
   return values;
 }
@@ -126,11 +138,25 @@ Plan::Plan(std::string_view text) {
   if (args == nullptr || args->kind != JsonNode::Kind::object) {
     (*this)["args"].refuse("an object");
   }
-  for (const std::string_view key : {"parallel", "stages"}) {
+  for (const std::string_view key : {"stack", "parallel", "features", "optimizer", "requires", "patches"}) {
+    if (!(*this)[key].is_known()) {
+      (*this)[key].refuse("known in every plan");
+    }
+  }
+  for (const std::string_view key : {"world_size", "stages"}) {
     if (!(*this)[key].exists()) {
       (*this)[key].refuse("in every plan");
     }
   }
+  for (const PlanValue& feature : (*this)["features"].items()) {
+    if (!feature.is_known() || !m_features.insert(feature.text()).second) {
+      feature.refuse("a feature that is not listed before");
+    }
+  }
+}
+
+PlanValue Plan::flag_of(std::string_view feature) const {
+  return arg(replace_all(feature, "-", "_"));
 }
 
 std::size_t Plan::degree(std::string_view name) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 
 namespace trainplan::verify {
@@ -12,9 +13,12 @@ struct AdamwSettings {
   float beta2 = 0;
   float weight_decay = 0;
   float epsilon = 0;
+
+  /// The scalar inputs of ApplyAdamW, in its order. The first two are the betas to the power of the steps before.
+  std::array<float, 7> scalars() const;
 };
 
-/// One step in fp32, with the operations in the order of aclnnApplyAdamWV2.
+/// One step in fp32, by the formula of ApplyAdamW.
 void apply_adamw(const AdamwSettings& settings, std::span<const float> gradient, std::span<float> parameter,
                  std::span<float> exp_avg, std::span<float> exp_avg_sq);
 

@@ -18,4 +18,8 @@ struct ProductShape {
 void add_product(const ProductShape& shape, const float* left, const float* right, float* sum);
 void add_product(const ProductShape& shape, const double* left, const double* right, double* sum);
 
+/// OpenBLAS retries for ever when it cannot map a work buffer. This makes it take one now, before other threads use
+/// memory, or throws std::bad_alloc.
+void reserve_product_memory();
+
 }  // namespace trainplan::verify

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/file.hpp"
@@ -53,9 +54,11 @@ std::optional<double> available_host_bytes() {
     least = *kibibytes * 1024;
   }
   for (const std::string& folder : control_group_folders()) {
-    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+    for (const auto& [file, held] : {std::pair{"memory.max", "anon"}, {"memory.limit_in_bytes", "total_rss"}}) {
       if (const std::optional<double> limit = kernel_figure(folder + file)) {
-        least = std::min(*limit, least.value_or(*limit));
+        // Past the limit the kernel thrashes and then kills. It can drop cached files, but not what processes hold.
+        const double room = std::max(*limit - kernel_figure(folder + "memory.stat", held).value_or(0), 0.0);
+        least = std::min(room, least.value_or(room));
       }
     }
   }

@@ -126,6 +126,10 @@ std::vector<CheckResult> judge(const Suite& suite, std::span<const Outcome> outc
     if (outcome.ending == Ending::out_of_memory) {
       throw Error(fmt::format("rank {} ran out of host memory in {}", outcome.rank, outcome.message));
     }
+    if (outcome.ending == Ending::device_out_of_memory) {
+      throw Error(
+        fmt::format("rank {} has too little memory for {}: {}", outcome.rank, suite.feature(), outcome.message));
+    }
     if (outcome.ending == Ending::crashed) {
       throw std::logic_error(fmt::format("rank {}: {}", outcome.rank, outcome.message));
     }

@@ -10,6 +10,7 @@ enum class Ending {
   finished,
   call_failed,
   out_of_memory,
+  device_out_of_memory,
   /// A bug in trainplan.
   crashed,
   /// Its process stopped answering.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "verify/device/backend.hpp"
 #include "verify/run/rank.hpp"
 
@@ -28,6 +30,10 @@ struct Suite {
   double host_bytes = 0;
   double leader_host_bytes = 0;
 
+  /// Whether it has a check that is not skipped.
+  bool runs() const {
+    return std::ranges::any_of(checks, [](const Check& check) { return bool(check.run); });
+  }
   /// The first part of its checks' names.
   std::string feature() const { return checks.front().name.substr(0, checks.front().name.find('/')); }
 };

@@ -31,7 +31,7 @@ std::size_t Supervisor::ranks_for(const Suite& suite) const {
 }
 
 std::vector<CheckResult> Supervisor::run(const Suite& suite) {
-  if (m_is_wrecked || std::ranges::none_of(suite.checks, [](const Check& check) { return bool(check.run); })) {
+  if (m_is_wrecked || !suite.runs()) {
     return skip_all(suite, "not run, since an earlier failure left a device unusable");
   }
   const std::size_t ranks = ranks_for(suite);

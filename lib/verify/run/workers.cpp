@@ -75,6 +75,8 @@ struct Workers::Shared {
     try {
       action();
       return true;
+    } catch (const DeviceOutOfMemory& error) {
+      return end(Ending::device_out_of_memory, error.what());
     } catch (const DeviceError& error) {
       return end(Ending::call_failed, error.what());
     } catch (const DeviceStall&) {

@@ -20,6 +20,9 @@ endfunction()
 
 # CANN 9.0.
 cann_library(split acl_rt RUNTIME NEWER_RUNTIME)
+cann_library(split acl_mdl DESCRIPTIONS)
+cann_library(split acl_op_executor ATTRIBUTES)
+cann_library(split acl_op_compiler COMPILER)
 cann_library(split nnopbase TENSORS)
 cann_library(split opapi_math HANS)
 cann_library(split opapi_nn NETWORK)
@@ -29,12 +32,13 @@ target_link_libraries(cann_split_hccl PRIVATE cann_split_hcomm)
 target_link_options(cann_split_hccl PRIVATE LINKER:--no-as-needed)
 
 # Earlier releases.
-cann_library(single ascendcl RUNTIME)
+cann_library(single ascendcl RUNTIME DESCRIPTIONS ATTRIBUTES)
+cann_library(single acl_op_compiler COMPILER)
 cann_library(single nnopbase TENSORS)
 cann_library(single opapi HANS NETWORK)
 cann_library(single hccl COMMUNICATORS COLLECTIVES)
 
-# CANN 8.1, which has no HANS, here with its HCCL left out too.
+# CANN 8.1, which has no HANS, here with its HCCL and its operator compiler left out too.
 cann_library(old ascendcl RUNTIME)
 cann_library(old nnopbase TENSORS)
 cann_library(old opapi NETWORK)

@@ -18,6 +18,8 @@ EXPORT(aclrtGetSocName)
 EXPORT(aclrtGetDeviceCount)
 EXPORT(aclrtSetDevice)
 EXPORT(aclrtResetDevice)
+EXPORT(aclrtGetCurrentContext)
+EXPORT(aclrtSetCurrentContext)
 EXPORT(aclrtGetMemInfo)
 EXPORT(aclrtCreateStream)
 EXPORT(aclrtDestroyStream)
@@ -36,11 +38,30 @@ EXPORT(aclrtMemcpyAsync)
 EXPORT(aclrtMemsetAsync)
 EXPORT(aclrtHostRegister)
 EXPORT(aclrtHostUnregister)
+EXPORT(aclCreateDataBuffer)
+EXPORT(aclDestroyDataBuffer)
 #endif
 
 #ifdef EXPORT_NEWER_RUNTIME
 EXPORT(aclrtGetDeviceInfo)
 EXPORT(aclrtMallocHostWithCfg)
+#endif
+
+#ifdef EXPORT_DESCRIPTIONS
+EXPORT(aclCreateTensorDesc)
+EXPORT(aclDestroyTensorDesc)
+EXPORT(aclSetTensorPlaceMent)
+#endif
+
+#ifdef EXPORT_ATTRIBUTES
+EXPORT(aclopCreateAttr)
+EXPORT(aclopDestroyAttr)
+EXPORT(aclopSetAttrBool)
+#endif
+
+#ifdef EXPORT_COMPILER
+EXPORT(aclSetCompileopt)
+EXPORT(aclopCompileAndExecute)
 #endif
 
 #ifdef EXPORT_TENSORS
@@ -58,8 +79,8 @@ EXPORT(aclnnHansDecode)
 #ifdef EXPORT_NETWORK
 EXPORT(aclnnMatmulGetWorkspaceSize)
 EXPORT(aclnnMatmul)
-EXPORT(aclnnApplyAdamWV2GetWorkspaceSize)
-EXPORT(aclnnApplyAdamWV2)
+EXPORT(aclnnApplyAdamWGetWorkspaceSize)
+EXPORT(aclnnApplyAdamW)
 #endif
 
 #ifdef EXPORT_COMMUNICATORS

@@ -1,10 +1,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <sstream>
+#include <thread>
 
 #include "npu.hpp"
 
@@ -111,6 +113,12 @@ extern "C" {
 
 int double_HcclGetRootInfo(char* root_info) {
   return device_call("HcclGetRootInfo", [&](Npu&) {
+    static std::atomic<int> callers = 0;
+    const bool is_alone = ++callers == 1;
+    // Long enough for the roots of a grid's other groups to arrive.
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    --callers;
+    require(is_alone, "another thread is making a root info", k_bad_parameter);
     const char* parent = std::getenv("TMPDIR");
     std::string folder = std::string(parent != nullptr ? parent : "/tmp") + "/hccl-XXXXXX";
     require(::mkdtemp(folder.data()) != nullptr && folder.size() < k_root_info_bytes, "no folder can be made");

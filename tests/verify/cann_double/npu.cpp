@@ -46,6 +46,15 @@ long long setting(const char* name, long long fallback) {
   return value != nullptr ? std::stoll(value) : fallback;
 }
 
+const char* chip_name() {
+  const char* name = std::getenv("CANN_DOUBLE_CHIP");
+  return name != nullptr ? name : "CANN test double";
+}
+
+bool is_ascend_950() {
+  return std::string_view(chip_name()).starts_with("Ascend950");
+}
+
 void* made_up_address(std::size_t bytes) {
   static std::atomic<std::uintptr_t> next = std::uintptr_t{0xd0} << 48;
   return std::bit_cast<void*>(next.fetch_add((bytes + 127) / 64 * 64));
@@ -126,8 +135,9 @@ int device_call(const char* name, const std::function<void(Npu&)>& body) {
     Npu& npu = *current_npu();
     const std::lock_guard lock(npu.mutex);
     npu.fault = fault_in(name, npu.id, ++npu.calls[name]);
-    if (npu.fault == "error" || npu.fault == "unsupported") {
-      throw Refusal{npu.fault == "error" ? 500000 : 207000, "injected\nerror", false};
+    if (npu.fault == "error" ||
+        (!npu.fault.empty() && npu.fault.find_first_not_of("0123456789") == std::string::npos)) {
+      throw Refusal{npu.fault == "error" ? 500000 : std::stoi(npu.fault), "injected\nerror", false};
     }
     if (npu.fault == "freeze") {
       std::raise(SIGSTOP);

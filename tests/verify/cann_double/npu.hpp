@@ -13,9 +13,10 @@
 /// code and is printed on standard error. It is set up through the environment:
 ///
 ///   CANN_DOUBLE_DEVICES, CANN_DOUBLE_CORES, CANN_DOUBLE_FREE_BYTES   the machine (4 devices, 48 cores, 60 GiB)
+///   CANN_DOUBLE_CHIP                                                 its name, such as Ascend950PR
 ///   CANN_DOUBLE_FAULT=KIND:FUNCTION:DEVICE[:CALL]                    a fault in each call, or only in that one
 ///
-/// The kinds are `error` and `unsupported` (the call returns a code), `hang` (it never returns), `freeze` (the process
+/// The kinds are `error` or a number (the call returns a code), `hang` (it never returns), `freeze` (the process
 /// stops), `trap` and `stall` (the queued work fails, or never ends), `flip` (one bit of its output changes), `drop`
 /// (a reduction leaves out a rank), `coarse` (a product is only as exact as HF32) and `dialect` (another HANS format).
 namespace cann_double {
@@ -36,6 +37,8 @@ struct Refusal {
 
 void require(bool holds, const char* rule, int code = 100000);
 long long setting(const char* name, long long fallback);
+const char* chip_name();
+bool is_ascend_950();
 
 /// Bytes that a call reads or writes.
 struct Access {
@@ -87,6 +90,22 @@ struct Executor {
   std::function<void(const std::string&)> run;
 };
 
+/// What the graph engine knows of a tensor, apart from its data.
+struct Description {
+  int type = 0;
+  std::vector<std::int64_t> shape;
+  int format = 0;
+  int placement = 0;
+};
+
+struct DataBuffer {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+/// One step of both AdamW operators, on the parameter, the two moments, seven scalars and the gradient, all in fp32.
+void apply_adamw(const std::vector<ByteSpan>& inputs);
+
 struct Communicator {
   std::string folder;
   std::uint32_t size = 0;
@@ -133,6 +152,7 @@ struct Npu {
   std::mutex mutex;
   int id = 0;
   int references = 0;
+  bool was_reset = false;
   std::map<std::string, long long> calls;
   /// The kind of fault that the current call has, if any.
   std::string fault;
@@ -145,6 +165,9 @@ struct Npu {
   Handles<Event> events;
   Handles<Tensor> tensors;
   Handles<Executor> executors;
+  Handles<Description> descriptions;
+  Handles<DataBuffer> data_buffers;
+  Handles<std::map<std::string, bool>> attributes;
   Handles<Communicator> communicators;
 
   ByteSpan device_bytes(const void* address, std::size_t bytes);

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "npu.hpp"
 #include "reference/reference_hans.hpp"
@@ -120,6 +119,30 @@ void multiply(const Tensor& left, const Tensor& right, const Tensor& product, bo
 
 }  // namespace
 
+void apply_adamw(const std::vector<ByteSpan>& inputs) {
+  const auto floats = [&](std::size_t input) { return widen(Dtype::fp32, inputs.at(input)); };
+  const float lr = floats(5)[0];
+  const float weight_decay = floats(6)[0];
+  const float beta1 = floats(7)[0];
+  const float beta2 = floats(8)[0];
+  const float eps = floats(9)[0];
+  const float first_share = 1 - (floats(3)[0] * beta1);
+  const float second_share = 1 - (floats(4)[0] * beta2);
+  std::vector<float> parameter = floats(0);
+  std::vector<float> first = floats(1);
+  std::vector<float> second = floats(2);
+  const std::vector<float> gradient = floats(10);
+  for (std::size_t at = 0; at < parameter.size(); ++at) {
+    first[at] = (beta1 * first[at]) + ((1 - beta1) * gradient[at]);
+    second[at] += ((gradient[at] * gradient[at]) - second[at]) * (1 - beta2);
+    parameter[at] -= lr * ((weight_decay * parameter[at]) +
+                           (first[at] / first_share / (std::sqrt(second[at] / second_share) + eps)));
+  }
+  std::ranges::copy(narrow(Dtype::fp32, parameter), inputs[0].begin());
+  std::ranges::copy(narrow(Dtype::fp32, first), inputs[1].begin());
+  std::ranges::copy(narrow(Dtype::fp32, second), inputs[2].begin());
+}
+
 // NOLINTBEGIN(readability-identifier-naming): these are CANN's names
 extern "C" {
 
@@ -200,49 +223,25 @@ int double_aclnnMatmulGetWorkspaceSize(const void* self, const void* other, void
   });
 }
 
-int double_aclnnApplyAdamWV2GetWorkspaceSize(void* var, void* m, void* v, void* max_grad_norm, const void* grad,
-                                             const void* step, float lr, float beta1, float beta2, float weight_decay,
-                                             float eps, bool amsgrad, bool maximize, std::uint64_t* workspace_bytes,
-                                             void** executor) {
-  return prepare("aclnnApplyAdamWV2", workspace_bytes, executor, [&](Npu& npu) {
-    const std::vector<Tensor> tensors = {contiguous(npu, var), contiguous(npu, m), contiguous(npu, v),
-                                         contiguous(npu, grad)};
-    for (const Tensor& tensor : tensors) {
-      require(tensor.shape == tensors[0].shape && tensor.type == tensors[0].type, "the tensors differ",
-              k_invalid_argument);
-    }
-    require(npu.tensors.at(step).type == 9 && npu.tensors.at(step).elements == 1, "the step is not one int64",
-            k_invalid_argument);
+int double_aclnnApplyAdamWGetWorkspaceSize(void* var, void* m, void* v, void* beta1_power, void* beta2_power, void* lr,
+                                           void* weight_decay, void* beta1, void* beta2, void* eps, void* grad,
+                                           void* max_grad_norm, bool amsgrad, bool maximize,
+                                           std::uint64_t* workspace_bytes, void** executor) {
+  return prepare("aclnnApplyAdamW", workspace_bytes, executor, [&](Npu& npu) {
+    require(is_ascend_950(), "torch_npu runs this operator only on a 950");
     require(!amsgrad && !maximize && max_grad_norm == nullptr, "amsgrad and maximize are not implemented");
-    const ByteSpan counter = npu.tensors.at(step).bytes;
-    const auto run = [=](const std::string&) {
-      std::int64_t steps_done = 0;
-      std::memcpy(&steps_done, counter.data(), sizeof steps_done);
-      require(steps_done > 0, "the step is not positive");
-      // The device has no power function.
-      const auto share = [&](float beta) { return 1 - std::exp(static_cast<float>(steps_done + 1) * std::log(beta)); };
-      const float first_share = share(beta1);
-      const float second_share = share(beta2);
-      std::vector<float> parameter = floats_of(tensors[0]);
-      std::vector<float> first = floats_of(tensors[1]);
-      std::vector<float> second = floats_of(tensors[2]);
-      const std::vector<float> gradient = floats_of(tensors[3]);
-      for (std::size_t at = 0; at < parameter.size(); ++at) {
-        first[at] = (beta1 * first[at]) + ((1 - beta1) * gradient[at]);
-        second[at] += ((gradient[at] * gradient[at]) - second[at]) * (1 - beta2);
-        parameter[at] -= lr * ((weight_decay * parameter[at]) +
-                               (first[at] / first_share / (std::sqrt(second[at] / second_share) + eps)));
-      }
-      store_floats(tensors[0], parameter);
-      store_floats(tensors[1], first);
-      store_floats(tensors[2], second);
-    };
-    return Executor{.accesses = {{tensors[0].bytes, true},
-                                 {tensors[1].bytes, true},
-                                 {tensors[2].bytes, true},
-                                 {tensors[3].bytes},
-                                 {counter}},
-                    .run = run};
+    Executor planned;
+    std::vector<ByteSpan> inputs;
+    for (const void* handle : {var, m, v, beta1_power, beta2_power, lr, weight_decay, beta1, beta2, eps, grad}) {
+      const Tensor& tensor = contiguous(npu, handle);
+      const bool is_state = inputs.size() < 3;
+      const auto shape = is_state || handle == grad ? npu.tensors.at(var).shape : std::vector<std::int64_t>{1};
+      require(tensor.type == 0 && tensor.shape == shape, "a tensor has the wrong type or shape", k_invalid_argument);
+      planned.accesses.push_back({tensor.bytes, is_state});
+      inputs.push_back(tensor.bytes);
+    }
+    planned.run = [=](const std::string&) { apply_adamw(inputs); };
+    return planned;
   });
 }
 
@@ -258,8 +257,8 @@ int double_aclnnMatmul(void* workspace, std::uint64_t bytes, void* executor, voi
   return launch("aclnnMatmul", workspace, bytes, executor, stream);
 }
 
-int double_aclnnApplyAdamWV2(void* workspace, std::uint64_t bytes, void* executor, void* stream) {
-  return launch("aclnnApplyAdamWV2", workspace, bytes, executor, stream);
+int double_aclnnApplyAdamW(void* workspace, std::uint64_t bytes, void* executor, void* stream) {
+  return launch("aclnnApplyAdamW", workspace, bytes, executor, stream);
 }
 
 }  // extern "C"

@@ -86,7 +86,7 @@ const char* double_aclGetRecentErrMsg() {
 }
 
 const char* double_aclrtGetSocName() {
-  return "CANN test double";
+  return chip_name();
 }
 
 int double_aclrtGetDeviceCount(std::uint32_t* count) {
@@ -104,7 +104,22 @@ int double_aclrtGetDeviceInfo(std::uint32_t device, int attribute, std::int64_t*
 
 int double_aclrtSetDevice(std::int32_t device) {
   const int status = call("aclrtSetDevice", [&] { current_npu() = &npu_by_id(device); });
-  return status != 0 ? status : device_call("aclrtSetDevice", [](Npu& npu) { ++npu.references; });
+  return status != 0 ? status : device_call("aclrtSetDevice", [](Npu& npu) {
+    require(!npu.was_reset, "the device was reset, and the libraries' state for it is gone");
+    ++npu.references;
+  });
+}
+
+int double_aclrtGetCurrentContext(void** context) {
+  return device_call("aclrtGetCurrentContext", [&](Npu& npu) { *context = &npu; });
+}
+
+int double_aclrtSetCurrentContext(void* context) {
+  return call("aclrtSetCurrentContext", [&] {
+    const auto npu = std::ranges::find_if(machine(), [&](const Npu& each) { return &each == context; });
+    require(npu != machine().end() && npu->references > 0, "the context is not that of a device that is set", 107002);
+    current_npu() = &*npu;
+  });
 }
 
 int double_aclrtResetDevice(std::int32_t device) {
@@ -113,11 +128,13 @@ int double_aclrtResetDevice(std::int32_t device) {
     if (npu.references == 1) {
       require(npu.executors.all().empty(), "an executor was never launched");
       require(npu.tensors.all().empty(), "a tensor leaks");
+      require(npu.descriptions.all().empty() && npu.data_buffers.all().empty() && npu.attributes.all().empty(),
+              "an argument of a graph operator leaks");
       require(npu.regions.all().empty() && npu.pinned.all().empty(), "memory leaks");
       require(npu.communicators.all().empty(), "a communicator leaks");
       require(npu.events.all().empty() && npu.streams.all().empty(), "a stream or an event leaks");
     }
-    --npu.references;
+    npu.was_reset = --npu.references == 0;
     current_npu() = nullptr;
   });
 }
@@ -213,6 +230,7 @@ int double_aclrtMallocHost(void** address, std::size_t bytes) {
 
 int double_aclrtMallocHostWithCfg(void** address, std::uint64_t bytes, aclrtMallocConfig* config) {
   return device_call("aclrtMallocHostWithCfg", [&](Npu& npu) {
+    require(!is_ascend_950(), "torch_npu does not make this call on a 950");
     require(config->numAttrs == 1 && config->attrs->attr == 3 && config->attrs->value.vaFlag == 1,
             "the only attribute known is a VA flag of 1");
     *address = allocate_pinned(npu, bytes);

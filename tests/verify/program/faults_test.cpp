@@ -50,7 +50,7 @@ TEST_CASE("a wrong result fails the check and names the rank") {
          {"flip:aclnnHansEncode:1:1", activations, "compress-activation/residual", 1, "differs in 1 of"},
          {"flip:aclnnHansDecode:0:3", activations, "compress-activation/fc1-output", 0, "differs in 1 of"},
          {"flip:aclnnHansDecode:1:7", optimizer, "compress-optimizer/steps", 1, "after step 4"},
-         {"flip:aclnnApplyAdamWV2:0", optimizer, "compress-optimizer/adamw", 0, "the parameter"},
+         {"flip:aclopCompileAndExecute:0", optimizer, "compress-optimizer/adamw", 0, "the parameter"},
          {"flip:aclrtMemcpyAsync:1:2", R"("swap_attention": true)", "swap-attention/stage-0", 1, "layer 0"},
          {"flip:HcclAllGather:2:3", gloo, "disable-gloo-group/gather", 2, "differs in 1 of"},
          {"flip:HcclScatter:1:2", gloo, "disable-gloo-group/scatter", 1, "differs in 1 of"},
@@ -74,13 +74,13 @@ TEST_CASE("an error code fails its own suite, and the next one runs") {
   CHECK(report["summary"]["failed"] == 1);
   CHECK(report["summary"]["skipped"] == 0);
   require_caught(
-    {"error:aclrtResetDevice:1", R"("swap_attention": true)", "swap-attention/stage-1", 1, "aclrtResetDevice"});
+    {"error:aclrtDestroyStream:1", R"("swap_attention": true)", "swap-attention/stage-1", 1, "aclrtDestroyStream"});
 }
 
 TEST_CASE("one rank that fails or stalls does not hang the others") {
   for (const Fault& fault : std::initializer_list<Fault>{
          {"error:HcclReduceScatter:3:2", k_grid, "tp-2d/qkv/backward", 3, "HcclReduceScatter returned 500000"},
-         {"error:HcclGetRootInfo:2", k_grid, "tp-2d/qkv/forward", 2, "HcclGetRootInfo"},
+         {"11:HcclGetRootInfo:2", k_grid, "tp-2d/qkv/forward", 2, "HcclGetRootInfo returned 11 (HCCL_E_TCP_CONNECT"},
          {"trap:aclnnMatmul:0:4", k_grid, "tp-2d/proj/forward", 0, "a vector core faulted"},
          {"stall:aclnnMatmul:2:4", k_grid, "tp-2d/proj/forward", 2,
           "the product with the weight did not finish within 2 s"},
@@ -99,9 +99,27 @@ TEST_CASE("a device with another HANS format is reported, and does not fail") {
   CHECK(contains(check["reason"].get<std::string>(), "the CPU decodes the device's output to other values"));
 }
 
-TEST_CASE("host memory is mapped the older way where the newer is unsupported") {
-  require_verified(run_plan(on_double("CANN_DOUBLE_FAULT=unsupported:aclrtMallocHostWithCfg:0"),
-                            plan_with(R"("compress_dense": "level1")")));
+TEST_CASE("host memory is taken the older way whenever the newer fails") {
+  for (const char* code : {"207000", "207001", "507899"}) {
+    require_verified(
+      run_plan(on_double(fmt::format("CANN_DOUBLE_DEVICES=1 CANN_DOUBLE_FAULT={}:aclrtMallocHostWithCfg:0", code)),
+               plan_with(R"("compress_dense": "level1", "swap_attention": true)")));
+  }
+}
+
+TEST_CASE("a device that runs out of memory is status 2") {
+  for (const auto& [fault, reason] : {std::pair{"207001:aclrtMalloc:1:3", "rank 1 has too little memory for tp-2d"},
+                                      {"24:HcclAllGather:2", "HCCL_E_OOM"}}) {
+    require_refusal(run_plan(on_double(fmt::format("CANN_DOUBLE_FAULT={}", fault)) + " --timeout 2", plan_with(k_grid)),
+                    reason);
+  }
+}
+
+TEST_CASE("a wrong AdamW step is caught on a 950 too") {
+  const Run run = run_plan(on_double("CANN_DOUBLE_CHIP=Ascend950DT CANN_DOUBLE_FAULT=flip:aclnnApplyAdamW:0"),
+                           plan_with(R"("compress_optimizer": true)"));
+  CHECK(run.status == 1);
+  CHECK(check_named(run.report(), "compress-optimizer/adamw")["failed_ranks"] == Json{0});
 }
 
 TEST_CASE("a missing library, function or device is refused with the remedy") {
@@ -110,6 +128,9 @@ TEST_CASE("a missing library, function or device is refused with the remedy") {
   require_refusal(run_plan(on_double("", "", "old"), grid), "no libhccl.so");
   require_refusal(run_plan(on_double("", "", "old") + " --backend auto", plan_with_everything()),
                   "has no aclnnHansEncodeGetWorkspaceSize: install CANN");
+  Json needs_adamw = plan_with("");
+  needs_adamw["requires"] = {"torch_npu.npu_apply_adam_w"};
+  require_refusal(run_plan(on_double("", "", "old"), needs_adamw), "no libacl_op_compiler.so");
   require_refusal(run_plan(on_double("CANN_DOUBLE_DEVICES=0"), grid), "install the Ascend driver");
   require_refusal(run_plan(on_double("CANN_DOUBLE_DEVICES=3"), grid),
                   "tp-2d needs 4 ranks, and this machine has 3 devices");

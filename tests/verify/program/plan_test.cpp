@@ -1,6 +1,8 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
+#include <set>
+
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "support/program.hpp"
@@ -24,7 +26,7 @@ TEST_CASE("every check passes on the CPU and on both layouts of CANN's libraries
     CHECK(report["summary"]["passed"] == 38);
     CHECK(report["requires"][1]["status"] == "found");
     CHECK(report["requires"][2]["status"] == "unprobed");
-    CHECK(check_named(report, "hans/fp16/spill")["ranks"] == 2);
+    CHECK(check_named(report, "hans/fp16/spill")["ranks"] == 4);
     CHECK(check_named(report, "hans/fp16/spill")["figures"]["spilled_bytes"] > 0);
     CHECK(check_named(report, "compress-optimizer/steps")["figures"] ==
           check_named(on_host, "compress-optimizer/steps")["figures"]);
@@ -41,9 +43,10 @@ TEST_CASE("TP-2D holds for each data type and shape of grid") {
   for (const Case& each : {Case{"fp16", 4, 2, false}, Case{"fp32", 2, 4, false}, Case{"bf16", 1, 4, false},
                            Case{"bf16", 3, 1, false}, Case{"fp32", 1, 1, true}, Case{"fp16", 2, 3, true}}) {
     INFO(each.dtype, " ", each.x, "x", each.y);
-    Json plan = plan_with(
-      R"("tp_2d": true, "enable_overlap_ag_with_matmul": true, "enable_overlap_matmul_with_rs": true)", each.x, each.y);
-    plan["args"]["params_dtype"] = each.dtype;
+    const Json plan = plan_with(fmt::format(R"("tp_2d": true, "enable_overlap_ag_with_matmul": true,
+      "enable_overlap_matmul_with_rs": true, "params_dtype": "{}")",
+                                            each.dtype),
+                                each.x, each.y);
     const Json report = require_verified(
       run_plan(each.is_on_double ? on_double("CANN_DOUBLE_DEVICES=6") : on_cpu(), plan));
     CHECK(report["summary"]["passed"] == 14);
@@ -105,6 +108,45 @@ TEST_CASE("what cannot run is skipped with its reason, and fails only with --str
   CHECK(run_plan(on_cpu(), plan_with(R"("tp_2d": true, "coc_fused_kernel": true)")).status == 0);
 }
 
+TEST_CASE("nothing passes for a feature that is inactive") {
+  for (const auto& [flags, reason] : std::initializer_list<std::pair<const char*, const char*>>{
+         {"--swap-attention --optimization-level 1", "--optimization-level 2"},
+         {"--compress-activation 0 --optimization-level 1", "--optimization-level 2"},
+         {"--compress-dense level0 --optimization-level 0", "--optimization-level 2"},
+         {"--compress-optimizer --optimization-level 1", "--optimization-level 2"},
+         {"--tp-2d --tp-x 2 --tp-y 2 --tensor-model-parallel-size 4 --optimization-level 1", "--optimization-level 2"},
+         {"--disable-gloo-group --use-distributed-optimizer --optimization-level 1", "--optimization-level 2"},
+         {"--disable-gloo-group", "only the distributed optimizer"},
+         {"--compress-optimizer --optimizer-selection fused_torch_adamw", "FusedTorchAdamW"},
+         {"--compress-optimizer --optimizer-selection fused_ema_adamw", "FusedEmaAdamW"},
+         {"--compress-optimizer --optimizer sgd", "SGD"},
+         {"--compress-optimizer --quant-states fp8", "quant_adamw"},
+         {"--compress-optimizer --skip-train", "--skip-train"},
+         {"--compress-activation 9", "no layer"},
+         {"--compress-activation 1 --noop-layers 0", "no layer"},
+         {"--compress-dense level0 --num-experts 8 --moe-grouped-gemm --disable-bias-linear", "no dense MLP"}}) {
+    INFO(std::string(flags));
+    const Run run = run_plan(on_cpu() + " --strict", planned(flags));
+    const Json checks = run.report()["checks"];
+    CHECK(run.status == 1);
+    REQUIRE(checks.size() == 1);
+    CHECK(checks[0]["status"] == "skipped");
+    CHECK(contains(checks[0]["reason"].get<std::string>(), "inactive"));
+    CHECK(contains(checks[0]["reason"].get<std::string>(), reason));
+  }
+}
+
+TEST_CASE("AdamW runs as torch_npu runs it on each chip") {
+  const Json plan = plan_with_everything();
+  for (const auto& [chip, kernel] : {std::pair{"Ascend910B3", "the ApplyAdamW operator"},
+                                     {"Ascend910_9392", "the ApplyAdamW operator"},
+                                     {"Ascend950PR_9599", "aclnnApplyAdamW"}}) {
+    const Json report = require_verified(run_plan(on_double(fmt::format("CANN_DOUBLE_CHIP={}", chip)), plan));
+    CHECK(contains(check_named(report, "compress-optimizer/adamw").dump(), kernel));
+    CHECK(contains(report["requires"][3].dump(), kernel));
+  }
+}
+
 TEST_CASE("a plan with nothing to verify says so") {
   const std::string plan = scratch_file("plain.json", plan_with("").dump());
   const Run run = run_shell(on_cpu() + " --source job.sh - <" + plan);
@@ -117,11 +159,8 @@ TEST_CASE("a plan with nothing to verify says so") {
 }
 
 TEST_CASE("a plan that the job could not run fails") {
-  Json unfetched = plan_with(R"("swap_attention": true)");
-  unfetched["stages"][0]["chunks"][0]["prefetch"] = {0};
-  for (const Json& plan :
-       {plan_with(R"("tp_2d": true, "seq_length": 287)"), plan_with(R"("tp_2d": true)", 7, 1),
-        plan_with(R"("tp_2d": true, "seq_length": 6, "enable_overlap_matmul_with_rs": true)"), unfetched}) {
+  for (const Json& plan : {plan_with(R"("tp_2d": true, "seq_length": 287)"), plan_with(R"("tp_2d": true)", 7, 1),
+                           plan_with(R"("tp_2d": true, "seq_length": 6, "enable_overlap_matmul_with_rs": true)")}) {
     const Run run = run_plan(on_cpu(), plan);
     CHECK(run.status == 1);
     CHECK(run.report()["summary"]["failed"] == 1);
@@ -148,12 +187,8 @@ verified on ascend: 2 passed, 0 failed, 0 skipped
 }
 
 TEST_CASE("the groups of a huge plan are not held in memory" * doctest::skip(k_is_sanitized)) {
-  std::string groups;
-  for (int rank = 0; rank < 600'000; ++rank) {
-    groups += "[131071],";
-  }
-  const std::string text = R"({"groups": {"tp": [)" + groups + "[]]}, " +
-                           plan_with(R"("swap_attention": true)").dump().substr(1);
+  const std::string text =
+    planned("--swap-attention --global-batch-size 131072", "--stack mindspeed --world-size 131072").dump();
   require_verified(run_shell(on_cpu() + " --format json " + scratch_file("huge.json", text)));
   require_refusal(run_shell(on_cpu() + " " + scratch_file("huge.json", replace_all(text, "\"groups\"", "\"other\""))),
                   "more than the limit of 500000 values");
@@ -172,20 +207,18 @@ TEST_CASE("a damaged plan is refused with the reason") {
          {R"({"schema_version": null})", "schema_version is null"},
          {R"({"schema_version": 1, "configs": []})", "args is missing"},
          {changed(R"("schema_version":1)", R"("schema_version":2)"), "upgrade trainplan"},
-         {changed(R"("tp_2d":true)", R"("tp_2":true)"), "args.tp_2d is missing"},
+         {changed(R"("tp_2d":true)", R"("tp_2":true)"), "args.tp_2d is off"},
          {changed(R"("stages")", R"("stage")"), "stages is missing"},
-         {changed(R"("pp":2)", R"("pp":3)"), "stages is a list, but should be one of 3 items"},
          {changed(R"("hidden_size":288)", R"("hidden_size":"288")"),
           R"(args.hidden_size is "288", but should be a whole)"},
          {changed(R"("hidden_size":288)", R"("hidden_size":1e30)"), "from 1 to 4194304"},
          {changed(R"("hidden_size":288)", R"("hidden_size":1e999)"), "not valid JSON"},
          {changed(R"("seq_length":288)", R"("seq_length":1073741824)"), "tokens in a microbatch"},
          {changed(R"("tp_x":2)", R"("tp_x":0)"), "parallel.tp_x is 0"},
-         {changed(R"("tp_x":2)", R"("tp_x":65536)"), "131072 ranks, and the limit is 256"},
+         {plan_with(R"("tp_2d": true)", 512, 2).dump(), "1024 ranks, and the limit is 256"},
          {changed(R"("tp_2d":true)", R"("tp_2d":"no")"), "true or false"},
-         {changed(R"("bf16")", R"("int4")"), "bf16, fp16 or fp32"},
+         {changed(R"(:"bf16")", R"(:"int4")"), "bf16, fp16 or fp32"},
          {changed("0.999", "0.99999999999"), "adam_beta2"},
-         {changed(R"("swap":[2])", R"("swap":[0])"), "stages[1].chunks[0].swap[0] is 0"},
          {changed(R"("apex")", "null"), "requires[2] is null"}}) {
     require_refusal(run_shell(on_cpu() + " " + scratch_file("damaged.json", text)), reason);
   }
@@ -198,6 +231,19 @@ TEST_CASE("--full-size first sees that the shapes fit") {
   require_refusal(run_plan(on_double() + " --full-size", vast), "of memory on each device, and 60.0 GiB is available");
   require_refusal(
     run_plan(on_cpu() + " --full-size", plan_with(R"("compress_activation": [1], "seq_length": 16777216)")), "2^31");
+}
+
+TEST_CASE("too little address space is status 2, and never a stall" * doctest::skip(k_is_sanitized)) {
+  const std::string plan = scratch_file("grid.json", plan_with(R"("tp_2d": true)").dump());
+  std::set<int> statuses;
+  for (const int mebibytes : {150, 200, 300, 400, 600, 4000}) {
+    const Run run = run_shell(
+      fmt::format("ulimit -v {}; {} --backend cpu --timeout 20 {}", mebibytes * 1024, front_end(), plan));
+    INFO(mebibytes, " MiB: ", run.out, run.err);
+    CHECK((run.status == 0 || run.status == 2));
+    statuses.insert(run.status);
+  }
+  CHECK(statuses == std::set{0, 2});
 }
 
 TEST_CASE("a mistake in usage is named") {

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -14,6 +15,7 @@
 #include <valijson/validator.hpp>
 
 #include "base/file.hpp"
+#include "base/limits.hpp"
 #include "base/text.hpp"
 
 namespace trainplan::verify::testing {
@@ -72,7 +74,7 @@ Run run_shell(const std::string& command) {
   // NOLINTNEXTLINE(bugprone-command-processor): the shell sets the variables and redirects
   const int status = std::system(
     fmt::format("export TMPDIR={0}; ({1}) </dev/null >{0}/out 2>{0}/err", folder, command).c_str());
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(scratch_folder() + "/out"),
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(scratch_folder() + "/out", limits::k_plan_bytes),
           read_file(scratch_folder() + "/err"), seconds(usage()) - seconds(before),
           1024.0 * static_cast<double>(usage().ru_maxrss)};
 }
@@ -94,23 +96,79 @@ Run run_plan(const std::string& command, const Json& plan) {
   return run_shell(fmt::format("{} --format json {}", command, scratch_file("plan.json", plan.dump())));
 }
 
+Json planned(const std::string& flags, const std::string& options) {
+  const Run run = run_shell(fmt::format(
+    "{} plan --ignore patch,validate,model,train {} -- --num-layers 8 --hidden-size 256 --num-attention-heads 8 "
+    "--seq-length 512 --max-position-embeddings 512 --micro-batch-size 1 --global-batch-size 32 --train-iters 100 "
+    "--lr 1e-4 --bf16 --mock-data --tokenizer-type NullTokenizer --vocab-size 1000 --transformer-impl local {}",
+    shell_quote(built("bin/trainplan")), options, flags));
+  REQUIRE_MESSAGE(run.status == 0, run.err);
+  return Json::parse(run.out);
+}
+
+namespace {
+
+/// Lists the features that the arguments turn on, and gives their layers to two stages of two chunks.
+void add_features(Json& plan) {
+  const Json& args = plan["args"];
+  const auto is_on = [&](const std::string& name) {
+    return args.contains(name) && args[name] != false && args[name] != "" && args[name] != "disable";
+  };
+  for (const char* name : {"compress_activation", "compress_dense", "compress_optimizer", "swap_attention", "tp_2d",
+                           "disable_gloo_group"}) {
+    if (is_on(name)) {
+      plan["features"].push_back(replace_all(name, "_", "-"));
+    }
+  }
+  if (contains(plan["features"].dump(), "compress")) {
+    plan["requires"] = {"torch_npu.npu_hans_encode", "torch_npu.npu_hans_decode"};
+  }
+  const Json none = Json::array();
+  const std::array<Json, 4> swapped = {Json{0, 1}, Json::array({2}), Json::array({4}), none};
+  for (int slice = 0; slice < 4; ++slice) {
+    const Json& swap = is_on("swap_attention") ? swapped[slice] : none;
+    const Json compress = is_on("compress_activation") && slice == 0 ? Json::array({0}) : none;
+    plan["stages"][slice % 2]["chunks"].push_back({{"vpp_rank", slice / 2},
+                                                   {"layers", {2 * slice, (2 * slice) + 1}},
+                                                   {"noop", none},
+                                                   {"swap", swap},
+                                                   {"prefetch", swap},
+                                                   {"recompute", none},
+                                                   {"recompute_scope", nullptr},
+                                                   {"compress", compress}});
+  }
+}
+
+}  // namespace
+
 Json plan_with(const std::string& args, int tp_x, int tp_y) {
   Json plan = Json::parse(R"({
-    "schema_version": 1, "world_size": 2, "requires": [],
-    "args": {"num_layers": 6, "hidden_size": 288, "ffn_hidden_size": 576, "num_attention_heads": 12, "kv_channels": 24,
+    "schema_version": 1, "stack": "mindspeed", "features": [], "requires": [], "patches": [], "groups": null,
+    "optimizer": {"class": "AdamW"},
+    "args": {"num_layers": 8, "hidden_size": 288, "ffn_hidden_size": 576, "num_attention_heads": 12, "kv_channels": 24,
              "group_query_attention": true, "num_query_groups": 6, "swiglu": true, "seq_length": 288,
-             "micro_batch_size": 2, "params_dtype": "bf16", "norm_epsilon": 1e-5, "add_bias_linear": false,
-             "adam_beta1": 0.9, "adam_beta2": 0.999, "adam_eps": 1e-8, "weight_decay": 0.1, "hccl_slice_size": 1000,
-             "compress_activation": "", "compress_dense": "disable"},
-    "parallel": {"cp": 1, "pp": 2, "dp": 3},
-    "stages": [{"parameters": 7501, "chunks": [{"swap": [0, 1], "prefetch": [0, 1]}, {"swap": [4], "prefetch": [4]}]},
-               {"parameters": null, "chunks": [{"swap": [2], "prefetch": [2]}, {"swap": [], "prefetch": []}]}]})");
+             "micro_batch_size": 2, "global_batch_size": 12, "params_dtype": "bf16", "norm_epsilon": 1e-5,
+             "add_bias_linear": false, "adam_beta1": 0.9, "adam_beta2": 0.999, "adam_eps": 1e-8, "weight_decay": 0.1,
+             "hccl_slice_size": 1000, "compress_activation": "", "compress_dense": "disable", "optimization_level": 2,
+             "use_distributed_optimizer": true, "context_parallel_size": 1, "pipeline_model_parallel_size": 2,
+             "virtual_pipeline_model_parallel_size": 2, "data_parallel_size": 3, "expert_model_parallel_size": 1,
+             "expert_tensor_parallel_size": 1},
+    "parallel": {"cp": 1, "pp": 2, "vpp": 2, "dp": 3, "ep": 1, "etp": 1, "tp_x": 1, "tp_y": 1, "num_microbatches": 2},
+    "stages": [{"pp_rank": 0, "parameters": 7501}, {"pp_rank": 1, "parameters": null}]})");
+  Json& values = plan["args"];
   // Only HANS needs large tensors.
   if (!contains(args, "compress")) {
-    plan["args"].update({{"hidden_size", 48}, {"ffn_hidden_size", 60}, {"kv_channels", 3}});
+    values.update({{"hidden_size", 48}, {"ffn_hidden_size", 60}, {"kv_channels", 3}});
   }
-  plan["args"].update(Json::parse("{" + args + "}"));
-  plan["parallel"].update({{"tp", tp_x * tp_y}, {"tp_x", tp_x}, {"tp_y", tp_y}});
+  values.update(Json::parse("{" + args + "}"));
+  values.update({{"bf16", values["params_dtype"] == "bf16"}, {"fp16", values["params_dtype"] == "fp16"}});
+  values["tensor_model_parallel_size"] = plan["parallel"]["tp"] = tp_x * tp_y;
+  plan["world_size"] = tp_x * tp_y * 2 * 3;
+  if (values.contains("tp_2d")) {
+    values["tp_x"] = plan["parallel"]["tp_x"] = tp_x;
+    values["tp_y"] = plan["parallel"]["tp_y"] = tp_y;
+  }
+  add_features(plan);
   return plan;
 }
 
@@ -118,8 +176,8 @@ Json plan_with_everything() {
   Json plan = plan_with(R"("compress_activation": [1], "compress_dense": "level1", "compress_optimizer": true,
     "swap_attention": true, "disable_gloo_group": true, "tp_2d": true, "enable_overlap_ag_with_matmul": true,
     "enable_overlap_matmul_with_rs": true)");
-  plan["features"] = {"swap-attention", "tp-2d"};
-  plan["requires"] = {"torch_npu.npu_hans_encode", "torch_npu.empty_with_swapped_memory", "apex"};
+  plan["requires"].push_back("apex");
+  plan["requires"].push_back("torch_npu.npu_apply_adam_w");
   return plan;
 }
 

@@ -38,7 +38,10 @@ std::string on_double(const std::string& environment = "", const std::string& la
 /// With `--format json`.
 Run run_plan(const std::string& command, const Json& plan);
 
-/// A small model on a grid, with no feature on but those in `args`, which is JSON without its braces.
+/// What trainplan plans for a job's flags, on a small model and with every finding ignored.
+Json planned(const std::string& flags, const std::string& options = "--stack mindspeed --world-size 8");
+/// The least that makes a whole plan of a small model on a grid, with no feature on but those in `args`, which is JSON
+/// without its braces.
 Json plan_with(const std::string& args, int tp_x = 2, int tp_y = 2);
 Json plan_with_everything();
 

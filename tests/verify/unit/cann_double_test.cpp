@@ -19,7 +19,7 @@ Cann load_double() {
   ::setenv("TMPDIR", testing::scratch_folder().c_str(), 1);
   Cann cann;
   for (const Ability ability : {Ability::hans, Ability::mapped_memory, Ability::matmul, Ability::collectives}) {
-    cann.load(ability);
+    cann.load(ability, {});
   }
   return cann;
 }
@@ -113,6 +113,12 @@ TEST_CASE_FIXTURE(DoubleFixture, "the double wants a device on each thread, and 
   cann.call(cann.free_device, leak);
   refused(cann.reset_device.call(0), "stream");
   refused(cann.finalize.call(), "not reset");
+}
+
+TEST_CASE_FIXTURE(DoubleFixture, "the double does not let a device be used after its reset") {
+  cann.call(cann.destroy_stream, stream);
+  cann.call(cann.reset_device, 0);
+  refused(cann.set_device.call(0), "was reset");
 }
 
 TEST_CASE_FIXTURE(DoubleFixture, "the double wants equal counts, and a ring in which all send first never ends") {
