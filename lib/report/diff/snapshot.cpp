@@ -112,6 +112,11 @@ Value layers_of(std::span<const JsonNode> stages, std::string_view list) {
   return is_known ? as_list(layers) : Value();
 }
 
+/// A stored plan may have been edited, or written when fewer kinds of secret were known.
+bool shows_secret(std::string_view name, const JsonNode& value) {
+  return !value.text.starts_with("${") && is_secret(name, value.text);
+}
+
 class SnapshotReader {
 public:
   explicit SnapshotReader(const JsonNode& plan) : m_plan(plan), m_stages(items_of(plan, "stages", NodeKind::object)) {}
@@ -139,9 +144,7 @@ private:
       if (!seen.insert(item.key).second) {
         throw Error(fmt::format("its `{}` has `{}` twice", object.key, abridged(item.key)));
       }
-      // A stored plan may have been edited, or written when fewer kinds of secret were known.
-      const bool is_hidden = !item.text.starts_with("${") &&
-                             is_secret(section == Section::arguments ? "--" + item.key : item.key, item.text);
+      const bool is_hidden = section == Section::arguments && shows_secret("--" + item.key, item);
       add({section, std::string(prefix) + item.key, is_hidden ? Value(std::string("***")) : value_of(item)});
     }
   }
@@ -162,6 +165,24 @@ private:
     add({Section::job, "requires", names_of(m_plan, "requires"), Form::names});
   }
 
+  /// A stored plan may spell out a secret that a plan made today would leave to the node. The job is the same.
+  void read_environment(const JsonNode& launch) {
+    std::set<std::string> inherited;
+    for (const JsonNode& name : items_of(launch, "inherit_env", NodeKind::text)) {
+      inherited.insert(name.text);
+    }
+    JsonNode env = member(launch, "env", NodeKind::object);
+    const auto is_spelt_out = [](const JsonNode& variable) { return shows_secret(variable.key, variable); };
+    for (const JsonNode& variable : env.items) {
+      if (is_spelt_out(variable)) {
+        inherited.insert(variable.key);
+      }
+    }
+    std::erase_if(env.items, is_spelt_out);
+    read_members(Section::job, "env.", env);
+    add({Section::job, "inherit_env", as_list(inherited), Form::names});
+  }
+
   void read_launch() {
     const JsonNode& launch = member(m_plan, "launch", NodeKind::object);
     add({Section::layout, "world_size", amount_of(m_plan, "world_size")});
@@ -170,8 +191,7 @@ private:
       return;
     }
     add({Section::job, "entry", text_of(launch, "entry")});
-    read_members(Section::job, "env.", member(launch, "env", NodeKind::object));
-    add({Section::job, "inherit_env", names_of(launch, "inherit_env"), Form::names});
+    read_environment(launch);
     add({Section::layout, "nodes", amount_of(launch, "nodes")});
     add({Section::layout, "devices_per_node", amount_of(launch, "devices_per_node")});
     if (const auto unknown = std::ranges::count_if(member(launch, "argv", NodeKind::array).items, &JsonNode::is_null)) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 
@@ -106,12 +107,20 @@ void apply_baseline(Report& report, const Files& files, const std::string& path)
   KnownFindings known = read_baseline(files, path);
   for (ConfigReport& config : report.configs) {
     const std::string source = name_in_baseline(config.source, path);
-    report.baselined += static_cast<int>(std::erase_if(config.findings, [&](const ShownFinding& finding) {
-      const auto entry = known.find({source, finding.fingerprint});
-      const bool is_known = entry != known.end() && entry->second-- > 0;
-      config.has_baselined_problems |= is_known && finding.severity != Severity::note;
-      return is_known;
-    }));
+    const auto take = [&](const std::string& fingerprint) {
+      const auto entry = known.find({source, fingerprint});
+      return entry != known.end() && entry->second-- > 0;
+    };
+    const auto hide = [&](const auto& is_in_baseline) {
+      report.baselined += static_cast<int>(std::erase_if(config.findings, [&](const ShownFinding& finding) {
+        const bool is_known = is_in_baseline(finding);
+        config.has_baselined_problems |= is_known && finding.severity != Severity::note;
+        return is_known;
+      }));
+    };
+    // Exact matches come first, so that a new finding cannot take an old one's entry.
+    hide([&](const ShownFinding& finding) { return take(finding.fingerprint); });
+    hide([&](const ShownFinding& finding) { return std::ranges::any_of(finding.other_fingerprints, take); });
   }
 }
 

@@ -37,8 +37,7 @@ std::string excerpt_tail(std::string_view text) {
 }
 
 /// FNV-1a, which baselines on disk depend on.
-std::string fingerprint_of(const ShownFinding& finding) {
-  const ShownLabel& label = finding.primary;
+std::string fingerprint_of(const ShownFinding& finding, const ShownLabel& label) {
   const std::string subject = finding.flags.empty() ? "" : finding.flags.front();
   std::uint64_t hash = 14695981039346656037ULL;
   for (const char c :
@@ -82,7 +81,11 @@ public:
     for (const std::string& flag : diagnostic.flags) {
       shown.flags.push_back(text(flag));
     }
-    shown.fingerprint = fingerprint_of(shown);
+    shown.fingerprint = fingerprint_of(shown, shown.primary);
+    shown.other_fingerprints.push_back(fingerprint_of(shown, label(diagnostic.primary, /*is_masked=*/false)));
+    for (const ShownLabel& related : shown.related) {
+      shown.other_fingerprints.push_back(fingerprint_of(shown, related));
+    }
     return shown;
   }
 
@@ -92,7 +95,7 @@ private:
     return !edit.where.file->is_command_line && is_valid_utf8(edit.text) && text(edit.text) == edit.text;
   }
 
-  ShownLabel label(const Label& label) const {
+  ShownLabel label(const Label& label, bool is_masked = true) const {
     const Location& where = label.where;
     if (!where) {
       return {};
@@ -102,7 +105,8 @@ private:
     const std::size_t end = std::min(start + where.length, line_end);
     // One byte more than is shown tells that a piece is cut.
     const auto piece = [&](std::size_t from, std::size_t to) {
-      return m_redactor.source(where.file->span(from, std::min(to - from, k_excerpt_side_bytes + 1)));
+      const Location span = where.file->span(from, std::min(to - from, k_excerpt_side_bytes + 1));
+      return is_masked ? m_redactor.source(span) : std::string(span.text());
     };
     const int column = where.column();
     return {where.file->path,

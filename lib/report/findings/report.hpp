@@ -46,6 +46,9 @@ struct ShownFinding {
   /// Stays the same when other lines of the file change.
   std::string fingerprint;
   std::vector<ShownFix> fixes;
+  /// What a baseline may hold instead, if the program that wrote it hid no secret on the line, or pointed at another
+  /// of the finding's lines. These are never shown.
+  std::vector<std::string> other_fingerprints;
 };
 
 struct ShownUnchecked {

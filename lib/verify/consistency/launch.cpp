@@ -35,10 +35,12 @@ bool is_rewritten(const Plan& plan, std::string_view flag) {
 
 /// Nothing but its own flag turns one of these on.
 void compare_switches(const Plan& plan, const std::vector<PlanValue>& words) {
-  for (const std::string_view feature : {"compress-activation", "compress-dense", "compress-optimizer",
-                                         "swap-attention", "tp-2d"}) {
+  for (const std::string_view feature :
+       {"compress-activation", "compress-dense", "compress-optimizer", "swap-attention", "tp-2d"}) {
     const std::string flag = fmt::format("--{}", feature);
-    const auto is_its_flag = [&](const PlanValue& word) { return word.text().substr(0, word.text().find('=')) == flag; };
+    const auto is_its_flag = [&](const PlanValue& word) {
+      return word.text().substr(0, word.text().find('=')) == flag;
+    };
     where_known([&] {
       if (plan.installs(feature) && std::ranges::none_of(words, is_its_flag)) {
         plan["launch"]["argv"].refuse(fmt::format("one with {}, since `features` lists {}", flag, feature));

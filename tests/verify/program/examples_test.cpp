@@ -49,6 +49,18 @@ TEST_CASE("every example that plans also verifies, on the CPU and on the double"
   CHECK(verified >= 6);
 }
 
+TEST_CASE("plans that the first release wrote still verify") {
+  const auto run = [](const char* name) {
+    return run_shell(fmt::format("{} --backend cpu --format json --strict tests/data/version-1/{}", front_end(), name));
+  };
+  const Json report = require_verified(run("swap.plan.json"));
+  for (const char* name : {"compress-optimizer/steps", "swap-attention/stage-1", "disable-gloo-group/gather"}) {
+    CHECK(check_named(report, name)["status"] == "pass");
+  }
+  CHECK(check_named(require_verified(run("grid.plan.json")), "tp-2d/qkv/forward")["status"] == "pass");
+  CHECK(check_named(run("unknown.plan.json").report(), "compress-dense/level0")["status"] == "pass");
+}
+
 TEST_CASE("trainplan hands a plan or a tensor over, and refuses what does not go with it") {
   const std::string good = plan_with(R"("swap_attention": true, "data_path": ["configs"])").dump();
   const std::string plan = scratch_file("handed.json", good);
