@@ -151,6 +151,17 @@ bool is_secret(std::string_view name, std::string_view value) {
   return certainty == Certainty::always || looks_generated(value);
 }
 
+bool is_unexported_secret(std::string_view name, std::string_view value) {
+  if (!is_secret(name, value)) {
+    return false;
+  }
+  const std::vector<std::string> words = words_of_name(name);
+  const bool names_owner = std::ranges::any_of(
+    words, [](const std::string& word) { return is_credential_word(word) || is_one_of(word, k_credential_owners); });
+  const bool is_everyday_name = is_one_of(name, k_ambiguous_words) || (words.back() == "key" && !names_owner);
+  return !is_everyday_name || looks_generated(value);
+}
+
 bool is_distinctive(std::string_view value) {
   const auto is_usual = [](char c) { return is_name_character(c) || contains("-./, ", {&c, 1}); };
   return looks_generated(value) || (value.size() >= 6 && !std::ranges::all_of(value, is_usual));

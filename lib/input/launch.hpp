@@ -1,16 +1,23 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/diagnostic.hpp"
+#include "base/secrets.hpp"
 #include "base/word.hpp"
 #include "input/suppression.hpp"
 #include "input/ways.hpp"
 
 namespace trainplan {
+namespace shell {
+struct ScriptOrigin;
+}
 
 struct Variable {
   std::string name;
@@ -33,6 +40,19 @@ struct Cluster {
   bool may_replace_devices = false;
 };
 
+/// The variable of a script that gives one of the launcher's options its value.
+struct FeedingVariable {
+  std::string name;
+  /// The script takes it from its environment.
+  bool is_input = false;
+};
+
+struct FeedingVariables {
+  std::optional<FeedingVariable> node_rank;
+  std::optional<FeedingVariable> master_addr;
+  std::optional<FeedingVariable> master_port;
+};
+
 /// One start of one job, whatever form it was written in.
 struct Launch {
   enum class Spelling { flags, keys };
@@ -48,6 +68,16 @@ struct Launch {
   std::vector<Variable> env;
   /// The input is a command that starts the job as it stands, so no plan adds the variables that `env` lacks.
   bool is_command = false;
+  /// What a script gave to variables with a secret's name. Those that reach this launch come first.
+  std::vector<Secret> secrets;
+
+  /// Null unless a script or a whole command starts the job. The next three are then empty too.
+  std::shared_ptr<const shell::ScriptOrigin> script;
+  /// The words that start the entry script, as `program`, and the launcher's options other than sizes and the rank.
+  std::map<std::string, std::string> launcher_settings;
+  FeedingVariables feeding;
+  /// Set if the job does not run where the script does: "in a container".
+  std::string_view elsewhere;
 
   /// The stack that the input states, as `NAME` or `NAME@VERSION`.
   std::string stack;

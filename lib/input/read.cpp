@@ -13,7 +13,6 @@
 #include "input/flag_file.hpp"
 #include "input/form.hpp"
 #include "input/script_encoding.hpp"
-#include "input/secret_flags.hpp"
 #include "input/shell/script.hpp"
 #include "input/text_rules.hpp"
 
@@ -103,7 +102,6 @@ Input read_input_bytes(const std::string& path, std::string bytes, const ReadOpt
       input.declined = "it is not a shell script, a YAML or JSON config, or a file of flags";
       break;
   }
-  std::ranges::for_each(input.launches, declare_secret_flags);
   return input;
 }
 

@@ -14,11 +14,15 @@ namespace trainplan {
 struct ReadOptions {
   /// From `--env NAME=VALUE`: the environment that the script or document starts in.
   std::vector<std::pair<std::string, std::string>> env;
+  /// A script's variables that keep these values whatever it assigns, because an option such as `--node-rank` says so.
+  std::vector<std::pair<std::string, std::string>> fixed;
   /// From `--arg`: a script's $1, $2 and so on.
   std::vector<std::string> positional;
   std::vector<ExtraFlag> extra_flags;
   /// Where the files are that the input names.
   std::shared_ptr<const Files> files = no_files();
+  /// A config's defaults for a scheduler's variables, as in `${NODE_RANK:-0}`, are not taken.
+  bool leaves_node_variables = false;
 };
 
 }  // namespace trainplan

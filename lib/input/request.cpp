@@ -1,11 +1,12 @@
 #include "input/request.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "base/error.hpp"
 #include "input/command_words.hpp"
-#include "input/secret_flags.hpp"
 #include "input/shell/command.hpp"
 
 namespace trainplan {
@@ -21,24 +22,49 @@ Input read_command_words(std::span<const std::string> texts, const ReadOptions& 
     command.push_back(is_unquoted ? shell::Text::verbatim(word.where) : shell::Text(word.text, word.where));
   }
   input.launches = shell::read_command(*words.front().where.file, {.words = command}, options, input.sources).launches;
-  std::ranges::for_each(input.launches, declare_secret_flags);
   return input;
+}
+
+Input read_with(const ReadRequest& request, const ReadOptions& options) {
+  Overrides overrides = request.overrides;
+  Input input{.path = std::string(k_command_line_name), .launches = {Launch()}};
+  if (!request.path.empty()) {
+    input = read_input_bytes(request.path, request.bytes, options);
+  } else if (!overrides.job_flags.empty() && !overrides.job_flags.front().starts_with('-')) {
+    if (Input command = read_command_words(overrides.job_flags, options); !command.launches.empty()) {
+      input = std::move(command);
+      overrides.job_flags.clear();
+    }
+  }
+  apply_overrides(overrides, options, input);
+  return input;
+}
+
+/// An option that says where the node stands also sets the variable that the script keeps that in, so that what the
+/// script works out from it follows. Gives false if there is no such variable.
+bool set_feeding_variables(const Cluster& given, const FeedingVariables& feeding, ReadOptions& options) {
+  const auto add = [&](const std::optional<FeedingVariable>& variable, const auto& value) {
+    if (variable && value) {
+      (variable->is_input ? options.env : options.fixed).emplace_back(variable->name, fmt::format("{}", *value));
+    }
+    return variable && value ? 1 : 0;
+  };
+  return add(feeding.node_rank, given.node_rank) + add(feeding.master_addr, given.master_addr) +
+           add(feeding.master_port, given.master_port) >
+         0;
 }
 
 }  // namespace
 
 Input read_request(const ReadRequest& request) {
-  Overrides overrides = request.overrides;
-  Input input{.path = std::string(k_command_line_name), .launches = {Launch()}};
-  if (!request.path.empty()) {
-    input = read_input_bytes(request.path, request.bytes, request.options);
-  } else if (!overrides.job_flags.empty() && !overrides.job_flags.front().starts_with('-')) {
-    if (Input command = read_command_words(overrides.job_flags, request.options); !command.launches.empty()) {
-      input = std::move(command);
-      overrides.job_flags.clear();
+  Input input = read_with(request, request.options);
+  ReadOptions options = request.options;
+  if (input.launches.size() == 1 &&
+      set_feeding_variables(request.overrides.cluster, input.launches.front().feeding, options)) {
+    if (Input placed = read_with(request, options); placed.launches.size() == 1) {
+      return placed;
     }
   }
-  apply_overrides(overrides, request.options, input);
   return input;
 }
 

@@ -1,31 +1,34 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "check/check.hpp"
+#include "input/node_script.hpp"
 #include "plan/memory/device.hpp"
 
 namespace trainplan {
 
-/// A node runs `launcher`, its own node rank, `entry` and the launch's words.
+/// How each node starts its part of the job.
 struct LaunchCommand {
-  std::vector<std::pair<std::string, std::string>> env;
-  /// Variables that the node's own environment must supply: secrets, and those whose value is unknown.
-  std::vector<std::string> inherit_env;
   std::int64_t nodes = 1;
   std::int64_t devices_per_node = 1;
-  std::optional<std::int64_t> node_rank;
-  std::vector<std::string> launcher;
-  /// False if there are several nodes and nothing says where they meet.
-  bool has_master = true;
-  std::string entry;
+  NodeScript script;
 
-  /// The rank to write in a node's command, if it is known. Throws Error for one that no node has.
-  std::optional<std::int64_t> rank_to_start() const;
+  // With `script.setup` and `script.launcher`, these are the command in parts.
+
+  std::vector<std::pair<std::string, std::string>> env;
+  /// Variables that the node's own environment must supply: secrets, and those whose value no line works out.
+  std::vector<std::string> inherit_env;
+  std::string entry;
+  /// For each of the launch's words, whether it depends on the node's rank.
+  std::vector<bool> follows_rank;
+  /// What starts the entry script, and its options other than the job's size and the node's rank.
+  std::map<std::string, std::string> launcher_settings;
 };
 
 /// The devices on each node: as the cluster states, or else the most, up to the device's usual number, that divide the

@@ -10,6 +10,7 @@
 #include "base/output.hpp"
 #include "base/text.hpp"
 #include "input/form.hpp"
+#include "input/node_script.hpp"
 #include "workspace/search.hpp"
 
 namespace trainplan {
@@ -21,10 +22,7 @@ bool is_json_name(std::string_view path) {
 
 bool is_earlier_output(const Output& output, std::string_view start) {
   if (output.is_script) {
-    const std::string_view head = start.substr(0, start.find('\n', start.find('\n') + 1));
-    // The user's own script may start with a `# trainplan: ignore` comment.
-    return (start.starts_with("#!") && contains(head, "trainplan") && !contains(head, "trainplan:")) ||
-           (start.starts_with("#!/bin/sh\n") && contains(start, "\nexec torchrun --nnodes "));
+    return start.substr(start.find('\n') + 1).starts_with(k_planned_script_mark);
   }
   return (contains(start, R"("schema_version":)") || contains(start, "sarif-2.1.0")) &&
          std::ranges::any_of(output.own_keys,

@@ -29,6 +29,16 @@ STATEMENTS = [
     "DB_PASSWORD=%' '%", "DB_PASSWORD='%'\"%\"", "API_KEYS=(% %)", "sshpass -P 'word:' -p % ssh n1 true",
     "sshpass\t-vp\t% ssh n1 true", "wandb login --host http://h %", "true # password: %",
 ]
+# A statement, and words of the job that take its secret.
+FLOWS = [
+    ("", "--load s3://id:%@bucket/x"), ("", "--load=https://h/x?token=%"), ("", "--tensorboard-dir hf_%%%%"),
+    ("export HF_TOKEN=%", "--load /a/$HF_TOKEN/b"), ("HF_TOKEN=%", "--tensorboard-dir x${HF_TOKEN}y"),
+    ("A=%; MY_SECRET=$A; B=/a/$MY_SECRET", "--load $B"), ("DB_PASS=%; export DSN=db/$DB_PASS", ""),
+    ("read -r PASSWORD <<< %", "--tensorboard-dir $PASSWORD"), ("TOKEN=%; A=$TOKEN; TOKEN=%", "--load /$A/$TOKEN"),
+    ("API_KEYS=(% %)", "--load /a/${API_KEYS[1]}"), ("export MY_KEY=%", "--load /a/$MY_KEY/$UNSET/b"),
+    ("PASSWORD=%; A=(--load /a/$(echo $PASSWORD))", '"${A[@]}"'), ("export TOKEN=%", "--load $HOME/$TOKEN"),
+    ("API_KEY=%", f"--load /{'long/' * 10}abcd$API_KEY"),
+]
 YAML = ("stack: megatron\ncluster: {world_size: 8}\nargs:\n" +
         "".join(f"  {flag.split()[0]}: {(flag.split() + ['true'])[1]}\n" for flag in FLAGS.split("--")[1:]))
 YAML_ENDINGS = [
@@ -87,6 +97,31 @@ class NoOutputShowsOne(SecretTest):
             self.assertIn('"schema_version"', self.output("plan", "a.sh"))
             self.output("plan", "--format", PLAN_FORMATS[1 + index % 3], "a.sh")
 
+    def test_secrets_that_reach_the_words_of_the_job(self):
+        for index, (statement, words) in enumerate(FLOWS * 3):
+            statement, words = self.plant(f"{statement}\n{words}").split("\n")
+            self.write(f"tree/{index}.sh", script(f"{words} {TWICE}", statement))
+            self.write(f"tree/{index}-bad.sh", script(words.replace("--load", "--seed"), statement))
+            self.assertIn('"schema_version"', self.output("plan", f"tree/{index}.sh"))
+            self.output("plan", "--format", PLAN_FORMATS[1 + index % 3], f"tree/{index}.sh")
+        self.check_all_formats("--check-paths", "tree")
+
+    def test_sourced_files_arguments_and_the_command_line(self):
+        self.write("plain.sh", script())
+        for _ in range(3):
+            self.write("site.sh", self.plant("SITE_TOKEN=%"))
+            self.write("a.sh", script("--load /$SITE_TOKEN/$MY_PASS/$GIVEN_KEY", ". ./site.sh; MY_PASS=$1"))
+            options = self.plant("--arg % --env GIVEN_KEY=% --env all_proxy=socks5://a:%@b").split()
+            flags = self.plant(f"-- --tensorboard-dir https://a:%@b {TWICE}").split()
+            flags += ["--data-cache-path", f"run-{self.planted[-3]}"]
+            self.assertIn("/${SITE_TOKEN}/${MY_PASS}/${GIVEN_KEY}", self.plan_all_formats(*options, "a.sh", *flags))
+            self.check_all_formats(*options, "a.sh", *flags, *self.plant("--hf-token % --db_password=%").split())
+            for form in ("text", "json"):
+                self.assertIn("tensorboard_dir", self.output("diff", "--format", form, *options, "a.sh", *flags))
+            self.output("diff", *options, "plain.sh", "a.sh")
+        for form in ("text", "json"):
+            self.output("fit", "--format", form, "--device-memory", "64GiB", "--top", "1", *options, "a.sh", *flags)
+
     def test_configs_and_flag_files(self):
         for index, ending in enumerate(YAML_ENDINGS * 2):
             self.write(f"tree/{index}.yaml", YAML + self.plant(ending) + "\n")
@@ -119,8 +154,21 @@ class NoOutputShowsOne(SecretTest):
         for form in ("text", "json"):
             self.assertIn("OBS_SK", self.output("diff", "--format", form, "old.json", "a.sh"))
 
+    def test_the_text_of_a_fix(self):
+        for index, words in enumerate(("—load s3://a:%@b", "--load “s3://a:%@b”", "--hf-token “%”", "--laod=/$TOKEN",
+                                       "--hf-token=%\u00a0--seed 1", "--load s3://a:%@b，c") * 2):
+            self.write(f"tree/{index}.sh", self.plant(script(words, "TOKEN=%")))
+        self.check_all_formats("tree")
+
 
 class TheJobStaysTheSame(SecretTest):
+    def started(self, text, **env):
+        """The words and the proxy that torchrun gets."""
+        self.write("bin/torchrun", '#!/bin/sh\nprintf "%s\\n" "$https_proxy" "$@"\n')
+        (self.folder / "bin/torchrun").chmod(0o755)
+        return subprocess.run(["bash", "-c", text], env={"PATH": f"{self.folder}/bin:/usr/bin:/bin", **env},
+                              cwd=self.folder, capture_output=True, encoding="utf-8")
+
     def test_what_is_no_secret_is_carried_over(self):
         plain = {"TEXT_KEY": "text", "TOKENIZER_PATH": "/m/Qwen3-8B", "MAX_TOKENS": "4096", "NUM_PASSES": "3",
                  "HF_TOKEN_PATH": "token", "USE_AUTH_TOKEN": "true", "REPO": "git@host:a/b", "U": "ssh://me@h:22/a@b",
@@ -138,6 +186,33 @@ class TheJobStaysTheSame(SecretTest):
                      "sshpass -e ssh -p 2222 h; sshpass -p $PASS ssh h", 'U="https://$USER:${PASS}@h"',
                      ': "${HF_TOKEN:?set it}"; echo "no token: sorry"', "SSH_KEY=$HOME/.ssh/id_rsa"):
             self.assertIn(line, self.output("check", "-", stdin=script("--seed $S", f"S=x; true || {{ {line}; }}")))
+
+    def test_an_ordinary_password_is_replaced_only_where_it_went(self):
+        self.write("a.sh", script("--load /test/latest --tensorboard-dir $DB_PASS --data-cache-path a${DB_PASS}",
+                                  "export DB_PASS=test API_KEY=4096"))
+        plan = self.plan("a.sh")
+        self.assertEqual(plan["launch"]["argv"][-5::2], ["/test/latest", "${DB_PASS}", "a${DB_PASS}"])
+        self.assertEqual(plan["args"]["seq_length"], 4096)
+
+    def test_variables_of_loops_and_look_ups_are_no_secrets(self):
+        self.write("a.sh", script("--$key 5 $token 2 --load /$SIZE_KEY/$pass",
+                                  "key=seed; token=--log-interval; SIZE_KEY=small; for pass in warm; do :; done"))
+        words = self.plan("a.sh")["launch"]["argv"]
+        self.assertEqual(words[-6:], "--seed 5 --log-interval 2 --load /small/warm".split())
+
+    def test_the_node_supplies_each_secret_or_the_script_stops(self):
+        original = script("--load 's3://id:o$ne@bucket/x' --tensorboard-dir s3://id:two@bucket/$TOKEN",
+                          "TOKEN=three; export https_proxy=http://me:four@proxy.example:80")
+        self.write("a.sh", original)
+        planned = self.trainplan("plan", "--format", "shell", "a.sh").stdout
+        secrets = {"PASSWORD_FOR_BUCKET": "o$ne", "PASSWORD_FOR_BUCKET_2": "two", "TOKEN": "three",
+                   "PASSWORD_FOR_PROXY_EXAMPLE": "four"}
+        words, expected = (self.started(text, **secrets).stdout.splitlines() for text in (planned, original))
+        self.assertEqual((words[0], words[-4:]), (expected[0], expected[-4:]))
+        for name in secrets:
+            done = self.started(planned, **{other: value for other, value in secrets.items() if other != name})
+            self.assertEqual((done.returncode != 0, done.stdout), (True, ""))
+            self.assertIn(f"{name}: ", done.stderr)
 
 
 if __name__ == "__main__":

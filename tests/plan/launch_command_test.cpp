@@ -2,19 +2,9 @@
 
 #include <doctest/doctest.h>
 
-#include "base/error.hpp"
 #include "plan/fit/machine.hpp"
 
 namespace trainplan {
-
-TEST_CASE("a node's command is written only for a rank that the job has") {
-  CHECK(LaunchCommand{.nodes = 1}.rank_to_start() == 0);
-  CHECK_FALSE(LaunchCommand{.nodes = 2}.rank_to_start());
-  CHECK(LaunchCommand{.nodes = 2, .node_rank = 1}.rank_to_start() == 1);
-  CHECK_THROWS_WITH_AS((LaunchCommand{.nodes = 2, .node_rank = 2}.rank_to_start()),
-                       "node rank 2 does not exist in a job on 2 nodes; give --node-rank 0 to 1", Error);
-  CHECK_THROWS_AS((LaunchCommand{.nodes = 1, .node_rank = -1}.rank_to_start()), Error);
-}
 
 TEST_CASE("the launch command and the search take the same node") {
   const auto agreed_size = [](std::string_view chip, const Cluster& cluster) {

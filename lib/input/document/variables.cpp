@@ -11,6 +11,7 @@
 #include "base/secrets.hpp"
 #include "base/text.hpp"
 #include "input/document/findings.hpp"
+#include "input/node_variables.hpp"
 #include "input/text_rules.hpp"
 
 namespace trainplan::document {
@@ -47,7 +48,8 @@ bool is_home_at(std::string_view text, std::size_t at) {
 
 }  // namespace
 
-Variables::Variables(const ReadOptions& options, Syntax syntax) : m_syntax(syntax) {
+Variables::Variables(const ReadOptions& options, Syntax syntax)
+    : m_syntax(syntax), m_leaves_node_variables(options.leaves_node_variables) {
   for (const auto& [name, value] : options.env) {
     m_values[name] = value;
   }
@@ -120,7 +122,7 @@ void Variables::expand_one(std::string_view& text, Word& word) {
   const std::string name(inside.substr(0, fallback));
   const std::string* value = is_command ? nullptr : find(name);
   const bool has_fallback = is_braced && fallback != std::string_view::npos && !contains(inside, "$") &&
-                            !is_secret_name(name);
+                            !is_secret_name(name) && !(m_leaves_node_variables && comes_with_the_job(name));
   if (has_fallback && (value == nullptr || value->empty())) {
     const std::string_view instead = inside.substr(fallback + separator.size());
     const bool is_in_home = is_home_at(instead, 0);

@@ -35,6 +35,7 @@ private:
 
   std::unordered_map<std::string, std::string> m_values;
   Syntax m_syntax;
+  bool m_leaves_node_variables;
   std::size_t m_bytes = 0;
 };
 

@@ -7,39 +7,19 @@
 #include "base/error.hpp"
 #include "input/checkouts.hpp"
 #include "input/shell/launch/launcher.hpp"
-#include "input/shell/launch/launches.hpp"
 #include "input/shell/launch/retyping.hpp"
 #include "input/shell/launch/script_mistakes.hpp"
 #include "input/shell/launch/suppressions.hpp"
-#include "input/shell/run/shell.hpp"
+#include "input/shell/passes.hpp"
 
 namespace trainplan::shell {
 namespace {
 
-/// Each pass finds one input that the script cannot do without. The last takes all that are left.
-constexpr int k_most_passes = 8;
-
-/// A first pass reads unset inputs as empty, as bash does. If the script then stops at a guard, or leaves flags
-/// without values, it was written to be given them: they become unknown, and the script is followed again.
 Outcome read_launches(Library& library, const ReadOptions& options, Budget& budget) {
-  Names required;
-  for (int pass = 1;; ++pass) {
-    Trace trace;
-    follow_script(library, options, required, budget, trace);
-    Found found = find_launches(library, trace, budget);
-    const std::size_t required_before = required.size();
-    if (found.launches.empty() && trace.exit && !trace.assumed.empty() && pass < k_most_passes - 1) {
-      required.insert(trace.assumed.back());
-    }
-    if (required.size() == required_before && (found.launches.empty() || found.needs_inputs)) {
-      required.insert(trace.assumed.begin(), trace.assumed.end());
-    }
-    if (required.size() == required_before || pass == k_most_passes) {
-      add_script_mistakes(library, trace, found);
-      add_suppressions(trace, found.launches);
-      return {std::move(found.launches), std::move(found.declined)};
-    }
-  }
+  auto [trace, found] = follow_with_inputs(library, options, budget);
+  add_script_mistakes(library, *trace, found);
+  add_suppressions(*trace, found.launches);
+  return {std::move(found.launches), std::move(found.declined)};
 }
 
 /// Whether look-alikes harm the job shows by reading the script again with them retyped. If they do, that reading is
@@ -94,7 +74,9 @@ Outcome read_within_limits(const Code& code, const ReadOptions& options, Sources
     blame_line_ends(line_end, is_mended, outcome.launches);
   }
   const std::string_view stack = outcome.launches.empty() ? "" : stack_around(*options.files, file.path);
+  const auto origin = outcome.launches.empty() ? nullptr : std::make_shared<ScriptOrigin>(ScriptOrigin{code, options});
   for (Launch& launch : outcome.launches) {
+    launch.script = origin;
     launch.repository_stack = stack;
   }
   outcome.work_bytes = budget.work_bytes();

@@ -7,10 +7,15 @@
 
 #include "input/launch.hpp"
 #include "input/read_options.hpp"
+#include "input/shell/library.hpp"
 
 namespace trainplan::shell {
 
-struct Code;
+/// What a launch was read from.
+struct ScriptOrigin {
+  Code code;
+  ReadOptions options;
+};
 
 struct Outcome {
   std::vector<Launch> launches;

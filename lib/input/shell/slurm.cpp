@@ -10,6 +10,8 @@
 namespace trainplan::shell {
 namespace {
 
+constexpr std::string_view k_directive = "#SBATCH";
+
 /// The sum over a list such as `volta:3,kepler:1`.
 Amount count_gpus(const Text& list) {
   Amount sum = Amount::of(list);
@@ -211,18 +213,23 @@ Amount Allocation::devices_per_node() const {
   return tasks_per_gpu.is_stated ? task_count_per_node().over(tasks_per_gpu) : Amount{};
 }
 
-Allocation read_batch_header(const Script& script) {
-  constexpr std::string_view k_directive = "#SBATCH";
-  constexpr std::size_t k_longest_directive = 1000;
+std::vector<Span> batch_directives(const Script& script) {
   // sbatch stops reading at the first command, and takes an indented line for a comment.
   const std::size_t header_end = script.commands.empty() ? script.code.size() : script.commands.front().span.begin;
+  std::vector<Span> directives;
+  std::ranges::copy_if(script.comments, std::back_inserter(directives), [&](Span comment) {
+    return comment.begin <= header_end && script.view(comment).starts_with(k_directive) &&
+           (comment.begin == 0 || script.code.bytes()[comment.begin - 1] == '\n');
+  });
+  return directives;
+}
+
+Allocation read_batch_header(const Script& script) {
+  constexpr std::size_t k_longest_directive = 1000;
   Fields words;
-  for (const Span comment : script.comments) {
-    if (comment.begin <= header_end && script.view(comment).starts_with(k_directive) &&
-        (comment.begin == 0 || script.code.bytes()[comment.begin - 1] == '\n')) {
-      const std::size_t begin = comment.begin + k_directive.size();
-      split_directive(script.code.slice(begin, std::min<std::size_t>(comment.end, begin + k_longest_directive)), words);
-    }
+  for (const Span directive : batch_directives(script)) {
+    const std::size_t begin = directive.begin + k_directive.size();
+    split_directive(script.code.slice(begin, std::min<std::size_t>(directive.end, begin + k_longest_directive)), words);
   }
   StarterOptions options = read_starter_options(Starter::sbatch, words);
   options.is_open |= std::ranges::any_of(

@@ -54,7 +54,8 @@ struct Allocation {
   Amount devices_per_node() const;
 };
 
-/// The `#SBATCH` lines that sbatch reads.
+/// The `#SBATCH` lines that sbatch reads, and what they ask for.
+std::vector<Span> batch_directives(const Script& script);
 Allocation read_batch_header(const Script& script);
 /// The variables that Slurm gives the batch script of such a job, where their values are known.
 std::vector<std::pair<std::string_view, Text>> batch_variables(const Allocation& job);

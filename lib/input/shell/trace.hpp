@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/diagnostic.hpp"
+#include "base/secrets.hpp"
 #include "input/shell/syntax/tree.hpp"
 #include "input/ways.hpp"
 
@@ -45,6 +46,8 @@ struct Trace {
   };
 
   std::vector<Call> calls;
+  /// Each value once, and without holders.
+  std::vector<Secret> secrets;
   /// Variables that were given flags, and never expanded or exported.
   std::map<std::string, Block, std::less<>> unused_blocks;
   /// Each `source` that could not be followed, apart from toolkits' set-up scripts, with the reason if there is one.

@@ -165,6 +165,12 @@ void Text::mark_use(Location use, std::string_view variable, bool is_block) {
   }
 }
 
+void Text::mark_secret(std::uint16_t secret) {
+  for (Run& run : m_runs) {
+    run.secret = run.secret == 0 ? secret : run.secret;
+  }
+}
+
 bool Text::same_as(const Text& other) const {
   if (m_bytes != other.m_bytes) {
     return false;

@@ -50,6 +50,8 @@ public:
     std::uint32_t end = 0;
     /// The bytes are those of `source`, so a part of the run has a place of its own.
     bool is_verbatim = false;
+    /// The secret that the bytes are part of, as a position in Trace::secrets that counts from 1.
+    std::uint16_t secret = 0;
     Location source;
     /// The expansion that put a single value among the flags: the `$TP` of `--tp $TP`.
     Location use;
@@ -100,6 +102,8 @@ public:
   void append(std::string_view bytes, Location source = {});
   /// Records that `variable` was expanded at `use`. A block of flags keeps its own places.
   void mark_use(Location use, std::string_view variable, bool is_block);
+  /// A part that is another secret already stays that one.
+  void mark_secret(std::uint16_t secret);
 
   /// The same bytes and the same unknowns, wherever they were written.
   bool same_as(const Text& other) const;

@@ -13,10 +13,6 @@
 namespace trainplan {
 namespace {
 
-/// Past this many, a secret is still hidden wherever its name or its shape gives it away.
-constexpr std::size_t k_most_known_secrets = 256;
-/// A shorter value, or a shorter start of one, tells nothing and would be found everywhere.
-constexpr std::size_t k_shortest_secret = 3;
 /// A file is starred a page at a time, with the pages beside it in view, so that a huge one costs no more.
 constexpr std::size_t k_page_bytes = 8192;
 
@@ -64,6 +60,9 @@ Redactor::Redactor(const Launch& launch) : m_launch(launch) {
       learn({name, value.text, {value.origin().length >= value.text.size() ? value.origin() : Location()}});
     }
   }
+  for (const Secret& secret : launch.secrets) {
+    learn(secret);
+  }
   learn_flag_values();
   for (const Word* word : m_words) {
     for (const SecretSpan& span : spans_in(word->text, TextKind::word)) {
@@ -83,6 +82,7 @@ void Redactor::learn(Secret secret) {
     known = m_secrets.insert(known,
                              {{name_for(secret.value, secret.name), secret.value}, is_distinctive(secret.value)});
   }
+  known->is_distinctive = known->is_distinctive || secret.holders.size() >= Secret::k_most_holders;
   known->places.insert(known->places.end(), secret.places.begin(), secret.places.end());
   known->holders.insert(known->holders.end(), secret.holders.begin(), secret.holders.end());
   for (const Word* word : m_words) {
@@ -197,7 +197,7 @@ std::string Redactor::shell_word(std::string_view word) const {
   std::size_t done = 0;
   for (const SecretSpan& span : spans_in(word, TextKind::word)) {
     out += span.start > done ? shell_quote(word.substr(done, span.start - done)) : "";
-    out += fmt::format("\"${{{}:?a secret that this node must supply}}\"", span.name);
+    out += "\"" + shell_reference(span.name) + "\"";
     done = span.end;
   }
   return done < word.size() || word.empty() ? out + shell_quote(word.substr(done)) : out;
@@ -213,12 +213,21 @@ std::vector<std::string> Redactor::variables_in(std::string_view word) const {
   return names;
 }
 
-bool Redactor::is_secret_variable(std::string_view name, std::string_view value) const {
-  return is_secret(name, value) || text(value) == fmt::format("${{{}}}", name);
+std::string Redactor::shell_reference(std::string_view name) {
+  return fmt::format("${{{}:?a secret that this node must supply}}", name);
 }
 
-bool Redactor::holds_secret(std::string_view code) const {
-  return !spans_in(code, TextKind::source).empty();
+std::vector<SecretSpan> Redactor::secrets_in_code(std::string_view code) const {
+  std::vector<SecretSpan> spans = spans_in(code, TextKind::source);
+  for (SecretSpan& span : spans) {
+    // In `${TOKEN:-value}`, only the default is the secret.
+    if (const std::string_view text = span.in(code); text.starts_with("${") && text.find('}') == text.size() - 1) {
+      span.start += text.find_first_not_of(":-=", std::min(text.find_first_of(":-="), text.size() - 1));
+      span.end -= 1;
+    }
+    span.name = name_for(span.in(code), span.name);
+  }
+  return spans;
 }
 
 const std::string& Redactor::starred_page(const SourceFile& file, std::size_t start) const {

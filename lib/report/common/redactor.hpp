@@ -30,10 +30,10 @@ public:
   /// The variables that shell_word reads, in order and each once.
   std::vector<std::string> variables_in(std::string_view word) const;
 
-  /// Whether the whole value is a secret, which a node must supply under the variable's own name.
-  bool is_secret_variable(std::string_view name, std::string_view value) const;
-  /// Whether a piece of the user's shell code shows a secret. A reference such as `$TOKEN` shows none.
-  bool holds_secret(std::string_view code) const;
+  /// `${NAME:?...}`.
+  static std::string shell_reference(std::string_view name);
+  /// The secrets that shell code shows, in order, each with its variable. A reference such as `$TOKEN` shows none.
+  std::vector<SecretSpan> secrets_in_code(std::string_view code) const;
 
   /// The span's text with a star for each byte of a secret, so that offsets hold. The text around it is read too,
   /// since a secret's name may stand on an earlier line.

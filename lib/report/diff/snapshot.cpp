@@ -192,12 +192,35 @@ private:
     }
     add({Section::job, "entry", text_of(launch, "entry")});
     read_environment(launch);
+    read_starting(launch);
     add({Section::layout, "nodes", amount_of(launch, "nodes")});
     add({Section::layout, "devices_per_node", amount_of(launch, "devices_per_node")});
     if (const auto unknown = std::ranges::count_if(member(launch, "argv", NodeKind::array).items, &JsonNode::is_null)) {
       m_snapshot.remarks.push_back(fmt::format("its command line has {}, and an unknown value is compared as None",
                                                counted(unknown, "unknown word")));
     }
+  }
+
+  /// Plans of the first release do not say these things, and no difference is made of that.
+  void read_starting(const JsonNode& launch) {
+    const JsonNode& settings = member(launch, "launcher_settings", NodeKind::object);
+    if (settings.is_null()) {
+      return;
+    }
+    Value::List options;
+    for (const JsonNode& setting : settings.items) {
+      if (setting.key != "program") {
+        options.emplace_back(
+          without_secrets(fmt::format("--{}{}{}", setting.key, setting.text.empty() ? "" : " ", setting.text)));
+      }
+    }
+    const auto add_if_both = [&](const char* name, Value value, Form form) {
+      add({Section::job, name, std::move(value), form, Entry::Needs::both_sides});
+    };
+    add_if_both("launcher", text_of(settings, "program"), Form::plain);
+    add_if_both("launcher_options", options, Form::names);
+    add_if_both("setup", value_of(member(launch, "setup", NodeKind::array)), Form::names);
+    add_if_both("unknown_words", value_of(member(launch, "unknown_words", NodeKind::array)), Form::names);
   }
 
   void read_layout() {

@@ -7,6 +7,7 @@
 #include "report/findings/formats.hpp"
 #include "report/plan/arguments.hpp"
 #include "report/plan/formats.hpp"
+#include "report/plan/node_script_text.hpp"
 
 namespace trainplan {
 namespace {
@@ -206,12 +207,52 @@ private:
     for (const auto& [name, value] : command.env) {
       m_json.field(name, m_redactor.text(value));
     }
-    m_json.end_object().field("inherit_env", command.inherit_env).field("nodes", command.nodes);
-    m_json.field("devices_per_node", command.devices_per_node).key("launcher").begin_array(k_compact);
-    for (const std::string& word : command.launcher) {
-      m_json.value(m_redactor.text(word));
+    const NodeScriptText text = text_of(command.script, m_redactor);
+    std::set<std::string> inherited = text.secrets;
+    inherited.insert(command.inherit_env.begin(), command.inherit_env.end());
+    m_json.end_object().field("inherit_env", std::vector(inherited.begin(), inherited.end()));
+    m_json.field("nodes", command.nodes).field("devices_per_node", command.devices_per_node);
+    m_json.field("launcher", launcher_words(command.script, text))
+      .field("node_rank_option", command.script.rank_option);
+    m_json.field("entry", m_redactor.text(command.entry));
+    write_job_words(command);
+    m_json.key("launcher_settings").begin_object(k_compact);
+    for (const auto& [name, value] : command.launcher_settings) {
+      m_json.field(name, m_redactor.message(value));
     }
-    m_json.end_array().field("entry", m_redactor.text(command.entry)).field("argv", m_report.argv).end_object();
+    const auto text_or_null = [](const std::string& any) { return any.empty() ? std::nullopt : std::optional(any); };
+    m_json.end_object().field("setup", text.setup).field("script", text_or_null(text.script));
+    m_json.field("refusal", text_or_null(text.refusal)).end_object();
+  }
+
+  /// The set-up is a part of them, so that a program which knows only these words still starts the same job.
+  std::optional<std::vector<std::string>> launcher_words(const NodeScript& script, const NodeScriptText& text) const {
+    if (!script.launcher || text.setup.size() != script.setup.size()) {
+      return std::nullopt;
+    }
+    std::vector<std::string> words;
+    if (!text.setup.empty()) {
+      const std::string code = "trainplan_command=(\"$@\"); set --\n" + join(text.setup, "\n") +
+                               "\nexec \"${trainplan_command[@]}\"";
+      words = {"bash", "-c", code, m_redactor.text(script.bash_name.value_or("bash"))};
+    }
+    for (const std::string& word : *script.launcher) {
+      words.push_back(m_redactor.text(word));
+    }
+    return words;
+  }
+
+  void write_job_words(const LaunchCommand& command) {
+    std::vector<std::optional<std::string>> argv = m_report.argv;
+    std::vector<std::string> unknown;
+    for (std::size_t index = 0; index < argv.size(); ++index) {
+      if (!argv[index]) {
+        unknown.push_back(m_redactor.text(m_plan.checked->job->launch->argv[index].text));
+      } else if (command.follows_rank[index]) {
+        argv[index].reset();
+      }
+    }
+    m_json.field("argv", argv).field("unknown_words", unknown);
   }
 
   const Plan& m_plan;

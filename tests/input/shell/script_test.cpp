@@ -235,16 +235,6 @@ TEST_CASE("a note names the inputs that tests took to be empty") {
   CHECK(contains(findings_of(read_script_text("[[ $BATCH -eq 0 ]] && RUN").launches.at(0)), "default for $BATCH"));
 }
 
-TEST_CASE("a credential that a flag takes is a secret of the launch") {
-  const Input input = read_script_text(
-    "K_KEY=abcd; RUN --bf16 --wandb-key $K_KEY --hf_token=efgh --input-key text --api-key");
-  std::vector<std::string> secrets;
-  for (const Variable& variable : input.launches.at(0).env) {
-    secrets.push_back(variable.name + "=" + variable.value.text);
-  }
-  CHECK(join(secrets, " ") == "K_KEY=abcd HF_TOKEN=efgh");
-}
-
 TEST_CASE("a sourced file is decoded as the script is") {
   const ScratchFolder folder;
   const std::string path = folder.write("train.sh", script_from("source site.sh\nRUN --seed $S"));

@@ -11,9 +11,11 @@
 #include "input/shell/launch/cluster_options.hpp"
 #include "input/shell/launch/early_end.hpp"
 #include "input/shell/launch/launcher_mistakes.hpp"
+#include "input/shell/launch/launcher_settings.hpp"
 #include "input/shell/launch/unstarted.hpp"
 #include "input/shell/launch/variable_mistakes.hpp"
 #include "input/shell/launch/word_mistakes.hpp"
+#include "input/shell/secret_flow.hpp"
 
 namespace trainplan::shell {
 namespace {
@@ -167,13 +169,15 @@ private:
     m_budget.move_to(launch.where);
     m_budget.spend(start.arguments.size() * (sizeof(Word) + 16 * count_unknowns(start)));
     read_words(start, call, draft);
+    launch.secrets = secrets_at(call, m_trace, m_budget);
     find_word_mistakes(start, draft);
     find_launcher_mistakes(start, call, batch, m_trace, draft);
     find_swallowed_flags(call, launch);
     if (pieces.size() > 1) {
       report_early_end(call, pieces[1], launch);
     }
-    keep(std::move(draft));
+    read_launcher_settings(start, call, m_trace, launch);
+    keep(std::move(draft), static_cast<std::size_t>(&call - m_trace.calls.data()));
   }
 
   /// Each may make a pass over the words before it.
@@ -182,9 +186,10 @@ private:
       std::ranges::count_if(start.arguments, [](const Field& field) { return field.text.unknown() != nullptr; }));
   }
 
-  void keep(Draft draft) {
+  void keep(Draft draft, std::size_t call) {
     if (const auto [known, is_new] = m_keys.try_emplace(key_of(draft.launch), m_found.launches.size()); !is_new) {
       add_ways(m_found.launches[known->second], draft.launch.ways);
+      m_found.calls[known->second].push_back(call);
       return;
     }
     if (m_found.launches.size() == limits::k_script_launches) {
@@ -205,6 +210,7 @@ private:
                              (lacks_arguments && std::ranges::count(m_trace.assumed, "1") > 0);
     }
     m_found.placeholders.insert(m_found.placeholders.end(), draft.placeholders.begin(), draft.placeholders.end());
+    m_found.calls.push_back({call});
     m_found.gaps.push_back(std::move(draft.gaps));
     m_found.launches.push_back(std::move(draft.launch));
   }

@@ -11,6 +11,8 @@ namespace trainplan::shell {
 /// The launches of one pass through a script.
 struct Found {
   std::vector<Launch> launches;
+  /// For each launch, the calls of the trace that start it.
+  std::vector<std::vector<std::size_t>> calls;
   /// For each launch, where unset variables left it short.
   std::vector<std::vector<Gap>> gaps;
   std::vector<Label> placeholders;

@@ -184,6 +184,9 @@ Status run_declare(Shell& shell, const Use& use) {
     declarations.push_back(expand_assignment(shell, assignment, false));
   }
   const auto has = [&](char option) { return options.find(option) != std::string::npos; };
+  if (has('f') || has('n')) {
+    shell.note(has('f') || use.name == "export" ? &Footprint::changes_shell : &Footprint::runs_unread_code);
+  }
   if (has('f') || has('F') || has('p')) {
     return Status::unknown();
   }
@@ -219,6 +222,7 @@ Status run_declare(Shell& shell, const Use& use) {
 }
 
 Status run_unset(Shell& shell, const Use& use) {
+  shell.note(&Footprint::changes_shell);
   const bool is_function = !use.arguments.empty() && use.arguments.front().is("-f");
   for (const Field& argument : use.arguments) {
     const std::string_view word = argument.text.bytes();
@@ -238,7 +242,10 @@ Status run_unset(Shell& shell, const Use& use) {
     const Text subscript = argument.text.slice(open + 1, word.size() - 1);
     const bool is_associative = shell.change(name).is_associative;
     const Number index = is_associative ? Number{0} : evaluate(shell, subscript, Unset::zero);
-    if (const Unknown* cause = is_associative ? subscript.unknown() : index.cause) {
+    const Item* open_item = shell.change(name).first_open_item();
+    if (const Unknown* cause = open_item != nullptr ? open_item->field.text.unknown()
+                               : is_associative     ? subscript.unknown()
+                                                    : index.cause) {
       shell.forget(name, *cause, use.place);
       continue;
     }

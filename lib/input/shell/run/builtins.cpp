@@ -4,6 +4,7 @@
 
 #include "base/limits.hpp"
 #include "base/number.hpp"
+#include "base/path.hpp"
 #include "base/text.hpp"
 #include "input/shell/run/arithmetic.hpp"
 #include "input/shell/run/conditions.hpp"
@@ -67,7 +68,9 @@ Status run_let(Shell& shell, const Use& use) {
 
 /// For code that is not to be had.
 void note_unread_code(Shell& shell, const Use& use) {
-  if (!is_toolkit_hook(shell.script->view(use.command.span))) {
+  if (is_toolkit_hook(shell.script->view(use.command.span))) {
+    shell.note(&Footprint::runs_toolkit);
+  } else {
     forget_variables(shell, use.place);
   }
 }
@@ -76,6 +79,8 @@ Status run_eval(Shell& shell, const Use& use) {
   Text code = join_fields(use.written);
   if (may_assign_anything(code)) {
     note_unread_code(shell, use);
+  } else if (code.unknown() != nullptr) {
+    shell.note(&Footprint::runs_unread_code);
   }
   run_string(shell, std::move(code));
   return shell.state.status;
@@ -96,6 +101,7 @@ Status run_source(Shell& shell, const Use& use) {
   const Library::Sourced sourced = is_installed ? Library::Sourced{} : find_script(shell, path, Library::Use::sourced);
   const Script* script = sourced.script;
   if (script == nullptr) {
+    shell.note(is_toolkit ? &Footprint::runs_toolkit : &Footprint::runs_unread_code);
     if (!is_toolkit) {
       shell.trace.unread_files.push_back({use.written.front().word, sourced.fault});
     }
@@ -119,6 +125,7 @@ Status run_exit(Shell& shell, const Use& use) {
     shell.state.status = code ? Status{static_cast<int>(*code & 0xFF)} : Status::unknown();
   }
   if (use.name == "exit") {
+    shell.note(&Footprint::acts_outside);
     end_shell(shell, use.place);
   } else {
     jump(shell, Landing::Kind::call);
@@ -158,6 +165,9 @@ Status run_shift(Shell& shell, const Use& use) {
 }
 
 Status run_set(Shell& shell, const Use& use) {
+  if (use.written.empty() || !use.written.front().is("--")) {
+    shell.note(&Footprint::sets_options);
+  }
   if (const auto arguments = set_shell_options(shell, use.written)) {
     shell.assign_array("@", {arguments->begin(), arguments->end()});
   }
@@ -171,6 +181,7 @@ Status run_shopt(Shell& shell, const Use& use) {
   if (!has("-s") && !has("-u")) {
     return Status::unknown();
   }
+  shell.note(&Footprint::sets_options);
   if (has("nocasematch")) {
     shell.state.options.ignores_case = has("-s");
   }
@@ -178,11 +189,14 @@ Status run_shopt(Shell& shell, const Use& use) {
 }
 
 Status run_cd(Shell& shell, const Use& use) {
+  shell.note(&Footprint::changes_shell);
   const Text* target = use.written.empty() || use.name == "popd" ? nullptr : &use.written.back().text;
   const bool is_known = target != nullptr && target->cause() == nullptr && target->bytes() != "-";
   const auto path = is_known ? resolve_path(shell, target->value()) : std::nullopt;
   shell.assign("PWD", path ? Text(*path, use.place) : shell.absent("PWD", use.place));
-  return {};
+  // The folders that the script lies in are sure to be there.
+  const bool may_fail = shell.is_for_any_node() && !(path && absolute_path(shell.file->path).starts_with(*path + "/"));
+  return may_fail ? Status{.code = std::nullopt, .is_success_expected = true} : Status{};
 }
 
 Status run_pwd(Shell& shell, const Use& use) {

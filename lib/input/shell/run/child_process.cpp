@@ -73,6 +73,7 @@ const Script* find_code(Shell& shell, const Use& use, const Handover& handover) 
 
 void run_new_shell(Shell& shell, const Script& script, const Handover& handover) {
   const Override<Hidden*> no_function(shell.locals, nullptr);
+  const Override<Watcher*> unwatched(shell.watcher, nullptr);
   const Override not_tested(shell.is_tested, false);
   const Override file(shell.file, script.file != nullptr ? script.file : shell.file);
   const bool is_submitted = handover.wrapper->names == "sbatch";

@@ -31,6 +31,7 @@ Text code_in_backquotes(const Script& script, const Part& part) {
 Text substitute_command(Shell& shell, const Part& part) {
   const Override not_a_call(shell.commands_since_call, shell.commands_since_call);
   const Override no_target(shell.assignment_target, {});
+  const Override<Watcher*> unwatched(shell.watcher, nullptr);
   const Text printed = capture(shell, [&] {
     shell.state.options.exits_on_error = false;
     if (part.kind == Part::Kind::backquotes) {

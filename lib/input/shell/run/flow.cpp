@@ -200,18 +200,7 @@ void run_compound(Shell& shell, const Command& command) {
   }
 }
 
-}  // namespace
-
-void run_main(Shell& shell) {
-  run_script(shell, shell.library.main());
-}
-
-void run_command(Shell& shell, const Command& command) {
-  if (!shell.state.is_live) {
-    return;
-  }
-  const auto level = shell.nest();
-  shell.budget.step(shell.script->place(command.span));
+void run_and_judge(Shell& shell, const Command& command) {
   const std::size_t assumptions = shell.trace.assumed.size();
   {
     const Override tested(shell.is_tested, shell.is_tested || command.is_negated);
@@ -224,6 +213,25 @@ void run_command(Shell& shell, const Command& command) {
   apply_exit_on_error(shell, command, assumptions);
   if (Status& status = shell.state.status; command.is_negated) {
     status = status.code ? Status::of(status.code != 0) : Status::unknown(status.cause);
+  }
+}
+
+}  // namespace
+
+void run_main(Shell& shell) {
+  run_script(shell, shell.library.main());
+}
+
+void run_command(Shell& shell, const Command& command) {
+  if (!shell.state.is_live) {
+    return;
+  }
+  const auto level = shell.nest();
+  shell.budget.step(shell.script->place(command.span));
+  if (shell.watcher == nullptr) {
+    run_and_judge(shell, command);
+  } else {
+    shell.watcher->watch(shell, command, [&] { run_and_judge(shell, command); });
   }
 }
 
@@ -278,6 +286,10 @@ void run_in_subshell(Shell& shell, const std::function<void()>& body) {
   State outer = copy_of_state(shell);
   Hidden locals;
   const Override own_locals(shell.locals, shell.locals != nullptr ? &locals : nullptr);
+  Footprint unused;
+  Footprint& footprint = shell.is_for_any_node() ? *shell.footprint : unused;
+  const Override own_folder(footprint.changes_shell, false);
+  const Override own_options(footprint.sets_options, false);
   run_with_landing(shell, Landing::Kind::shell, body);
   printed.append(shell.state.output);
   shell.budget.check_string(printed.size());
@@ -319,6 +331,10 @@ void jump(Shell& shell, Landing::Kind kind, std::int64_t levels) {
     if (landing->kind == Landing::Kind::shell || (landing->kind == Landing::Kind::call && kind < Landing::Kind::call)) {
       break;
     }
+  }
+  if (target != nullptr && kind != Landing::Kind::shell && shell.is_for_any_node()) {
+    shell.footprint->outermost_landing = std::min(shell.footprint->outermost_landing,
+                                                  static_cast<std::size_t>(target - shell.landings.data()));
   }
   if (target != nullptr) {
     if (!target->doubt.test || target->doubt.is_unlikely) {

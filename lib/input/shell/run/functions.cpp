@@ -39,7 +39,8 @@ void call_function(Shell& shell, std::span<const Function> candidates, const Use
     shell.state.status = {.code = std::nullopt, .is_success_expected = true};
     return;
   }
-  const bool passes_own_arguments = shell.change("@").is_inherited &&
+  shell.note_name(use.name);
+  const bool passes_own_arguments = shell.find("@")->is_inherited &&
                                     contains(shell.script->view(use.command.words.back().span), "$@");
   Hidden locals;
   const Override own_locals(shell.locals, &locals);

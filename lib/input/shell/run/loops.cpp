@@ -56,13 +56,13 @@ void run_for_loop(Shell& shell, const Command& loop) {
   if (!loop.takes_arguments) {
     values = expand_fields(shell, loop.words);
     open_unread_lists(shell, values);
-  } else if (const Variable* arguments = shell.find("@")) {
-    shell.budget.spend(arguments->weight());
-    for (const Item& item : arguments->items) {
+  } else {
+    shell.budget.spend(shell.arguments().weight());
+    for (const Item& item : shell.arguments().items) {
       values.push_back(item.field);
     }
   }
-  if (shell.change("@").is_inherited &&
+  if (shell.find("@")->is_inherited &&
       (loop.takes_arguments || (loop.words.size() == 1 && contains(shell.script->view(loop.words[0].span), "$@")))) {
     shell.assume_empty("1");
   }

@@ -6,6 +6,7 @@
 #include "input/shell/run/arithmetic.hpp"
 #include "input/shell/run/expansion.hpp"
 #include "input/shell/run/string_operations.hpp"
+#include "input/shell/secret_flow.hpp"
 
 namespace trainplan::shell {
 namespace {
@@ -59,6 +60,7 @@ private:
   void list_names() {
     m_is_list = true;
     m_is_joined = m_shell.script->view(m_span).ends_with("*}");
+    m_shell.note(&Footprint::runs_unread_code);
     m_shell.budget.spend(m_shell.trace.slots.size() * Budget::k_node_bytes);
     for (const auto& [name, slot] : m_shell.trace.slots) {
       if (const Variable* variable = m_shell.find(name);
@@ -80,6 +82,9 @@ private:
       return;
     }
     const Text target = m_items.front().text;
+    if (target.unknown() != nullptr) {
+      m_shell.note(&Footprint::runs_unread_code);
+    }
     if (target.unknown() != nullptr || target.empty() || target.is_only_unset()) {
       return;
     }
@@ -125,7 +130,9 @@ private:
     if (!is_block && m_items.size() > 1) {
       std::erase_if(m_items, [](const Field& item) { return item.count == Field::Count::none; });
     }
+    const Variable* source = m_shell.find(name);
     for (Field& item : m_items) {
+      note_secret(name, source != nullptr && source->is_exported, item.text, m_shell.trace);
       item.text.mark_use(m_place, is_variable_name(name) ? name : "", is_block || m_items.size() > 1);
     }
   }
@@ -159,7 +166,7 @@ private:
   }
 
   void look_up_argument() {
-    const Variable& arguments = m_shell.change("@");
+    const Variable& arguments = m_shell.arguments();
     const std::int64_t index = parse_python_int(m_name).value_or(INT32_MAX) - 1;
     m_shell.budget.spend(arguments.items.size() * sizeof(Item) / 16);
     const Item* open = arguments.first_open_item();
@@ -193,7 +200,7 @@ private:
       m_shell.assume_empty(item.text);
       count += m_is_list ? (item.count == Field::Count::one ? 1 : 0) : count_characters(item.text.value());
     }
-    if (m_name == "@" && m_shell.change("@").is_inherited) {
+    if (m_name == "@" && m_shell.arguments().is_inherited) {
       m_shell.assume_empty("1");
     }
     return {std::to_string(count), m_place};
@@ -207,6 +214,17 @@ private:
     const bool is_present = m_is_set && (operation.size() == 1 || std::ranges::any_of(m_items, has_content));
     const Unknown* unknown = m_items.empty() ? nullptr : m_items.front().text.unknown();
     const bool is_input = !m_items.empty() && !m_is_set && !m_items.front().text.empty();
+    if (unknown != nullptr && m_shell.is_for_any_node()) {
+      set_unknown(*unknown);
+      // The operand may be expanded too.
+      expand_text(m_shell, operand);
+      if (action == '=') {
+        m_shell.assign(m_name, m_items.front().text);
+      } else if (action == '?') {
+        m_shell.note(&Footprint::acts_outside);
+      }
+      return false;
+    }
     // An input that the script needs still takes a default that the script offers.
     if (!is_present && unknown != nullptr && (!is_input || action == '+')) {
       set_unknown(*unknown);

@@ -53,6 +53,18 @@ void record_call(Shell& shell, const Command& command, std::span<const Field> fi
   shell.trace.calls.push_back(std::move(call));
 }
 
+void note_deeds(const Shell& shell, const Use& use) {
+  const bool only_prints = is_text_tool(use.name) || is_one_of(use.name, k_one_word_printers) || use.name == "cat";
+  if (!only_prints || !shell.is_captured || use.name == "xargs") {
+    shell.note(&Footprint::acts_outside);
+  }
+  if (is_one_of(use.name, "ulimit umask trap alias unalias")) {
+    shell.note(&Footprint::changes_shell);
+  } else if (is_one_of(use.name, "conda mamba micromamba module ml spack pyenv deactivate")) {
+    shell.note(&Footprint::runs_toolkit);
+  }
+}
+
 /// Gives nothing if what they copy is unknown.
 std::optional<Status> run_cat_or_tee(Shell& shell, const Use& use) {
   const bool names_file = use.name == "cat" && !use.written.empty();
@@ -125,9 +137,10 @@ void print_unknown_output(Shell& shell, const Use& use, const Unknown* cause) {
 
 Status run_program(Shell& shell, const Use& use, std::span<const Field> fields) {
   note_changed_files(shell, use.name, use.written);
+  note_deeds(shell, use);
   if (is_one_of(use.name, k_chores)) {
     shell.outside_calls += use.name == "sleep" ? 1 : 0;
-    return {};
+    return shell.is_for_any_node() ? Status{.code = std::nullopt, .is_success_expected = true} : Status{};
   }
   // With a command to run, xargs may start a job.
   if (is_text_tool(use.name) && (use.name != "xargs" || use.written.size() <= 2)) {

@@ -180,7 +180,7 @@ Status run_getopts(Shell& shell, const Use& use) {
   const std::string name = use.arguments[1].text.value();
   Fields words(use.arguments.begin() + 2, use.arguments.end());
   if (words.empty()) {
-    const Variable& arguments = shell.change("@");
+    const Variable& arguments = shell.arguments();
     shell.budget.spend(arguments.weight());
     for (const Item& item : arguments.items) {
       if (item.field.count != Field::Count::none) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/ascii.hpp"
 #include "input/shell/run/expansion.hpp"
 #include "input/shell/run/flow.hpp"
 #include "input/shell/run/script_files.hpp"
@@ -39,6 +40,7 @@ std::optional<Text> redirected_input(Shell& shell, const Redirection& redirectio
   }
   const std::vector<Part>& parts = redirection.target.parts;
   if (parts.size() == 1 && parts.front().kind == Part::Kind::process) {
+    const Override<Watcher*> unwatched(shell.watcher, nullptr);
     return capture(shell, [&] { run_command(shell, *parts.front().expansion->body); });
   }
   Text word = expand_text(shell, redirection.target);
@@ -56,6 +58,11 @@ void run_redirected(Shell& shell, const Command& command, const std::function<vo
   Stream stream;
   const Redirection* output = nullptr;
   for (const Redirection& redirection : command.redirections) {
+    if (const std::string_view target = shell.script->view(redirection.target.span);
+        (redirection.is_output() || redirection.kind == Redirection::Kind::other) && target != "/dev/null" &&
+        !is_digits(target)) {
+      shell.note(&Footprint::acts_outside);
+    }
     if (redirection.is_output()) {
       output = &redirection;
     } else if (redirection.kind != Redirection::Kind::other) {

@@ -6,29 +6,26 @@
 
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "input/node_variables.hpp"
 #include "input/shell/run/arithmetic.hpp"
 #include "input/shell/run/flow.hpp"
 #include "input/shell/run/text_tools.hpp"
+#include "input/shell/secret_flow.hpp"
 #include "input/shell/slurm.hpp"
 
 namespace trainplan::shell {
-namespace {
 
-constexpr std::string_view k_always_set =
-  "HOME USER LOGNAME PWD OLDPWD PATH SHELL HOSTNAME HOSTTYPE OSTYPE RANDOM SECONDS UID EUID PPID BASHPID LINENO "
-  "FUNCNAME BASH BASH_VERSION BASH_VERSINFO EPOCHSECONDS PIPESTATUS SHLVL _ $ ! -";
-
-/// Schedulers, clusters and containers set these, so a script that reads one has made no mistake.
-bool comes_with_the_job(std::string_view name) {
-  const std::string_view family = name.substr(0, name.find('_'));
-  return is_one_of(name,
-                   "WORLD_SIZE RANK LOCAL_RANK NODE_RANK MASTER_ADDR MASTER_PORT PYTHONPATH LD_LIBRARY_PATH "
-                   "LD_PRELOAD TMPDIR SCRATCH WORK") ||
-         (family != name &&
-          is_one_of(family, "SLURM SLURMD PET OMPI PMI PBS LSB MA VC MLP ARNOLD KUBERNETES CUDA ASCEND CONDA CI"));
+void Shell::note(bool Footprint::* deed) const {
+  if (footprint != nullptr) {
+    footprint->*deed = true;
+  }
 }
 
-}  // namespace
+void Shell::note_name(std::string_view name) const {
+  if (footprint != nullptr) {
+    footprint->names.emplace(name);
+  }
+}
 
 const Unknown& Shell::keep(Unknown unknown) {
   budget.spend(sizeof(Unknown) + unknown.shown.size() + unknown.needs.size() + unknown.name.size());
@@ -85,7 +82,13 @@ const Variable* Shell::find(std::string_view name) const {
                                                                                  : nullptr;
 }
 
+const Variable& Shell::arguments() const {
+  note_name("@");
+  return *find("@");
+}
+
 Shell::Slot Shell::slot_named(std::string_view name) {
+  note_name(name);
   auto slot = trace.slot_index.find(name);
   if (slot == trace.slot_index.end()) {
     budget.spend(Budget::k_node_bytes + name.size());
@@ -140,7 +143,10 @@ Text Shell::absent(std::string_view name, Location place) {
     .name = std::string(name),
     .is_expected = is_argument ? options.positional.empty() : comes_with_the_job(name) || !trace.unread_files.empty(),
   };
-  if (is_one_of(name, k_always_set)) {
+  if (is_for_any_node()) {
+    footprint->inputs.emplace(name);
+    unknown.kind = Unknown::Kind::block;
+  } else if (is_always_set(name)) {
     unknown.kind = Unknown::Kind::word;
   } else if (required.contains(is_argument ? "1" : name)) {
     unknown.kind = Unknown::Kind::block;
@@ -173,9 +179,18 @@ void Shell::assign_item(std::string_view name, const Text& subscript, Text value
   const bool is_associative = before != nullptr && before->is_associative;
   const bool is_integer = before != nullptr && before->is_integer;
   const Number index = subscript.empty() || is_associative ? Number{0} : evaluate(*this, subscript, Unset::zero);
-  if (const Unknown* cause = is_associative ? subscript.unknown() : index.cause) {
+  // Where an item may be any number of words, it is not known which one an index replaces.
+  const Item* open = before != nullptr && before->is_array ? before->first_open_item() : nullptr;
+  const Unknown* cause = is_associative ? subscript.unknown() : index.cause;
+  if (cause == nullptr && open != nullptr && (index.value < 0 || index.value >= open->index)) {
+    cause = open->field.text.unknown();
+  }
+  if (cause != nullptr) {
     forget(name, *cause, place);
     return;
+  }
+  if (is_append && subscript.empty() && is_for_any_node() && (before == nullptr || before->is_inherited)) {
+    assign(name, value_of(name, place));
   }
   const auto slot = [&]() -> Text& {
     Variable& variable = change(name);
@@ -197,6 +212,7 @@ void Shell::assign_item(std::string_view name, const Text& subscript, Text value
   } else if (const char letter_case = change(name).letter_case; letter_case != 0 && value.unknown() == nullptr) {
     value = Text(recased(value.value(), letter_case == 'u'), place);
   }
+  note_secret(name, change(name).is_exported, value, trace);
   Text& text = slot();
   if (is_append && !is_integer) {
     text.append(value);
@@ -273,13 +289,18 @@ std::optional<std::span<const Field>> set_shell_options(Shell& shell, std::span<
   return std::nullopt;
 }
 
-void follow_script(Library& library, const ReadOptions& options, const Names& required, Budget& budget, Trace& trace) {
-  Shell shell{.library = library, .budget = budget, .trace = trace, .options = options, .required = required};
+void follow_script(Library& library, const ReadOptions& options, const Names& required, Budget& budget, Trace& trace,
+                   Watcher* watcher, Footprint* footprint) {
+  Shell shell{library, budget, trace, options, required, watcher, footprint};
   shell.state = {.is_live = true, .functions = std::make_shared<Functions>()};
   shell.file = library.main().file;
   for (const auto& [name, value] : options.env) {
     shell.assign(name, Text(value, {}));
     shell.change(name).is_exported = true;
+  }
+  for (const auto& [name, value] : options.fixed) {
+    shell.assign(name, Text(value, {}));
+    shell.change(name).is_readonly = true;
   }
   shell.assign("0", Text(shell.file->path, {}));
   shell.assign("OPTIND", Text("1", {}));
@@ -288,15 +309,20 @@ void follow_script(Library& library, const ReadOptions& options, const Names& re
   for (const std::string& argument : options.positional) {
     arguments.push_back({Text(argument, {})});
   }
-  if (required.contains("1")) {
+  if (required.contains("1") || (shell.is_for_any_node() && arguments.empty())) {
     const Unknown& all = shell.keep({.shown = "$@", .needs = "--arg VALUE for each of the script's arguments"});
     arguments.push_back({Text(all, {}), Field::Count::any});
   }
   shell.assign_array("@", std::move(arguments));
-  shell.change("@").is_inherited = true;
+  shell.change("@").is_inherited = !shell.is_for_any_node();
   shell.batch_script = &library.main();
   shell.elsewhere = library.elsewhere();
-  set_batch_variables(shell);
+  if (!shell.is_for_any_node()) {
+    set_batch_variables(shell);
+  }
+  if (watcher != nullptr) {
+    watcher->begin(shell);
+  }
   run_main(shell);
 }
 

@@ -10,7 +10,9 @@
 
 #include "input/read_options.hpp"
 #include "input/shell/library.hpp"
+#include "input/shell/run/footprint.hpp"
 #include "input/shell/run/state.hpp"
+#include "input/shell/run/watcher.hpp"
 #include "input/shell/trace.hpp"
 
 namespace trainplan::shell {
@@ -83,6 +85,9 @@ struct Shell {
   const ReadOptions& options;
   /// Inputs that the script cannot do without. They are unknown, where other unset variables are empty.
   const Names& required;
+  Watcher* watcher = nullptr;
+  /// Set if the pass must hold on any node, where every input may have any value. It gathers what commands do.
+  Footprint* footprint = nullptr;
 
   State state;
   const Script* script = nullptr;
@@ -126,6 +131,9 @@ struct Shell {
   /// A loop that adds none depends on nothing outside the script.
   std::size_t outside_events() const { return outside_calls + forks; }
   Budget::Level nest() { return {budget, depth, limits::k_script_call_depth, "calls and expansions"}; }
+  bool is_for_any_node() const { return footprint != nullptr; }
+  void note(bool Footprint::* deed) const;
+  void note_name(std::string_view name) const;
   const Unknown& keep(Unknown unknown);
   /// An unknown that follows from `cause`, and that the same input would settle.
   Text derive(const Unknown& cause, Unknown::Kind kind, Location place);
@@ -137,6 +145,8 @@ struct Shell {
   void assume_empty(std::string_view name);
 
   const Variable* find(std::string_view name) const;
+  /// `$@`, which is always there.
+  const Variable& arguments() const;
   Variable& change(std::string_view name);
   Functions& change_functions();
   /// The name that `declare -n` leads to. It lives as long as the trace.
@@ -170,6 +180,7 @@ void set_batch_variables(Shell& shell);
 std::optional<std::span<const Field>> set_shell_options(Shell& shell, std::span<const Field> arguments);
 
 /// Follows the library's main script from its first line to its last.
-void follow_script(Library& library, const ReadOptions& options, const Names& required, Budget& budget, Trace& trace);
+void follow_script(Library& library, const ReadOptions& options, const Names& required, Budget& budget, Trace& trace,
+                   Watcher* watcher = nullptr, Footprint* footprint = nullptr);
 
 }  // namespace trainplan::shell

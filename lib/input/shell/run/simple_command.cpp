@@ -42,6 +42,9 @@ void dispatch(Shell& shell, const Command& command, std::span<Field> fields) {
   const Use use{command, is_system_program ? file_name_of(path) : path, shell.script->place(command.span),
                 std::ranges::any_of(written, is_lost) ? present : written, written};
   const Functions& functions = *shell.state.functions;
+  if (name->text.unknown() != nullptr && !functions.empty() && !contains(path, "/")) {
+    shell.note(&Footprint::runs_unread_code);
+  }
   if (const auto function = functions.find(path); allows_function && function != functions.end()) {
     call_function(shell, std::vector(function->second), use);
   } else if (const Builtin builtin = find_builtin(use.name)) {

@@ -11,6 +11,7 @@
 namespace trainplan::shell {
 
 void forget_variables(Shell& shell, Location place) {
+  shell.note(&Footprint::runs_unread_code);
   shell.trace.unread_files.push_back({place});
   shell.budget.spend(shell.trace.slots.size() * Budget::k_node_bytes);
   for (const auto& [name, slot] : shell.trace.slots) {

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "input/shell/trace.hpp"
+
+namespace trainplan::shell {
+
+/// Stands for $BASH_SOURCE in code that has been taken out of its file.
+constexpr std::string_view k_script_path_variable = "trainplan_script";
+
+/// The text of a span, without its comments.
+std::string code_in(const Script& script, Span span);
+/// A command as it was written, followed by `suffix` and then by its here-documents.
+std::string code_of(const Script& script, const Command& command, std::string_view suffix = "");
+/// Adds every word of the code that could be the name of a variable or function.
+void add_names_in(std::string_view code, Names& names);
+/// How many times bash would expand that variable in the code, leaving out here-documents and backquotes.
+std::size_t count_expansions(std::string_view code, std::string_view name);
+
+}  // namespace trainplan::shell
