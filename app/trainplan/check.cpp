@@ -10,7 +10,7 @@
 #include "report/findings/baseline.hpp"
 #include "report/findings/formats.hpp"
 #include "terminal.hpp"
-#include "workspace/survey.hpp"
+#include "workspace/check_all.hpp"
 
 namespace trainplan::app {
 namespace {
@@ -23,7 +23,7 @@ constexpr Option k_check_options[] = {
 };
 
 /// Checks the paths, and makes sure that no output replaces a file that is read.
-Survey survey_from(const CommandLine& line, const Workspace& workspace) {
+CheckedPaths check_named_paths(const CommandLine& line, const Workspace& workspace) {
   const std::string baseline = line.text("write-baseline");
   const OutputGuard output_guard = guard_output(line, workspace, {"configs", "runs"});
   if (line.has("write-baseline") && !is_stream(baseline)) {
@@ -45,8 +45,8 @@ Survey survey_from(const CommandLine& line, const Workspace& workspace) {
     has_shown_progress = is_terminal(Stream::error);
     tell(has_shown_progress ? fmt::format("\rchecking {} of {} files", started, count) : "");
   };
-  Survey found = survey(workspace, line.operands().empty() ? Words{only_path(line)} : line.operands(), settings,
-                        {line.has("skip-unrelated"), protect, show_progress});
+  CheckedPaths found = check_all(workspace, line.operands().empty() ? Words{only_path(line)} : line.operands(),
+                                 settings, {line.has("skip-unrelated"), protect, show_progress});
   tell(has_shown_progress ? "\r\x1b[K" : "");
   return found;
 }
@@ -83,7 +83,7 @@ Usage check_usage() {
 
 Exit run_check(const CommandLine& line) {
   const Workspace workspace;
-  auto [report, complaints] = survey_from(line, workspace);
+  auto [report, complaints] = check_named_paths(line, workspace);
   std::ranges::for_each(complaints, complain);
   const bool could_not_check = std::ranges::any_of(report.skipped, &SkippedFile::is_failure);
   if (could_not_check && report.configs.empty()) {

@@ -11,7 +11,7 @@
 namespace trainplan {
 namespace {
 
-/// How often a word has each character. Characters that share a cell only make strangers rarer.
+/// How often a word has each character. Characters that share a cell only make fewer seem missing.
 using CharacterCounts = std::array<std::int16_t, 32>;
 
 std::int16_t& count_of(CharacterCounts& counts, char c) {
@@ -19,12 +19,12 @@ std::int16_t& count_of(CharacterCounts& counts, char c) {
 }
 
 /// How many of the text's characters the counted word cannot supply.
-std::size_t strangers_in(std::string_view text, CharacterCounts counts) {
-  std::size_t strangers = 0;
+std::size_t count_missing(std::string_view text, CharacterCounts counts) {
+  std::size_t missing = 0;
   for (const char c : text) {
-    strangers += --count_of(counts, c) < 0 ? 1 : 0;
+    missing += --count_of(counts, c) < 0 ? 1 : 0;
   }
-  return strangers;
+  return missing;
 }
 
 /// Insertions, deletions, substitutions and swaps of neighbours. It gives up at `limit`.
@@ -174,7 +174,7 @@ std::string_view nearest(std::string_view word, std::span<const std::string_view
       continue;
     }
     // Each character that the word lacks takes an edit, and so does each by which it is longer.
-    if (strangers_in(candidate, ours) + word.size() - std::min(word.size(), candidate.size()) >= limit) {
+    if (count_missing(candidate, ours) + word.size() - std::min(word.size(), candidate.size()) >= limit) {
       continue;
     }
     if (const std::size_t distance = edit_distance(word, candidate, limit); distance < limit) {

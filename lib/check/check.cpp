@@ -206,7 +206,7 @@ Checked check_launch(const Launch& launch, const CheckOptions& options, const La
     }
   }
   collect_unchecked(checked);
-  other_code::settle(checked, options.may_hold_back);
+  other_code::adjust_findings(checked, options.may_hold_back);
   if (options.may_hold_back && !checked.is_stack_stated()) {
     merge_missing_flags(checked);
   }

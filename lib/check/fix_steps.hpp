@@ -9,8 +9,8 @@
 
 namespace trainplan {
 
-/// How edits of a job's flags could be written into its text. A new flag goes beside its kin, among which `related`
-/// counts. The world size is no flag, so a step that changes it has no revision.
+/// How edits of a job's flags could be written into its text. A new flag goes beside similar ones, among which
+/// `related` counts. The world size is no flag, so a step that changes it has no revision.
 std::vector<FixStep> steps_for(const Job& job, std::span<const Edit> edits, std::span<const Flag> related,
                                const edit::Editors& editors);
 

@@ -72,7 +72,7 @@ FixTrial::Verdict FixTrial::run(std::span<const FixStep> steps, const RuleInfo& 
       draft.edits.insert(draft.edits.end(), revision.edits.begin(), revision.edits.end());
       draft.variables.push_back(revision.variable);
       if (put_in_order(draft.edits)) {
-        outcome = judge(draft, step.intended, &step == &steps.back() ? &rule : nullptr);
+        outcome = try_draft(draft, step.intended, &step == &steps.back() ? &rule : nullptr);
       }
       if (outcome != Outcome::miswritten) {
         done = std::move(draft);
@@ -102,7 +102,7 @@ bool FixTrial::take_in_other_launches() {
   return true;
 }
 
-FixTrial::Outcome FixTrial::judge(const Draft& draft, const Launch& intended, const RuleInfo* rule) {
+FixTrial::Outcome FixTrial::try_draft(const Draft& draft, const Launch& intended, const RuleInfo* rule) {
   std::optional<Input> edited = read_with(draft.edits);
   if (!edited) {
     return Outcome::miswritten;

@@ -49,7 +49,7 @@ private:
   /// `--launch N` hides the input's other launches from the check, but an edit still reaches them.
   bool take_in_other_launches();
   /// With a rule, the draft is complete and its findings are judged too.
-  Outcome judge(const Draft& draft, const Launch& intended, const RuleInfo* rule);
+  Outcome try_draft(const Draft& draft, const Launch& intended, const RuleInfo* rule);
   bool spares_other_launches(const Input& edited, const Draft& draft, const RuleInfo* rule);
   std::optional<Input> read_with(std::span<const TextEdit> edits);
   bool spend(std::size_t work_bytes);

@@ -13,10 +13,11 @@
 namespace trainplan::other_code {
 namespace {
 
-/// One or two strange flags can be slips, or a small patch to the stock code.
+/// One or two unknown flags can be typing mistakes, or a small patch to the stock code.
 constexpr std::size_t k_flags_that_show_other_code = 3;
 
-bool is_strange_flag(const Diagnostic& finding) {
+/// An unknown flag that is no likely misspelling.
+bool is_foreign_flag(const Diagnostic& finding) {
   return (finding.rule == &parse_rules::k_unknown_flag || finding.rule == &launch_rules::k_flags_fit_no_stack) &&
          !unknown_flags::has_likely_remedy(finding);
 }
@@ -61,11 +62,11 @@ std::vector<std::string> notes_by_release(std::span<const std::string> spellings
   return notes;
 }
 
-/// Leaves the first of the strange flags' findings, speaking for them all.
-void merge_strange_flags(Checked& checked, std::vector<std::string> spellings) {
+/// Leaves the first of the foreign flags' findings, speaking for them all.
+void merge_foreign_flags(Checked& checked, std::vector<std::string> spellings) {
   std::vector<Diagnostic>& findings = checked.diagnostics;
-  const auto first = std::ranges::find_if(findings, is_strange_flag);
-  findings.erase(std::remove_if(first + 1, findings.end(), is_strange_flag), findings.end());
+  const auto first = std::ranges::find_if(findings, is_foreign_flag);
+  findings.erase(std::remove_if(first + 1, findings.end(), is_foreign_flag), findings.end());
   const Stack& stack = checked.stack();
   first->rule = &parse_rules::k_unknown_flag;
   first->message = fmt::format("{} {} lacks {} of these flags: the launch is written for another release or a fork",
@@ -95,14 +96,14 @@ bool is_own_trainer(const Job& job) {
          (job.arguments.unknown_flags.size() >= k_flags_that_show_other_code || contains(job.entry.path, "flagscale/"));
 }
 
-void settle(Checked& checked, bool may_hold_back) {
+void adjust_findings(Checked& checked, bool may_hold_back) {
   if (is_own_trainer(*checked.job) && !checked.is_stack_stated()) {
     soften_errors(checked);
   }
   std::vector<std::string> spellings;
   bool is_later = false;
   for (const Diagnostic& finding : checked.diagnostics) {
-    if (is_strange_flag(finding) && std::ranges::count(spellings, finding.flags.front()) == 0) {
+    if (is_foreign_flag(finding) && std::ranges::count(spellings, finding.flags.front()) == 0) {
       spellings.push_back(finding.flags.front());
       const OtherRelease* release = other_release_with(spellings.back(), checked.stack());
       is_later = is_later || (release != nullptr && release->age == OtherRelease::Age::later);
@@ -112,10 +113,10 @@ void settle(Checked& checked, bool may_hold_back) {
     return;
   }
   if (spellings.size() > 1) {
-    merge_strange_flags(checked, std::move(spellings));
+    merge_foreign_flags(checked, std::move(spellings));
   }
   const std::size_t held_back = may_hold_back && !checked.is_stack_stated() ? hold_back_findings(checked) : 0;
-  Diagnostic& finding = *std::ranges::find_if(checked.diagnostics, is_strange_flag);
+  Diagnostic& finding = *std::ranges::find_if(checked.diagnostics, is_foreign_flag);
   if (held_back > 0) {
     finding.notes.push_back(fmt::format("{} may not hold for that code, and --stack {} shows {}",
                                         counted(static_cast<long long>(held_back), "other finding"),

@@ -10,6 +10,6 @@ bool is_own_trainer(const Job& job);
 
 /// Makes one finding of the flags that the stack lacks. Unless the user has stated the stack, it also holds back or
 /// softens the findings that need not be true of the other code.
-void settle(Checked& checked, bool may_hold_back);
+void adjust_findings(Checked& checked, bool may_hold_back);
 
 }  // namespace trainplan::other_code

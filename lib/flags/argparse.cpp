@@ -12,8 +12,8 @@ namespace {
 
 /// Only these count as values although they start with a dash; `-1e-4` does not.
 bool is_negative_number(std::string_view text) {
-  const auto stranger = text.find_first_not_of("0123456789.", 1);
-  return stranger == std::string_view::npos && std::ranges::count(text, '.') <= 1 && !text.ends_with('.');
+  const auto first_other = text.find_first_not_of("0123456789.", 1);
+  return first_other == std::string_view::npos && std::ranges::count(text, '.') <= 1 && !text.ends_with('.');
 }
 
 bool is_from_command_line(const Word& word) {

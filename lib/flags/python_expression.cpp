@@ -164,10 +164,10 @@ Evaluation evaluate_python(std::string_view expression) {
       text.find(text.front(), 1) + 1 == text.size()) {
     return {Outcome::value, text.substr(1, text.size() - 2)};
   }
-  const auto stranger = text.find_first_not_of("0123456789[](),+-*/ \t");
-  if (stranger != std::string_view::npos) {
-    const bool is_ascii = static_cast<unsigned char>(text[stranger]) < 0x80;
-    return {is_ascii && text[stranger] != '$' ? Outcome::unsupported : Outcome::invalid, {}};
+  const auto first_other = text.find_first_not_of("0123456789[](),+-*/ \t");
+  if (first_other != std::string_view::npos) {
+    const bool is_ascii = static_cast<unsigned char>(text[first_other]) < 0x80;
+    return {is_ascii && text[first_other] != '$' ? Outcome::unsupported : Outcome::invalid, {}};
   }
   return Evaluator(text).run();
 }

@@ -34,10 +34,10 @@ bool fork_fails(std::span<const WayEnd> ends, std::size_t depth) {
 }  // namespace
 
 bool fails_on_every_branch(const Way& way, std::span<const WayEnd> ends) {
-  std::vector<WayEnd> kin;
-  std::ranges::copy_if(ends, std::back_inserter(kin),
+  std::vector<WayEnd> under_same_test;
+  std::ranges::copy_if(ends, std::back_inserter(under_same_test),
                        [&](const WayEnd& end) { return end.way->front().fork == way.front().fork; });
-  return fork_fails(kin, 0);
+  return fork_fails(under_same_test, 0);
 }
 
 }  // namespace trainplan

@@ -96,13 +96,13 @@ constexpr std::string_view k_essential_flags[] = {"--global-batch-size",   "--hi
                                                   "--tokenizer-type",      "--train-iters", "--train-samples"};
 
 /// What a file's keys are, groups and environment variables apart.
-struct Census {
+struct KeyCounts {
   int flags = 0;
   int everyday_flags = 0;
   int common_flags = 0;
   int essential_flags = 0;
   bool has_batch_size = false;
-  std::vector<std::string_view> strangers;
+  std::vector<std::string_view> unknown_keys;
 
   int telling_flags() const { return flags - everyday_flags - common_flags; }
 };
@@ -117,25 +117,25 @@ bool starts_group(std::string_view rest) {
   return rest.empty() || contains("{&#*", rest.substr(0, 1));
 }
 
-Census take_census(std::span<const ScannedKey> keys, std::span<const ExtraFlag> extra_flags) {
-  Census census;
+KeyCounts count_keys(std::span<const ScannedKey> keys, std::span<const ExtraFlag> extra_flags) {
+  KeyCounts counts;
   for (const ScannedKey& key : keys) {
     if (const auto flag = flag_for_key(key.name, extra_flags)) {
-      ++census.flags;
-      census.has_batch_size = census.has_batch_size || flag->spelling.ends_with("-batch-size");
-      census.everyday_flags += static_cast<int>(std::ranges::count(k_everyday_flags, flag->spelling));
-      census.essential_flags += static_cast<int>(std::ranges::count(k_essential_flags, flag->spelling));
-      census.common_flags += static_cast<int>(std::ranges::count(k_common_flags, flag->spelling));
+      ++counts.flags;
+      counts.has_batch_size = counts.has_batch_size || flag->spelling.ends_with("-batch-size");
+      counts.everyday_flags += static_cast<int>(std::ranges::count(k_everyday_flags, flag->spelling));
+      counts.essential_flags += static_cast<int>(std::ranges::count(k_essential_flags, flag->spelling));
+      counts.common_flags += static_cast<int>(std::ranges::count(k_common_flags, flag->spelling));
     } else if (!starts_group(key.rest) && !is_own_key(key.name)) {
       const bool is_variable = key.name.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") ==
                                  std::string_view::npos &&
                                key.name.front() > '9';
       if (!is_variable) {
-        census.strangers.push_back(key.name);
+        counts.unknown_keys.push_back(key.name);
       }
     }
   }
-  return census;
+  return counts;
 }
 
 /// In a short file, a few typing mistakes would otherwise outvote the flags.
@@ -151,14 +151,14 @@ bool are_misspelt_flags(std::span<const std::string_view> keys) {
   });
 }
 
-/// `has_frame` says that keys of trainplan's own stand around the flags.
-bool is_training(const Census& census, bool has_frame) {
-  const auto strangers = static_cast<int>(census.strangers.size());
-  const bool is_fragment = !has_frame && strangers > 1 && census.essential_flags < 2;
-  const bool is_mostly_flags = census.flags >= strangers && !is_fragment &&
-                               (census.telling_flags() > 0 || census.common_flags > 2 * strangers + 1);
-  return is_mostly_flags || (strangers == 0 && has_frame) ||
-         (census.flags > census.everyday_flags && are_misspelt_flags(census.strangers));
+/// `has_own_keys` says that keys of trainplan's own stand around the flags.
+bool is_training(const KeyCounts& counts, bool has_own_keys) {
+  const auto unknown_keys = static_cast<int>(counts.unknown_keys.size());
+  const bool is_fragment = !has_own_keys && unknown_keys > 1 && counts.essential_flags < 2;
+  const bool is_mostly_flags = counts.flags >= unknown_keys && !is_fragment &&
+                               (counts.telling_flags() > 0 || counts.common_flags > 2 * unknown_keys + 1);
+  return is_mostly_flags || (unknown_keys == 0 && has_own_keys) ||
+         (counts.flags > counts.everyday_flags && are_misspelt_flags(counts.unknown_keys));
 }
 
 std::string first_path_in(std::string_view value) {
@@ -192,7 +192,7 @@ Recognition recognise(std::string_view path, std::string_view text, std::span<co
   if (is_signed && (has("args") || has("extends"))) {
     return {Dialect::own};
   }
-  if ((is_signed && (has("ignore") || has("with_features")) && !has("cluster") && take_census(keys, {}).flags == 0) ||
+  if ((is_signed && (has("ignore") || has("with_features")) && !has("cluster") && count_keys(keys, {}).flags == 0) ||
       has("ignore_by_path") || has("extra_flags")) {
     return declined_as("a trainplan project file");
   }
@@ -218,23 +218,23 @@ Recognition recognise(std::string_view path, std::string_view text, std::span<co
     return {Dialect::own};
   }
 
-  const Census census = take_census(keys, extra_flags);
+  const KeyCounts counts = count_keys(keys, extra_flags);
   const std::string_view folder = path.substr(0, path.size() - file_name_of(path).size());
-  if (folder.ends_with("conf/train/") && has("system") && has("model") && !is_signed && is_training(census, false)) {
+  if (folder.ends_with("conf/train/") && has("system") && has("model") && !is_signed && is_training(counts, false)) {
     return {Dialect::flagscale_task};
   }
-  if (census.flags > 0 && (folder == "model/" || folder.ends_with("/model/")) && !census.has_batch_size &&
+  if (counts.flags > 0 && (folder == "model/" || folder.ends_with("/model/")) && !counts.has_batch_size &&
       !is_flag(keys.front()) && !is_own_key(keys.front().name)) {
     return declined_as("a model's part of a Hydra config");
   }
   // Linters and compilers have configs of nothing but `extends` and `env` too.
   const bool extends_job = has("extends") &&
-                           (census.flags > 0 || has("cluster") || contains(text, ".yaml") || contains(text, ".yml"));
-  if (is_training(census, has("args") || extends_job)) {
+                           (counts.flags > 0 || has("cluster") || contains(text, ".yaml") || contains(text, ".yml"));
+  if (is_training(counts, has("args") || extends_job)) {
     return {Dialect::own};
   }
   const auto extends = std::ranges::find(keys, "extends", &ScannedKey::name);
-  if (census.flags == 0 && extends == keys.end()) {
+  if (counts.flags == 0 && extends == keys.end()) {
     return {Dialect::none, "none of its keys is a training flag"};
   }
   return {Dialect::none, "too few of its keys are training flags; if it is a config, add `stack:` to it",

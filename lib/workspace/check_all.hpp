@@ -10,22 +10,22 @@
 
 namespace trainplan {
 
-struct SurveyOptions {
+struct CheckAllOptions {
   /// A named file that holds no launch is skipped, and finding none is no failure.
   bool skips_unrelated = false;
-  /// Sees each path's verdict before that is dropped, on any thread. It may throw Error to stop the survey.
+  /// Sees each path's verdict before that is dropped, on any thread. It may throw Error to stop the run.
   std::function<void(const CheckedInput&)> on_result;
   Progress progress;
 };
 
-struct Survey {
+struct CheckedPaths {
   Report report;
   /// A message for each file or folder that could not be checked, whether or not that is a failure.
   std::vector<std::string> complaints;
 };
 
 /// Checks files, and all that a search finds in folders. Throws Error for a faulty project file.
-Survey survey(const Workspace& workspace, const std::vector<std::string>& paths, const Settings& settings,
-              const SurveyOptions& options);
+CheckedPaths check_all(const Workspace& workspace, const std::vector<std::string>& paths, const Settings& settings,
+                       const CheckAllOptions& options);
 
 }  // namespace trainplan

@@ -1,4 +1,4 @@
-#include "workspace/survey.hpp"
+#include "workspace/check_all.hpp"
 
 #include <fmt/core.h>
 
@@ -38,8 +38,8 @@ bool may_hide_launch(const Files& files, const std::string& path) {
   }
 }
 
-Survey survey_target(const Workspace& workspace, const Target& target, const Settings& settings,
-                     const SurveyOptions& options) {
+CheckedPaths check_target(const Workspace& workspace, const Target& target, const Settings& settings,
+                          const CheckAllOptions& options) {
   if (!target.fault.empty()) {
     return {{.skipped = {{target.path, target.fault, true}}}, {target.fault}};
   }
@@ -50,7 +50,7 @@ Survey survey_target(const Workspace& workspace, const Target& target, const Set
   if (options.on_result) {
     options.on_result(result);
   }
-  Survey part;
+  CheckedPaths part;
   for (const Checked& checked : result.launches) {
     part.report.configs.push_back(report_on(result.input.path, checked));
   }
@@ -72,17 +72,17 @@ Survey survey_target(const Workspace& workspace, const Target& target, const Set
 
 }  // namespace
 
-Survey survey(const Workspace& workspace, const std::vector<std::string>& paths, const Settings& settings,
-              const SurveyOptions& options) {
+CheckedPaths check_all(const Workspace& workspace, const std::vector<std::string>& paths, const Settings& settings,
+                       const CheckAllOptions& options) {
   const std::vector<Target> targets = expand_folders(*workspace.files(), paths);
-  std::vector<Survey> parts(targets.size());
+  std::vector<CheckedPaths> parts(targets.size());
   for_each_in_parallel(
     targets.size(),
-    [&](std::size_t index) { parts[index] = survey_target(workspace, targets[index], settings, options); },
+    [&](std::size_t index) { parts[index] = check_target(workspace, targets[index], settings, options); },
     options.progress);
-  Survey whole;
+  CheckedPaths whole;
   Report& report = whole.report;
-  for (Survey& part : parts) {
+  for (CheckedPaths& part : parts) {
     std::ranges::move(part.report.configs, std::back_inserter(report.configs));
     std::ranges::move(part.report.skipped, std::back_inserter(report.skipped));
     std::ranges::move(part.complaints, std::back_inserter(whole.complaints));
