@@ -6,7 +6,7 @@ if(NOT TARGET trainplan_verify)
 endif()
 target_sources(fuzz_entries PRIVATE ${sources})
 target_compile_options(fuzz_entries PRIVATE -O0)
-target_link_libraries(fuzz_entries PRIVATE trainplan_base)
+target_link_libraries(fuzz_entries PRIVATE trainplan_core)
 set_target_properties(fuzz_entries PROPERTIES EXCLUDE_FROM_ALL ${TRAINPLAN_SANITIZE})
 
 if(TRAINPLAN_FUZZ)
