@@ -132,7 +132,10 @@ bool FixTrial::spares_other_launches(const Input& edited, const Draft& draft, co
   if (m_origin.count == 1) {
     return true;
   }
-  if (!m_unedited && !(m_unedited = read_with({}))) {
+  if (!m_unedited) {
+    m_unedited = read_with({});
+  }
+  if (!m_unedited) {
     return false;
   }
   const auto change_of = [&](std::size_t index) {

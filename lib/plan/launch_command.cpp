@@ -115,7 +115,7 @@ std::int64_t devices_per_node(const Cluster& cluster, std::int64_t world_size, c
 LaunchCommand launch_command(const Checked& checked, const DeviceRates& device) {
   const Launch& launch = *checked.job->launch;
   Cluster cluster = launch.cluster;
-  cluster.world_size = checked.world_size().value();
+  cluster.world_size = checked.world_size();
   cluster.devices_per_node = devices_per_node(cluster, *cluster.world_size, device);
   cluster.nodes = *cluster.world_size / *cluster.devices_per_node;
   LaunchCommand command{.nodes = *cluster.nodes,

@@ -8,7 +8,7 @@
 
 #include "base/source.hpp"
 
-struct yaml_parser_s;
+struct yaml_parser_s;  // NOLINT(readability-identifier-naming): libyaml's name
 
 namespace trainplan::document {
 

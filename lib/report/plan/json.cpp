@@ -1,4 +1,5 @@
 #include "base/plan_schema.hpp"
+#include "base/text.hpp"
 #include "base/secrets.hpp"
 #include "flags/handles.hpp"
 #include "report/common/memory_json.hpp"

@@ -40,10 +40,11 @@ std::string line_without_secrets(const ShellText& line, const Redactor& redactor
       secrets.insert(std::move(name));
     }
   }
-  const std::vector<SecretSpan> spans = redactor.secrets_in_code(code);
-  for (auto span = spans.rbegin(); span != spans.rend(); ++span) {
-    replace_secret(code, *span);
-    secrets.insert(span->name);
+  std::vector<SecretSpan> spans = redactor.secrets_in_code(code);
+  std::ranges::reverse(spans);
+  for (const SecretSpan& span : spans) {
+    replace_secret(code, span);
+    secrets.insert(span.name);
   }
   return code;
 }

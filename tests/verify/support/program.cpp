@@ -112,7 +112,7 @@ namespace {
 void add_features(Json& plan) {
   const Json& args = plan["args"];
   const auto is_on = [&](const std::string& name) {
-    return args.contains(name) && args[name] != false && args[name] != "" && args[name] != "disable";
+    return args.contains(name) && args[name] != false && args[name] != nlohmann::json("") && args[name] != "disable";
   };
   for (const char* name : {"compress_activation", "compress_dense", "compress_optimizer", "swap_attention", "tp_2d",
                            "disable_gloo_group"}) {

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "flags/argparse.hpp"
+#include "input/shell/launch/option_mistakes.hpp"
 #include "input/shell/launch/rules.hpp"
 #include "input/text_rules.hpp"
 

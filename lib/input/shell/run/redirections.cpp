@@ -83,9 +83,9 @@ void run_redirected(Shell& shell, const Command& command, const std::function<vo
     const Override captured(shell.is_captured, is_kept);
     body();
   }
-  Text written = std::exchange(shell.state.output, std::move(printed));
+  const Text written = std::exchange(shell.state.output, std::move(printed));
   if (is_kept) {
-    write_file(shell, path, std::move(written), output->kind == Redirection::Kind::append);
+    write_file(shell, path, written, output->kind == Redirection::Kind::append);
   }
 }
 

@@ -57,7 +57,7 @@ std::optional<Text> read_script_file(Shell& shell, const Text& path) {
   return script != nullptr ? std::optional(script->code) : std::nullopt;
 }
 
-void write_file(Shell& shell, const Text& path, Text content, bool is_append) {
+void write_file(Shell& shell, const Text& path, const Text& content, bool is_append) {
   const auto [entry, is_new] = shell.written_files.try_emplace(file_key(path));
   WrittenFile& file = entry->second;
   shell.budget.spend(Budget::k_node_bytes + path.size() + content.weight());
