@@ -1,6 +1,6 @@
 #include "base/plan_schema.hpp"
-#include "base/text.hpp"
 #include "base/secrets.hpp"
+#include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "report/common/memory_json.hpp"
 #include "report/common/redactor.hpp"
