@@ -51,8 +51,12 @@ CheckedPaths check_named_paths(const CommandLine& line, const Workspace& workspa
   return found;
 }
 
-std::string render_report(const Report& report, const CommandLine& line) {
+std::string render_report(Report report, const CommandLine& line) {
   const std::string format = line.text("format");
+  // These two are read launch by launch, so each launch keeps all its findings.
+  if (format != "json" && format != "junit") {
+    set_repeats_aside(report);
+  }
   if (format == "text") {
     return findings_as_text(report, wants_colour(line, Stream::out));
   }

@@ -47,6 +47,8 @@ struct NodeScript {
   std::vector<ShellText> lines;
   /// Set if the lines hold the user's own code: bash must run them, with this as $0.
   std::optional<std::string> bash_name;
+  /// The letters of the options that bash is given then.
+  std::string bash_options;
   /// The variables that the lines read from the node's environment.
   std::set<std::string> inputs;
 

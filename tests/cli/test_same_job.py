@@ -156,6 +156,35 @@ class Kinds(SameJobTest):
             with self.subTest(text):
                 self.assertIn("the whole script", self.assert_same_job(self.write("a.sh", HEAD + text)))
 
+    def test_a_node_that_set_e_stops_starts_nothing(self):
+        for text in ['[ "$RANK" != 1 ]', "first=$(hostname | grep n0)", 'f() { [ "$RANK" != 1 ]; }; f']:
+            with self.subTest(text):
+                self.assert_same_job(self.write("a.sh", f"{HEAD}set -e\n{text}\n{RUN}"))
+
+    def test_what_only_bash_can_expand_is_left_to_it(self):
+        for text in [f"{RUN} --load a.s* --save ?.s[gh]", f"files='a.s*'; {RUN} --load $files", f"{RUN} --load ~root/a",
+                     f'files=(a.s?); {RUN} --load "${{files[@]}}"', f"let n=8/2*3; {RUN} --seed $n",
+                     f"f() {{ {RUN} --load $FUNCNAME; }}; f", f'{RUN} --load "BASH_SOURCE$SITE" --save $BASH_SOURCE$SITE',
+                     f"cat > v <<'END'\n$BASH_SOURCE\nEND\n{RUN} --load \"$(cat v)$(head v)\"",
+                     f"shopt -s expand_aliases\nalias torchrun='torchrun --tee 3'\n{RUN}"]:
+            with self.subTest(text):
+                self.assert_same_job(self.write("a.sh", HEAD + text))
+
+    def test_the_options_on_the_first_line_stay(self):
+        self.write("a.sh", HEAD.replace("bash", "bash -e") + f'[ "$RANK" != 1 ]\n{RUN}')
+        planned, _ = self.planned("a.sh")
+        self.assertEqual([len(self.jobs(["bash", planned], node)) for node in NODES], [1, 0, 1])
+        self.write("a.sh", HEAD.replace("bash", "bash --login") + RUN)
+        self.assertIn("exec bash -lc ", self.planned("a.sh")[1])
+        self.assertIsNone(self.plan(*LENIENT, "a.sh")["launch"]["launcher"])
+
+    def test_a_placeholder_must_be_filled_in(self):
+        text = f"MASTER=<master_ip>\n{TWO_NODES} --node_rank 0 --master_addr $MASTER pretrain_gpt.py $M"
+        self.write("a.sh", HEAD + text)
+        done = self.trainplan("plan", "--format", "shell", *LENIENT, "a.sh", status=2)
+        self.assertIn("<master_ip> is still to be filled in", done.stderr)
+        self.assertIn("--master_addr h0 ", self.words("a.sh", "--master-addr", "h0"))
+
     def test_a_called_script_and_arguments(self):
         self.write("inner.sh", f"{HEAD}{RUN} --seed $1 --load ${{SITE:-home}}")
         self.write("a.sh", "SEED=$1\nSITE=x$NODE_RANK bash inner.sh $SEED")

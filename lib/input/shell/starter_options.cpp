@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "flags/argparse.hpp"
+#include "input/shell/run/handover.hpp"
 
 namespace trainplan::shell {
 namespace {
@@ -14,7 +15,9 @@ constexpr std::string_view k_slurm_switches =
   "--immediate --send-libs --test-only "
   "--kill-on-bad-exit --label --multi-prog --nice --no-allocate --no-kill --no-requeue --overcommit --overlap "
   "--oversubscribe --parsable --preserve-env --propagate --pty --quiet --quit-on-interrupt --reboot --requeue "
-  "--resv-ports --spread-job --unbuffered --use-min-nodes --verbose --whole --x11";
+  "--resv-ports --spread-job --unbuffered --use-min-nodes --verbose --whole --x11 --container-entrypoint "
+  "--container-mount-home --container-readonly --container-remap-root --container-writable --no-container-entrypoint "
+  "--no-container-mount-home --no-container-remap-root";
 constexpr std::string_view k_slurm_short_switches = "EHOQXZlsuv";
 constexpr std::string_view k_slurm_short_optionals = "IKk";
 /// Open MPI and MPICH take one dash or two in front of each name.
@@ -25,6 +28,9 @@ constexpr std::string_view k_mpi_pairs = "mca gmca prtemca pmixmca env genv";
 /// Plug-ins add switches of their own. These programs are taken for the command, and never for a value of one.
 constexpr std::string_view k_programs_after_options =
   "nice ionice numactl taskset timeout stdbuf env conda mamba micromamba singularity apptainer bash sh torchrun";
+/// The options whose value may be named like a program or a script.
+constexpr std::string_view k_options_with_any_name =
+  "job-name comment container-name wrap prolog epilog task-prolog task-epilog";
 
 bool is_starter(Starter starter, const Field& field) {
   const std::string_view names = starter == Starter::mpi    ? "mpirun mpiexec horovodrun"
@@ -62,6 +68,24 @@ OptionHead read_head(Starter starter, const Text& text) {
 
 }  // namespace
 
+StarterOption read_starter_option(Starter starter, std::span<const Field> words) {
+  auto [option, values] = read_head(starter, words.front().text);
+  for (; values > 0 && option.words < words.size(); --values) {
+    const Text& next = words[option.words].text;
+    const bool is_command = option.name.size() > 1 && !is_one_of(option.name, k_options_with_any_name) &&
+                            (is_one_of(next.bytes(), k_programs_after_options) || is_script_name(next.bytes()));
+    // MPICH also takes `-env NAME=VALUE`.
+    if (is_command || looks_like_flag(next.bytes()) || contains(option.value.bytes(), "=")) {
+      break;
+    }
+    if (option.words++ > 1) {
+      option.value.append("=");
+    }
+    option.value.append(next);
+  }
+  return std::move(option);
+}
+
 StarterOptions read_starter_options(Starter starter, std::span<const Field> words) {
   StarterOptions read;
   for (auto word = words.begin(); word != words.end();) {
@@ -69,15 +93,8 @@ StarterOptions read_starter_options(Starter starter, std::span<const Field> word
     if (field.count == Field::Count::none) {
       read.is_open |= field.text.unset()->is_expected;
     } else if (looks_like_flag(field.text.bytes())) {
-      auto [option, values] = read_head(starter, field.text);
-      for (; values > 0 && word != words.end() && !looks_like_flag(word->text.bytes()); --values) {
-        if (option.name.size() > 1 && is_one_of(word->text.bytes(), k_programs_after_options) &&
-            !is_one_of(option.name, "job-name comment container-name")) {
-          break;
-        }
-        option.value = word++->text;
-      }
-      read.options.push_back(std::move(option));
+      read.options.push_back(read_starter_option(starter, {word - 1, words.end()}));
+      word += static_cast<std::ptrdiff_t>(read.options.back().words - 1);
     } else if (field.count == Field::Count::any || field.is(":")) {
       read.is_open = true;
     } else {

@@ -15,8 +15,10 @@ enum class Starter { sbatch, srun, mpi };
 struct StarterOption {
   /// Without its dashes.
   std::string_view name;
-  /// Empty for a switch.
+  /// Empty for a switch. Two values, as in `-env NAME VALUE`, are joined by `=`.
   Text value;
+  /// How many words it is made of.
+  std::size_t words = 1;
 };
 
 struct StarterOptions {
@@ -25,6 +27,8 @@ struct StarterOptions {
   bool is_open = false;
 };
 
+/// Reads the option that the words start with.
+StarterOption read_starter_option(Starter starter, std::span<const Field> words);
 /// Reads a starter's options up to the command that it starts, whose options are that command's own.
 StarterOptions read_starter_options(Starter starter, std::span<const Field> words);
 /// The same, for the last such starter among a command's words.

@@ -62,6 +62,8 @@ struct Trace {
   std::vector<Way> exit_ways;
   /// Where a script that seems to start training is started and cannot be read, with the reason.
   std::vector<Label> unfollowed;
+  /// The same for the first script that is made or named only as the caller runs, whatever it may start.
+  Label unread_script;
   /// The files and strings that were run.
   std::vector<const Script*> scripts;
   /// Those that end before their syntax error.

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <iterator>
+#include <set>
+#include <tuple>
+#include <utility>
 
 #include "base/encoding.hpp"
+#include "base/path.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 #include "check/check.hpp"
@@ -47,9 +51,20 @@ std::string fingerprint_of(const ShownFinding& finding, const ShownLabel& label)
   return fmt::format("{:016x}", hash);
 }
 
+bool is_other_file(const std::string& path, const std::string& source) {
+  return !path.empty() && path != source && absolute_path(path) != absolute_path(source);
+}
+
 class Presenter {
 public:
-  explicit Presenter(const Job& job) : m_job(job), m_redactor(*job.launch) {}
+  Presenter(const Job& job, std::string_view source)
+      : m_job(job), m_redactor(*job.launch), m_is_source_relative(!source.starts_with('/')) {}
+
+  /// A script may name another by a path from the root, which CI services cannot match with their checkout.
+  std::string path(const std::string& path) const {
+    const std::string here = m_is_source_relative && path.starts_with('/') ? absolute_path(".") + "/" : "";
+    return path.substr(path.starts_with(here) ? here.size() : 0);
+  }
 
   std::string text(std::string_view message) const { return m_redactor.message(message); }
   std::string word(const Word& word) const { return m_redactor.text(word.text); }
@@ -109,7 +124,7 @@ private:
       return is_masked ? m_redactor.source(span) : std::string(span.text());
     };
     const int column = where.column();
-    return {where.file->path,
+    return {path(where.file->path),
             where.file->is_command_line,
             where.line(),
             column,
@@ -151,6 +166,7 @@ private:
 
   const Job& m_job;
   Redactor m_redactor;
+  bool m_is_source_relative;
 };
 
 }  // namespace
@@ -165,10 +181,13 @@ int Report::count(Severity severity) const {
 
 ConfigReport report_on(const std::string& source, const Checked& checked) {
   const Launch& launch = *checked.job->launch;
-  const Presenter presenter(*checked.job);
+  const Presenter presenter(*checked.job, source);
   const bool has_line = launch.where && !launch.where.file->is_command_line;
   ConfigReport report{source, has_line ? launch.where.line() : 0, &checked.stack(), checked.stack_reason,
                       checked.world_size() ? checked.world_size() : launch.cluster.world_size};
+  if (has_line && is_other_file(launch.where.file->path, source)) {
+    report.called_file = presenter.path(launch.where.file->path);
+  }
   if (launch.entry) {
     report.entry = presenter.word(*launch.entry);
   }
@@ -183,6 +202,30 @@ ConfigReport report_on(const std::string& source, const Checked& checked) {
     report.findings.push_back(presenter.finding(diagnostic));
   }
   return report;
+}
+
+void set_repeats_aside(Report& report) {
+  const auto key_of = [](const ShownFinding& finding) {
+    const ShownLabel& place = finding.primary;
+    return std::tuple(absolute_path(place.file), place.line, place.column, finding.severity, finding.message);
+  };
+  const auto is_borrowed = [](const ShownFinding& finding, const ConfigReport& config) {
+    return !finding.primary.is_command_line && is_other_file(finding.primary.file, config.source);
+  };
+  std::set<decltype(key_of(ShownFinding()))> shown;
+  for (const ConfigReport& config : report.configs) {
+    for (const ShownFinding& finding : config.findings) {
+      if (!is_borrowed(finding, config)) {
+        shown.insert(key_of(finding));
+      }
+    }
+  }
+  for (ConfigReport& config : report.configs) {
+    for (ShownFinding& finding : std::exchange(config.findings, {})) {
+      const bool is_repeat = is_borrowed(finding, config) && !shown.insert(key_of(finding)).second;
+      (is_repeat ? config.repeated : config.findings).push_back(std::move(finding));
+    }
+  }
 }
 
 std::string consequence_of(const RuleInfo& rule, Severity severity) {

@@ -69,6 +69,10 @@ struct ConfigReport {
   std::vector<ShownFinding> findings;
   /// A baseline has hidden errors or warnings, so the launch is not clean.
   bool has_baselined_problems = false;
+  /// The file that `line` is in, if that is a script which the source calls.
+  std::string called_file;
+  /// The findings that are shown with another launch instead.
+  std::vector<ShownFinding> repeated;
 };
 
 /// A file that was not checked.
@@ -89,6 +93,10 @@ struct Report {
 };
 
 ConfigReport report_on(const std::string& source, const Checked& checked);
+
+/// A script that is called or sourced gives each launch that goes through it the same findings. This leaves each with
+/// the script's own launch if that was checked, and otherwise with the first.
+void set_repeats_aside(Report& report);
 
 /// When the job meets the finding: "the job stops while it builds the model". Empty if that goes without saying.
 std::string consequence_of(const RuleInfo& rule, Severity severity);

@@ -68,7 +68,8 @@ std::string excerpts_of(const ShownFinding& finding, const Palette& paint) {
 
 std::string verdict_of(const ConfigReport& config, bool shows_line) {
   const auto count = [&](Severity severity) {
-    return std::ranges::count(config.findings, severity, &ShownFinding::severity);
+    return std::ranges::count(config.findings, severity, &ShownFinding::severity) +
+           std::ranges::count(config.repeated, severity, &ShownFinding::severity);
   };
   std::vector<std::string> counts;
   for (const Severity severity : {Severity::error, Severity::warning}) {
@@ -79,8 +80,11 @@ std::string verdict_of(const ConfigReport& config, bool shows_line) {
   const std::string clean = config.has_baselined_problems ? "no new problem"
                             : config.unchecked.empty()    ? "OK"
                                                           : "no problem found in what could be checked";
-  return fmt::format("{}{}: {} on {} {}{}{}\n", printable(config.source),
-                     shows_line ? fmt::format(":{}", config.line) : "", counts.empty() ? clean : join(counts, ", "),
+  const std::string line = !config.called_file.empty()
+                             ? fmt::format(", through {}:{}", printable(config.called_file), config.line)
+                           : shows_line ? fmt::format(":{}", config.line)
+                                        : "";
+  return fmt::format("{}{}: {} on {} {}{}{}\n", printable(config.source), line, counts.empty() ? clean : join(counts, ", "),
                      config.stack->name, config.stack->version,
                      config.world_size ? ", " + counted(*config.world_size, "device") : "",
                      config.stack_reason.empty() ? "" : fmt::format(" (stack chosen by {})", config.stack_reason));
@@ -142,11 +146,14 @@ std::string findings_as_text(const Report& report, bool uses_colour) {
     for (const ShownFinding& finding : config.findings) {
       out += finding_as_text(finding, uses_colour);
     }
-    if (!config.findings.empty() || !config.unchecked.empty() || report.configs.size() <= k_most_listed) {
+    if (!config.findings.empty() || !config.repeated.empty() || !config.unchecked.empty() || report.configs.size() <= k_most_listed) {
       const auto is_sibling = [&](const ConfigReport* other) { return other->source == config.source; };
       const bool has_siblings = (&config != &report.configs.front() && is_sibling(&config - 1)) ||
                                 (&config != &report.configs.back() && is_sibling(&config + 1));
       out += verdict_of(config, has_siblings) + unchecked_of(config);
+      if (!config.repeated.empty()) {
+        out += fmt::format("  {} shown with another launch\n", counted(std::ssize(config.repeated), "finding"));
+      }
       out += report.configs.size() > 1 && !config.findings.empty() ? "\n" : "";
     }
   }

@@ -50,7 +50,7 @@ std::string line_without_secrets(const ShellText& line, const Redactor& redactor
 }
 
 /// Any shell can run this, and bash then runs the code under the name of the user's script.
-std::string run_by_bash(const std::string& code, const std::string& name) {
+std::string run_by_bash(const std::string& code, const std::string& options, const std::string& name) {
   if (code.size() > k_most_code_bytes) {
     throw Error(fmt::format("its code is longer than the limit of {}", format_bytes(k_most_code_bytes)));
   }
@@ -58,7 +58,7 @@ std::string run_by_bash(const std::string& code, const std::string& name) {
   while (contains(code, end)) {
     end += '_';
   }
-  return fmt::format("exec bash -c \"$(cat <<'{0}'\n{1}{0}\n)\" {2} \"$@\"\n", end, code, name);
+  return fmt::format("exec bash -{3}c \"$(cat <<'{0}'\n{1}{0}\n)\" {2} \"$@\"\n", end, code, name, options);
 }
 
 NodeScriptText write(const NodeScript& script, const Redactor& redactor) {
@@ -85,11 +85,14 @@ NodeScriptText write(const NodeScript& script, const Redactor& redactor) {
     text.script += code;
     return text;
   }
+  if (const std::string placeholder = shell::first_placeholder(code); !placeholder.empty()) {
+    throw Error(fmt::format("{} is still to be filled in", redactor.message(abridged(placeholder))));
+  }
   // In the user's code, a reference may stand in a subshell, whose end would not stop the script.
   for (const std::string& name : text.secrets) {
     text.script += fmt::format(": \"{}\"\n", Redactor::shell_reference(name));
   }
-  text.script += run_by_bash(code, redactor.shell_word(*script.bash_name));
+  text.script += run_by_bash(code, script.bash_options, redactor.shell_word(*script.bash_name));
   return text;
 }
 

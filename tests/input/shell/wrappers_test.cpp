@@ -51,6 +51,9 @@ TEST_CASE("a launch is followed into the command that wraps it") {
          "kubectl -n team exec pod -c main -- sh -c 'RUN --seed 1'",
          "timeout 9 nohup sudo -u me env A=1 bash -c 'RUN --seed $A'",
          "bash -c 'RUN --seed $1' name 1",
+         "$SHELL -c 'RUN --seed 1'",
+         "docker run --entrypoint bash image -c 'RUN --seed 1'",
+         "mpirun -genv S 1 -genv L=2 bash -c 'RUN --seed $S'",
        }) {
     INFO(std::string(script));
     CHECK(words_in(script) == "--seed 1");
@@ -80,13 +83,23 @@ TEST_CASE("a called script gets its arguments and the caller's environment") {
   const ScratchFolder folder;
   folder.write("inner.sh", script_from("RUN --seed ${S:-0} --lr $1 \"${@:2}\""));
   for (const char* call : {"S=1 bash inner.sh 2 --bf16", "export S=1; srun -N 2 ./inner.sh 2 --bf16",
-                           "cd $(dirname $0); env S=1 sh -e inner.sh 2 --bf16"}) {
+                           "cd $(dirname $0); env S=1 sh -e inner.sh 2 --bf16",
+                           "S=1 srun --whole -W 60 --wait 60 ./inner.sh 2 --bf16",
+                           "S=1 srun --task-prolog a.sh --plug-in ./inner.sh 2 --bf16",
+                           "S=1 sbatch -W --get-user-env inner.sh 2 --bf16",
+                           "mpirun -x S=1 -pernode --prtemca a b ./inner.sh 2 --bf16",
+                           "S=1 runuser -u me -- chrt -f 1 nsys profile -o out ./inner.sh 2 --bf16",
+                           "S=1 ${SHELL:-bash} inner.sh 2 --bf16", "S=1 $PWD/inner.sh 2 --bf16"}) {
     INFO(std::string(call));
     const Input input = read_input(folder.write("outer.sh", call), {});
     REQUIRE(input.launches.size() == 1);
     CHECK(words_of(input.launches.front()) == "--seed 1 --lr 2 --bf16");
     CHECK(input.launches.front().where.file->path.ends_with("inner.sh"));
   }
+  folder.write("rank.sh", "python pretrain_gpt.py --seed $1");
+  const Input ranks = read_input(folder.write("all.sh", "torchrun --nproc_per_node 4 --no-python ./rank.sh 1"), {});
+  CHECK(outcome_of(ranks) == "--seed 1");
+  CHECK(ranks.launches.at(0).cluster.world_size == 4);
   const Input endless = read_input(folder.write("again.sh", script_from("RUN --seed 1; sbatch again.sh")), {});
   CHECK(outcome_of(endless) == "--seed 1");
 }
@@ -108,6 +121,14 @@ TEST_CASE("a launch keeps its errors in a loop, and where every branch fails") {
     {"if [ -f a ]; then BAD; elif [ -f b ]; then BAD --seed 1; else GOOD; fi", "warning warning ok"},
     {"if [ -f a ]; then BAD; fi", "warning"},
     {"GOOD; BAD", "ok error"},
+    {"for t in 2 3; do [ -f $t ] || continue; GOOD --tensor-model-parallel-size $t; done", "ok warning"},
+    {"for t in 3 2; do fits $t || continue; GOOD --tensor-model-parallel-size $t; done", "warning ok"},
+    {"for t in 2 3; do GOOD --tensor-model-parallel-size $t; [ -f a ] && continue; done", "ok error"},
+    {"for s in 1 2 3; do [ -f $s ] && continue; BAD --seed $s; done", "error error error"},
+    {"for s in 1 2; do [ -f $s ] && continue; BAD; done", "error"},
+    {"for h in $(cat hosts); do [ -f $h ] && continue; BAD; done", "error"},
+    {"set -e; [ ${N:-0} -gt 0 ]; GOOD", "warning"},
+    {"set -e; N=0; [ $N -gt 0 ]; GOOD", "error"},
   };
   for (const auto& [script, severities] : cases) {
     INFO(std::string(script));
@@ -152,11 +173,43 @@ TEST_CASE("a launch that cannot be followed is reported") {
     {"bash examples/pretrain_7b.sh", "1:6 launch-not-followed"},
     {"echo 'RUN --seed 1'", "declined"},
     {"bash install.sh", "declined"},
+    {"sed s/A/1/ train.sh > job.sh\nsbatch job.sh", "2:8 launch-not-followed"},
+    {"for job in train_*.sh; do\nbash $job; done", "2:6 launch-not-followed"},
+    {"for job in test_*.sh; do\nbash $job; done", "declined"},
+    {"bash prepare_train_data.sh; RUN; bash stop_training.sh", ""},
+    {"RUN; notify 'python pretrain_gpt.py has ended'", ""},
+    {"echo 'RUN --seed 1' > j.sh; bash -n j.sh; scp j.sh h:; bash j.sh", ""},
+    {"./venv/bin/RUN --seed 1", ""},
+    {"bash missing.sh RUN --seed 1", ""},
   };
   for (const auto& [script, found] : cases) {
     INFO(std::string(script));
     CHECK(mistakes_in(script) == std::string(found));
   }
+}
+
+TEST_CASE("nodes of different sizes leave the world size open") {
+  const auto is_doubtful = [](const std::string& options) {
+    const std::string script = "torchrun " + options + " posttrain_gpt.py --layerwise-disaggregated-training";
+    return read_script_text(script).launches.at(0).cluster.is_doubtful;
+  };
+  CHECK(is_doubtful("--nnodes 2 --nproc_per_node 3"));
+  CHECK_FALSE(is_doubtful("--nproc_per_node 4"));
+}
+
+TEST_CASE("only the edge of a split job needs the samples") {
+  const auto lacks_samples = [](const std::string& rank) {
+    Input input = read_script_text(replace_all(k_small_model, "--mock-data", "") +
+                                   "torchrun --nnodes 2 --master_addr h --node_rank " + rank +
+                                   " posttrain_gpt.py $M --stage sft --is-instruction-dataset "
+                                   "--layerwise-disaggregated-training --pipeline-model-parallel-size 2");
+    const std::vector<Checked> checked = check_launches(input, {.stack = "mindspeed-llm"}, nullptr);
+    return std::ranges::any_of(checked.at(0).diagnostics, [](const Diagnostic& finding) {
+      return finding.rule->name == "samples-without-data-path";
+    });
+  };
+  CHECK(lacks_samples("0"));
+  CHECK_FALSE(lacks_samples("1"));
 }
 
 TEST_CASE("a whole command may stand after --") {

@@ -182,6 +182,11 @@ Cluster cluster_of(const Start& start, const Call& call, const Allocation& batch
   if (options) {
     cluster.where = cluster.where ? cluster.where : start.launcher->place();
     read_master(rendezvous_of(*options), cluster);
+    // The edge and the cloud start different numbers of processes, so one node's count says nothing of the sum.
+    cluster.is_doubtful = is_torch(options->launcher) && cluster.nodes > 1 &&
+                          std::ranges::any_of(start.arguments, [](const Field& field) {
+                            return field.is("--layerwise-disaggregated-training");
+                          });
   } else if (!size.total.is_stated && !start.prefix.empty() &&
              std::ranges::none_of(start.prefix,
                                   [](const Field& field) { return program_in(field).ends_with(".py"); }) &&

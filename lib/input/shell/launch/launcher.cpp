@@ -179,7 +179,11 @@ bool has_trace_of_training(std::string_view text) {
 
 bool is_named_for_training(std::string_view path) {
   const std::string name = to_lower(file_name_of(path));
-  return contains(name, "train") || contains(name, "tune");
+  // These tell of the chores around a job, as in prepare_train_data.sh.
+  const auto is_in_name = [&](std::string_view word) { return contains(name, word); };
+  return (is_in_name("train") || is_in_name("tune")) &&
+         std::ranges::none_of(split_words("clean convert data download env install kill monitor prep setup stop"),
+                              is_in_name);
 }
 
 bool mentions_training(std::string_view text) {

@@ -162,7 +162,7 @@ private:
       launch.ways = {call.way};
     }
     if (call.stop) {
-      launch.diagnostics.push_back(stop_before(call, launch.where));
+      launch.diagnostics.push_back(stop_before(call, m_trace, launch.where));
     }
     const Allocation batch = read_batch_header(*call.batch_script);
     launch.cluster = cluster_of(start, call, batch);

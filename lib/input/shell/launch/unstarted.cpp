@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "input/shell/launch/launcher.hpp"
+#include "input/shell/run/handover.hpp"
 #include "input/shell/syntax/walk.hpp"
 
 namespace trainplan::shell {
@@ -40,7 +41,10 @@ constexpr std::string_view k_messengers = "echo printf logger mail mailx curl wg
 std::optional<Label> find_quoted_launch(const Call& call) {
   const auto own = std::span(call.fields).subspan(call.wrapper_size);
   const auto quoted = std::ranges::find_if(own, [](const Field& field) {
-    return contains(field.text.bytes(), " ") && holds_launch_command(field.text.bytes());
+    // A message about the job may name its programs too, but has no words for them.
+    const std::string_view text = field.text.bytes();
+    return contains(text, " ") && holds_launch_command(text) &&
+           (holds_flag(text) || contains(text, "$") || field.text.cause() != nullptr);
   });
   if (quoted == own.end() || is_one_of(program_in(own.front()), k_messengers) || starts_training(call.fields)) {
     return std::nullopt;
@@ -68,6 +72,18 @@ std::optional<Label> find_unreached_launch(const Script& script, const Trace& tr
   return found;
 }
 
+/// As in `sed ... train.sh > job.sh` and `for job in train_*.sh`.
+bool names_training_script(const Script& script) {
+  bool is_named = false;
+  walk(script.commands, [&](const Command& command) {
+    for (const WordNode& word : command.words) {
+      const std::string path = replace_all(script.view(word.span), "\"", "");
+      is_named |= is_script_name(path) && is_named_for_training(path);
+    }
+  });
+  return is_named;
+}
+
 }  // namespace
 
 bool holds_launch_command(std::string_view text) {
@@ -84,11 +100,16 @@ Diagnostic launch_not_followed(const Label& place) {
   return finding;
 }
 
-Diagnostic stop_before(const Call& call, Location launch) {
+Diagnostic stop_before(const Call& call, const Trace& trace, Location launch) {
   Diagnostic finding(k_script_stops_before_launch, call.stop,
                      "this command fails, and `set -e` then ends the script before it starts the job");
   finding.related.push_back({launch, "never reached"});
   finding.help = "add `|| true` if the command is allowed to fail";
+  const bool is_assertion = call.stop.text().starts_with('[') || call.stop.text().starts_with("test ");
+  if (is_assertion && !trace.defaults.empty()) {
+    finding.severity = Severity::warning;
+    finding.notes.emplace_back("the test may hold with other inputs than the script's defaults");
+  }
   return finding;
 }
 
@@ -99,6 +120,9 @@ std::optional<Diagnostic> find_unfollowed_launch(const Library& library, const T
   }
   if (!found && !has_launch && !trace.exit && mentions_training(library.main().code.bytes())) {
     found = find_unreached_launch(library.main(), trace);
+  }
+  if (!found && !has_launch && trace.unread_script.where && names_training_script(library.main())) {
+    found = trace.unread_script;
   }
   return found && found->where ? std::optional(launch_not_followed(*found)) : std::nullopt;
 }

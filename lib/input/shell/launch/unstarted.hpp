@@ -18,7 +18,7 @@ bool holds_launch_command(std::string_view text);
 /// The label's text is the reason.
 Diagnostic launch_not_followed(const Label& place);
 /// For a call that has a `stop`.
-Diagnostic stop_before(const Call& call, Location launch);
+Diagnostic stop_before(const Call& call, const Trace& trace, Location launch);
 /// Where the script seems to start training, although no launch was read there.
 std::optional<Diagnostic> find_unfollowed_launch(const Library& library, const Trace& trace, bool has_launch);
 

@@ -158,7 +158,7 @@ void Holdings::add_results(const State& before, bool has_forked, const Footprint
     // Where two ways meet, the state does not tell an unset variable from an empty one, nor where it was exported.
     const bool is_export_in_doubt = has_forked && variable->is_exported &&
                                     (old == nullptr || !old->is_exported || footprint.changes_shell);
-    if (is_fixed(*variable) && !may_be_replaced && !is_export_in_doubt &&
+    if (is_fixed(*variable) && !may_be_replaced && !footprint.may_match_files && !is_export_in_doubt &&
         !(has_forked && is_blank_variable(*variable))) {
       step.results.push_back({name, setting_of(name, *variable)});
       continue;

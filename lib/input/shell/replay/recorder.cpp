@@ -48,6 +48,7 @@ public:
   void begin(Shell& shell) override {
     m_shell = &shell;
     m_holdings.emplace(shell);
+    shell.state.options.exits_on_error = contains(interpreter_options(shell.library.main()), "e");
   }
 
   void watch(Shell& shell, const Command& command, const std::function<void()>& run) override {
@@ -93,6 +94,9 @@ private:
     if (contains(code, k_script_path_variable) && m_shell->file != m_shell->library.main().file) {
       throw Entangled{step.where, "depends on where its file lies"};
     }
+    if (contains(code, "FUNCNAME")) {
+      throw Entangled{step.where, "depends on the function that it lies in"};
+    }
     add_names_in(code, footprint.names);
     step.needs = m_holdings->needs_of(footprint.names, state, exports);
     step.names.insert(footprint.names.begin(), footprint.names.end());
@@ -114,9 +118,10 @@ private:
       }
       return std::nullopt;
     }
+    const bool may_end_script = before.options.exits_on_error && shell.state.status.code != 0;
     Step step{.code = shell_code(code),
               .where = where,
-              .kept = footprint.has_effect()   ? Step::Kept::always
+              .kept = footprint.has_effect() || may_end_script ? Step::Kept::always
                       : footprint.sets_options ? Step::Kept::with_other_code
                                                : Step::Kept::if_needed,
               .reads_status = contains(code, "$?") || contains(code, "${?") || contains(code, "PIPESTATUS")};
@@ -217,7 +222,7 @@ private:
       Fields fields;
       Footprint footprint = run_unwatched([&] { fields = expand_fields(shell, {&node, 1}); });
       const auto is_fixed = [](const Field& field) { return field.text.cause() == nullptr; };
-      if (std::ranges::all_of(fields, is_fixed) && !footprint.has_effect()) {
+      if (std::ranges::all_of(fields, is_fixed) && !footprint.has_effect() && !footprint.may_match_files) {
         for (const Field& field : fields) {
           words.push_back(LaunchWord::fixed(field.text.value()));
         }

@@ -65,6 +65,7 @@ public:
     for (const Span directive : batch_directives(m_library.main())) {
       m_script.header.emplace_back(m_library.main().view(directive));
     }
+    m_script.bash_options = interpreter_options(m_library.main());
     try {
       if (m_calls.size() > 1) {
         throw Entangled{m_call.script->place(m_call.command->span), "starts the job more than once"};
@@ -159,14 +160,15 @@ private:
     KeptLines setup = lines_for(recording.steps, recording.environment, false);
     m_script.lines = std::move(all.lines);
     m_script.inputs = std::move(all.inputs);
-    if (all.has_code) {
+    if (all.has_code || !m_script.bash_options.empty()) {
       m_script.bash_name = m_origin.code.file.path;
     }
     if (setup.has_code) {
       m_script.setup = std::move(setup.lines);
       m_script.setup_variables = std::move(setup.names);
     }
-    if (is_own_command && (!is_eval || starts_its_text())) {
+    // What a login shell sets up is in none of the parts.
+    if (is_own_command && (!is_eval || starts_its_text()) && !contains(m_script.bash_options, "l")) {
       describe_parts();
     }
   }

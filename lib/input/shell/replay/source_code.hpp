@@ -19,5 +19,9 @@ std::string code_of(const Script& script, const Command& command, std::string_vi
 void add_names_in(std::string_view code, Names& names);
 /// How many times bash would expand that variable in the code, leaving out here-documents and backquotes.
 std::size_t count_expansions(std::string_view code, std::string_view name);
+/// Such as `<master_ip>`, which bash cannot run. Empty if the code has none.
+std::string first_placeholder(std::string_view code);
+/// The letters of the options on its `#!` line that can change the job: `l` for `#!/bin/bash -l`.
+std::string interpreter_options(const Script& script);
 
 }  // namespace trainplan::shell

@@ -182,6 +182,9 @@ Status run_shopt(Shell& shell, const Use& use) {
     return Status::unknown();
   }
   shell.note(&Footprint::sets_options);
+  if (has("expand_aliases")) {
+    shell.note(&Footprint::runs_unread_code);
+  }
   if (has("nocasematch")) {
     shell.state.options.ignores_case = has("-s");
   }

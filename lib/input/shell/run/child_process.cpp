@@ -1,5 +1,7 @@
 #include "input/shell/run/child_process.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/limits.hpp"
@@ -59,9 +61,15 @@ const Script* find_code(Shell& shell, const Use& use, const Handover& handover) 
     const bool is_for_training = is_named_for_training(handover.subject.shown()) ||
                                  mentions_training(join_fields(handover.rest).bytes()) ||
                                  (written != nullptr && mentions_training(written->bytes()));
-    if (!found.fault.empty() && is_for_training && !shell.is_muted) {
+    // A whole launch among its arguments is checked as it stands.
+    if (!found.fault.empty() && !starts_training(handover.rest) && !shell.is_muted) {
       const Location place = handover.subject.place();
-      shell.trace.unfollowed.push_back({place ? place : use.place, found.fault});
+      const Label label{place ? place : use.place, fmt::format("its script cannot be read ({})", found.fault)};
+      if (is_for_training) {
+        shell.trace.unfollowed.push_back(label);
+      } else if (!shell.trace.unread_script.where && (written != nullptr || handover.subject.cause() != nullptr)) {
+        shell.trace.unread_script = label;
+      }
     }
     return found.script;
   }
@@ -76,7 +84,7 @@ void run_new_shell(Shell& shell, const Script& script, const Handover& handover)
   const Override<Watcher*> unwatched(shell.watcher, nullptr);
   const Override not_tested(shell.is_tested, false);
   const Override file(shell.file, script.file != nullptr ? script.file : shell.file);
-  const bool is_submitted = handover.wrapper->names == "sbatch";
+  const bool is_submitted = handover.wrapper->starter == Starter::sbatch;
   const Override batch(shell.batch_script, is_submitted ? &script : shell.batch_script);
   shell.state.options = {};
   set_shell_options(shell, handover.shell_options);
@@ -109,10 +117,7 @@ void run_called_script(Shell& shell, const Script& script, const Handover& hando
   const std::size_t assumed = trace.assumed.size();
   const Budget::Level level(shell.budget, shell.source_depth, limits::k_include_depth, "called scripts");
   run_new_shell(shell, script, handover);
-  if (has_training_call(std::span(trace.calls).subspan(calls))) {
-    return;
-  }
-  if (!mentions_training(script.code.bytes())) {
+  if (!has_training_call(std::span(trace.calls).subspan(calls)) && !mentions_training(script.code.bytes())) {
     trace.scripts.resize(scripts);
     trace.unread_files.resize(unread_files);
     trace.defaults.resize(defaults);

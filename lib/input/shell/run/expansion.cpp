@@ -126,6 +126,7 @@ private:
       const Unknown* unknown = text.unknown();
       m_is_open_ended |= unknown != nullptr && unknown->kind == Unknown::Kind::block;
       m_has_star |= contains(text.bytes(), "*");
+      m_has_wildcard |= text.bytes().find_first_of("*?[(") != std::string_view::npos;
     }
     m_is_quoted |= is_quoted;
     m_is_open = true;
@@ -137,14 +138,25 @@ private:
     }
   }
 
+  /// A list like [1]*4 matches no file, and nor does the argument of `let n=8/2*3`.
+  bool is_likely_pattern(std::string_view word) const {
+    if (!m_has_wildcard || looks_like_flag(word) || contains(word.substr(0, word.find('/')), "=")) {
+      return false;
+    }
+    if (std::ranges::any_of(word, is_letter)) {
+      m_shell.note(&Footprint::may_match_files);
+    }
+    return m_has_star && (contains(word, "/") || contains(word, "*.") || word == "*");
+  }
+
   void finish() {
     if (!m_is_open) {
       return;
     }
     Field field{std::exchange(m_text, {}), Field::Count::one, m_word};
     const std::string_view bytes = field.text.bytes();
-    if (m_has_star && (contains(bytes, "/") || contains(bytes, "*.") || bytes == "*") && !looks_like_flag(bytes)) {
-      // Which files match is known only where the job runs. A pattern like [1]*4 matches none.
+    if (is_likely_pattern(bytes)) {
+      // Which files match is known only where the job runs.
       field.text = m_shell.opaque("a file pattern", Unknown::Kind::block, field.place());
       field.count = Field::Count::any;
     } else if (!m_is_quoted && field.text.is_only_unset()) {
@@ -157,7 +169,7 @@ private:
       m_shell.budget.refuse(fmt::format("a command has more words than the limit of {}", limits::k_words));
     }
     m_fields.push_back(std::move(field));
-    m_is_open = m_is_quoted = m_is_open_ended = m_has_star = false;
+    m_is_open = m_is_quoted = m_is_open_ended = m_has_star = m_has_wildcard = false;
   }
 
   Shell& m_shell;
@@ -168,6 +180,7 @@ private:
   bool m_is_quoted = false;
   bool m_is_open_ended = false;
   bool m_has_star = false;
+  bool m_has_wildcard = false;
 };
 
 }  // namespace
@@ -214,6 +227,8 @@ void expand_word(Shell& shell, const WordNode& word, Pieces& pieces) {
     if (is_literal && &part == word.parts.data() && (text.bytes().starts_with("~/") || text.bytes() == "~")) {
       pieces.push_back({shell.value_of("HOME", text.place()), Piece::Kind::quoted});
       text = text.slice(1);
+    } else if (is_literal && &part == word.parts.data() && text.bytes().starts_with('~') && shell.is_for_any_node()) {
+      text = shell.opaque("a user's home", Unknown::Kind::word, text.place());
     }
     pieces.push_back({std::move(text), part.is_quoted ? Piece::Kind::quoted
                                        : is_literal   ? Piece::Kind::literal

@@ -278,6 +278,12 @@ void run_with_landing(Shell& shell, Landing::Kind kind, const std::function<void
   body();
   Landing landing = std::move(shell.landings.back());
   shell.landings.pop_back();
+  if (kind == Landing::Kind::loop_next && landing.state.is_live && landing.branch) {
+    constexpr std::size_t k_most_skipped_rounds = 16;
+    if (auto& skipped = shell.landings.back().skipped_rounds; skipped && skipped->size() < k_most_skipped_rounds) {
+      skipped->push_back(*landing.branch);
+    }
+  }
   shell.state = merge(shell, take_state(shell.state), std::move(landing.state), landing.doubt);
 }
 
@@ -360,11 +366,24 @@ void end_shell(Shell& shell, Location place) {
 
 Way current_way(const Shell& shell) {
   Way way = shell.way;
+  const auto add = [&](const Branch& branch) {
+    if (std::ranges::count(way, branch.fork, &Branch::fork) == 0) {
+      way.push_back(branch);
+    }
+  };
   for (const Landing& landing : shell.landings) {
-    const bool is_guard = landing.kind == Landing::Kind::shell || landing.kind == Landing::Kind::loop_next;
-    if (landing.state.is_live && landing.branch && !is_guard && !landing.doubt.is_unlikely &&
-        std::ranges::count(way, landing.branch->fork, &Branch::fork) == 0) {
-      way.push_back({landing.branch->fork, !landing.branch->is_first, landing.branch->test});
+    if (!landing.state.is_live || !landing.branch) {
+      continue;
+    }
+    const Branch stay{landing.branch->fork, !landing.branch->is_first, landing.branch->test};
+    if (landing.kind != Landing::Kind::loop_next) {
+      if (landing.kind != Landing::Kind::shell && !landing.doubt.is_unlikely) {
+        add(stay);
+      }
+    } else if (const std::optional<Way>& skipped = (&landing)[-1].skipped_rounds) {
+      // The test may be there to keep some values out, so the rounds are choices, like the arms of a `case`.
+      add(stay);
+      std::ranges::for_each(*skipped, add);
     }
   }
   std::ranges::sort(way, {}, &Branch::fork);

@@ -30,8 +30,8 @@ void jump(Shell& shell, Landing::Kind kind, std::int64_t levels = 1);
 void end_shell(Shell& shell, Location place);
 /// The unknown test that decides whether the current command runs, if there is one.
 Location open_condition(const Shell& shell);
-/// The branches that lead to the current command. A loop, and a test that only skips a round or ends the script, are
-/// not among them: the command is what the script is for.
+/// The branches that lead to the current command. A loop, and a test that only ends the script or skips a round with
+/// unknown values, are not among them: the command is what the script is for.
 Way current_way(const Shell& shell);
 /// Runs a command whose status is being tested.
 void run_test_command(Shell& shell, const Command& command);

@@ -23,6 +23,8 @@ struct Footprint {
   bool runs_toolkit = false;
   /// They run code that may read or change any variable.
   bool runs_unread_code = false;
+  /// A word of theirs has a wildcard. It was taken to match no file, which only the node can tell.
+  bool may_match_files = false;
   /// The outermost landing that `break`, `continue` or `return` has left for.
   std::size_t outermost_landing = SIZE_MAX;
 

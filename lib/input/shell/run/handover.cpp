@@ -6,12 +6,25 @@
 
 #include "base/ascii.hpp"
 #include "base/text.hpp"
+#include "input/shell/launch/launcher.hpp"
 
 namespace trainplan::shell {
 namespace {
 
+std::string_view program_name(const Field& field) {
+  const Unknown* variable = field.text.size() == 1 ? field.text.unknown() : nullptr;
+  return variable != nullptr && is_one_of(variable->name, "SHELL BASH") ? "bash" : file_name_of(field.text.bytes());
+}
+
 bool is_shell_word(const Field& field) {
-  return is_one_of(file_name_of(field.text.bytes()), plain_shell().names);
+  return is_one_of(program_name(field), plain_shell().names);
+}
+
+/// Whether a command of that name may be a script of the checkout's own. Programs are kept in folders called bin.
+bool may_name_script(std::string_view path) {
+  const std::string_view name = file_name_of(path);
+  return is_script_name(path) || (!path.starts_with('/') && name != path && !contains(name, ".") &&
+                                  !contains(path, "bin/") && !contains(path, "=") && !is_runner(name));
 }
 
 bool is_assignment_word(std::string_view word) {
@@ -49,6 +62,10 @@ private:
   bool read_word() {
     const Field& field = m_fields[m_next];
     const std::string_view word = field.text.bytes();
+    // An entry point has begun the command, so the options after the image are its own.
+    if (!m_result.rest.empty() && m_operands_left == 0 && !m_is_operand_in_doubt) {
+      return false;
+    }
     if (word == "--") {
       ++m_next;
       return m_operands_left > 0;
@@ -123,13 +140,12 @@ private:
     if (m_wrapper.is_shell()) {
       m_result.shell_options.push_back(field);
     }
-    if (is_one_of(word, m_wrapper.with_two_values)) {
-      Text variable = next_value();
-      variable.append("=");
-      variable.append(next_value());
-      if (word.ends_with("env")) {
-        m_result.variables.push_back(std::move(variable));
-      }
+    if (m_wrapper.starter) {
+      const StarterOption option = read_starter_option(*m_wrapper.starter, m_fields.subspan(m_next - 1));
+      m_next += option.words - 1;
+      apply(std::string(option.name.size() > 1 ? "--" : "-").append(option.name), option.value);
+    } else if (is_one_of(word, m_wrapper.with_two_values)) {
+      m_next = std::min(m_next + 2, m_fields.size());
     } else if (word.starts_with("--") && contains(word, "=")) {
       apply(word.substr(0, word.find('=')), field.text.slice(word.find('=') + 1));
     } else if (word.starts_with("--") || word.size() < 3 || is_known_option(word) || has_long_names_with_one_dash()) {
@@ -225,7 +241,7 @@ private:
 /// A wrapper with actions may have options in front of the action, as in `kubectl -n team exec`.
 std::optional<Handover> read_wrapper_at(std::span<const Field> fields, std::size_t program) {
   constexpr std::size_t k_furthest_action = 5;
-  const std::string_view name = file_name_of(fields[program].text.bytes());
+  const std::string_view name = program_name(fields[program]);
   for (std::size_t action = program + 1; action <= program + k_furthest_action; ++action) {
     const Wrapper* wrapper = find_wrapper(name, action < fields.size() ? fields[action].text.bytes() : "");
     if (wrapper != nullptr) {
@@ -251,14 +267,24 @@ std::optional<Handover> read_handover(std::span<const Field> fields) {
   if (auto handover = read_wrapper_at(fields, first)) {
     return handover;
   }
-  const std::string_view name = head->text.bytes();
-  if (is_script_name(name) || (name.starts_with('.') && contains(name, "/") && !contains(file_name_of(name), "."))) {
-    return Handover{
-      .wrapper = &plain_shell(), .form = Handover::Form::file, .subject = head->text, .rest = {head + 1, fields.end()}};
+  const auto script_at = [&](std::size_t at) {
+    return Handover{.wrapper = &plain_shell(),
+                    .form = Handover::Form::file,
+                    .front = fields.first(at == first ? 0 : at),
+                    .subject = fields[at].text,
+                    .rest = {fields.begin() + static_cast<std::ptrdiff_t>(at) + 1, fields.end()}};
+  };
+  if (may_name_script(head->text.bytes())) {
+    return script_at(first);
   }
   // A program that is not in the table may be a wrapper too. The ssh of `rsync -e ssh` is only an option's value.
   constexpr std::size_t k_most_words_in_front = 3;
+  bool runs_any_program = false;
   for (std::size_t at = first + 1; at < fields.size(); ++at) {
+    runs_any_program |= is_one_of(fields[at].text.bytes(), "--no-python --no_python");
+    if (runs_any_program && is_script_name(fields[at].text.bytes())) {
+      return script_at(at);
+    }
     const bool may_be_wrapper = at <= first + k_most_words_in_front && !looks_like_flag(fields[at - 1].text.bytes());
     auto handover = is_shell_word(fields[at]) || may_be_wrapper ? read_wrapper_at(fields, at) : std::nullopt;
     if (handover) {

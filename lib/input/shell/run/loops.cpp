@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "input/shell/run/arithmetic.hpp"
 #include "input/shell/run/expansion.hpp"
@@ -65,6 +67,10 @@ void run_for_loop(Shell& shell, const Command& loop) {
   if (shell.find("@")->is_inherited &&
       (loop.takes_arguments || (loop.words.size() == 1 && contains(shell.script->view(loop.words[0].span), "$@")))) {
     shell.assume_empty("1");
+  }
+  const auto is_known = [](const Field& value) { return value.text.cause() == nullptr; };
+  if (values.size() > 1 && std::ranges::all_of(values, is_known)) {
+    shell.landings.back().skipped_rounds.emplace();
   }
   shell.state.status = {};
   const auto round = [&](const Text& value) {

@@ -50,6 +50,8 @@ struct Landing {
   Doubt doubt;
   /// The innermost branch under which the first of them jumped.
   std::optional<Branch> branch;
+  /// At the end of a loop over known values: the branches on which its rounds so far were skipped.
+  std::optional<Way> skipped_rounds;
 };
 
 /// A function that is under way, and how things stood when it was called.

@@ -16,12 +16,6 @@ constexpr std::string_view k_as_another_user = "as another user";
 constexpr std::string_view k_in_a_session = "in a terminal session of its own";
 constexpr std::string_view k_in_a_queued_job = "in a job that it submits to a queue";
 
-constexpr std::string_view k_slurm_switches =
-  "-E -H -K -O -Q -W -X -Z -k -l -s -u -v --contiguous --exact --exclusive --hold --kill-on-bad-exit --label "
-  "--no-container-entrypoint --no-container-mount-home --container-mount-home --container-remap-root "
-  "--no-container-remap-root --container-writable --no-kill --no-requeue --overcommit --overlap --oversubscribe "
-  "--parsable --preserve-env --pty --quiet --requeue --spread-job --unbuffered --verbose --wait";
-
 constexpr Wrapper k_wrappers[] = {
   {.names = "bash sh zsh dash ksh",
    .takes = Takes::script,
@@ -44,7 +38,7 @@ constexpr Wrapper k_wrappers[] = {
   {.names = "numactl",
    .with_value = "-C -N -i -m -p --cpunodebind --interleave --membind --physcpubind --preferred",
    .is_transparent = true},
-  {.names = "taskset", .operands = 1, .is_transparent = true},
+  {.names = "taskset chrt", .operands = 1, .is_transparent = true},
   {.names = "setsid"},
   {.names = "timeout", .with_value = "-k -s --kill-after --signal", .operands = 1},
   {.names = "flock",
@@ -52,6 +46,7 @@ constexpr Wrapper k_wrappers[] = {
    .operands = 1,
    .code_options = "-c --command"},
   {.names = "conda mamba micromamba", .actions = "run", .with_value = "-n -p --cwd --name --prefix"},
+  {.names = "nsys", .actions = "profile", .switches = "--help"},
   {.names = "watch", .takes = Takes::joined, .with_value = "-n --interval"},
   {.names = "xargs", .with_value = "-E -I -L -P -a -d -n -s", .markers = Markers::xargs},
   {.names = "parallel",
@@ -60,16 +55,12 @@ constexpr Wrapper k_wrappers[] = {
    .markers = Markers::parallel},
 
   // Once for each task.
-  {.names = "srun salloc", .switches = k_slurm_switches, .list_options = "--export"},
-  {.names = "mpirun mpiexec",
-   .switches = "-l -q -v --allow-run-as-root --display-map --oversubscribe --report-bindings --tag-output "
-               "-tag-output --timestamp-output --use-hwthread-cpus -genvall",
-   .with_two_values = "--mca -mca --gmca -gmca -env -genv",
-   .variable_options = "-x"},
+  {.names = "srun salloc", .starter = Starter::srun, .list_options = "--export"},
+  {.names = "mpirun mpiexec horovodrun", .starter = Starter::mpi, .variable_options = "-x --env --genv"},
 
   {.names = "sbatch",
    .takes = Takes::script,
-   .switches = k_slurm_switches,
+   .starter = Starter::sbatch,
    .code_options = "--wrap",
    .reads_input = true,
    .list_options = "--export",
@@ -112,6 +103,7 @@ constexpr Wrapper k_wrappers[] = {
    .list_options = "--preserve-env",
    .takes_assignments = true,
    .elsewhere = k_as_another_user},
+  {.names = "runuser", .actions = "-u --user", .operands = 1, .elsewhere = k_as_another_user},
   {.names = "su runuser",
    .takes = Takes::script,
    .with_value = "-G -g -s --group --shell",

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
+
+#include "input/shell/starter_options.hpp"
 
 namespace trainplan::shell {
 
@@ -20,6 +23,8 @@ struct Wrapper {
   /// If there are any, one of them must follow its name.
   std::string_view actions;
   Takes takes = Takes::words;
+  /// Set if its options are read as that starter's, in place of the next three lists.
+  std::optional<Starter> starter;
   /// The options that a value follows, besides those named below. If `switches` lists any, all others do.
   std::string_view with_value;
   std::string_view switches;

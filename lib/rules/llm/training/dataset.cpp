@@ -136,7 +136,11 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         const auto asked = posttraining_sample_switch(c);
-        if (asked && !c.resolution().job->is_partial && !c.is_set(flag::data_path)) {
+        const Job& job = *c.resolution().job;
+        // In a split job only the edge, which holds the first stage, builds the datasets.
+        const bool may_be_cloud = job.launch->cluster.nodes > 1 && job.launch->cluster.node_rank != 0;
+        if (asked && !job.is_partial && !c.is_set(flag::data_path) &&
+            !(may_be_cloud && c.on(flag::layerwise_disaggregated_training))) {
           c.report(*asked, "{} needs --data-path", c.spelling(*asked)).missing(flag::data_path);
         }
       },
