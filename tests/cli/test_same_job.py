@@ -162,9 +162,10 @@ class Kinds(SameJobTest):
                 self.assert_same_job(self.write("a.sh", f"{HEAD}set -e\n{text}\n{RUN}"))
 
     def test_what_only_bash_can_expand_is_left_to_it(self):
-        for text in [f"{RUN} --load a.s* --save ?.s[gh]", f"files='a.s*'; {RUN} --load $files", f"{RUN} --load ~root/a",
+        for text in [f"{RUN} --load a.s* --save ?.s[gh]", f"files='a.s*'; {RUN} --load $files",
+                     f"{RUN} --load ~root/a", f'{RUN} --load "BASH_SOURCE$SITE" --save $BASH_SOURCE$SITE',
                      f'files=(a.s?); {RUN} --load "${{files[@]}}"', f"let n=8/2*3; {RUN} --seed $n",
-                     f"f() {{ {RUN} --load $FUNCNAME; }}; f", f'{RUN} --load "BASH_SOURCE$SITE" --save $BASH_SOURCE$SITE',
+                     f"f() {{ {RUN} --load $FUNCNAME; }}; f",
                      f"cat > v <<'END'\n$BASH_SOURCE\nEND\n{RUN} --load \"$(cat v)$(head v)\"",
                      f"shopt -s expand_aliases\nalias torchrun='torchrun --tee 3'\n{RUN}"]:
             with self.subTest(text):

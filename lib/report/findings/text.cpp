@@ -84,8 +84,8 @@ std::string verdict_of(const ConfigReport& config, bool shows_line) {
                              ? fmt::format(", through {}:{}", printable(config.called_file), config.line)
                            : shows_line ? fmt::format(":{}", config.line)
                                         : "";
-  return fmt::format("{}{}: {} on {} {}{}{}\n", printable(config.source), line, counts.empty() ? clean : join(counts, ", "),
-                     config.stack->name, config.stack->version,
+  return fmt::format("{}{}: {} on {} {}{}{}\n", printable(config.source), line,
+                     counts.empty() ? clean : join(counts, ", "), config.stack->name, config.stack->version,
                      config.world_size ? ", " + counted(*config.world_size, "device") : "",
                      config.stack_reason.empty() ? "" : fmt::format(" (stack chosen by {})", config.stack_reason));
 }
@@ -146,7 +146,8 @@ std::string findings_as_text(const Report& report, bool uses_colour) {
     for (const ShownFinding& finding : config.findings) {
       out += finding_as_text(finding, uses_colour);
     }
-    if (!config.findings.empty() || !config.repeated.empty() || !config.unchecked.empty() || report.configs.size() <= k_most_listed) {
+    if (!config.findings.empty() || !config.repeated.empty() || !config.unchecked.empty() ||
+        report.configs.size() <= k_most_listed) {
       const auto is_sibling = [&](const ConfigReport* other) { return other->source == config.source; };
       const bool has_siblings = (&config != &report.configs.front() && is_sibling(&config - 1)) ||
                                 (&config != &report.configs.back() && is_sibling(&config + 1));

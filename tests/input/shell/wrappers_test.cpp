@@ -82,14 +82,13 @@ TEST_CASE("variables cross into another process only as they really do") {
 TEST_CASE("a called script gets its arguments and the caller's environment") {
   const ScratchFolder folder;
   folder.write("inner.sh", script_from("RUN --seed ${S:-0} --lr $1 \"${@:2}\""));
-  for (const char* call : {"S=1 bash inner.sh 2 --bf16", "export S=1; srun -N 2 ./inner.sh 2 --bf16",
-                           "cd $(dirname $0); env S=1 sh -e inner.sh 2 --bf16",
-                           "S=1 srun --whole -W 60 --wait 60 ./inner.sh 2 --bf16",
-                           "S=1 srun --task-prolog a.sh --plug-in ./inner.sh 2 --bf16",
-                           "S=1 sbatch -W --get-user-env inner.sh 2 --bf16",
-                           "mpirun -x S=1 -pernode --prtemca a b ./inner.sh 2 --bf16",
-                           "S=1 runuser -u me -- chrt -f 1 nsys profile -o out ./inner.sh 2 --bf16",
-                           "S=1 ${SHELL:-bash} inner.sh 2 --bf16", "S=1 $PWD/inner.sh 2 --bf16"}) {
+  for (const char* call :
+       {"S=1 bash inner.sh 2 --bf16", "export S=1; srun -N 2 ./inner.sh 2 --bf16",
+        "cd $(dirname $0); env S=1 sh -e inner.sh 2 --bf16", "S=1 srun --whole -W 60 --wait 60 ./inner.sh 2 --bf16",
+        "S=1 srun --task-prolog a.sh --plug-in ./inner.sh 2 --bf16", "S=1 sbatch -W --get-user-env inner.sh 2 --bf16",
+        "mpirun -x S=1 -pernode --prtemca a b ./inner.sh 2 --bf16",
+        "S=1 runuser -u me -- chrt -f 1 nsys profile -o out ./inner.sh 2 --bf16",
+        "S=1 ${SHELL:-bash} inner.sh 2 --bf16", "S=1 $PWD/inner.sh 2 --bf16"}) {
     INFO(std::string(call));
     const Input input = read_input(folder.write("outer.sh", call), {});
     REQUIRE(input.launches.size() == 1);

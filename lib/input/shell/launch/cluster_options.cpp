@@ -163,6 +163,12 @@ std::optional<Amount> mpi_process_count(const Start& start) {
   return count;
 }
 
+bool has_unequal_nodes(const Start& start, const Cluster& cluster) {
+  // The edge and the cloud of such a job each start as many processes as they have stages.
+  const auto splits_job = [](const Field& field) { return field.is("--layerwise-disaggregated-training"); };
+  return cluster.nodes > 1 && std::ranges::any_of(start.arguments, splits_job);
+}
+
 Cluster cluster_of(const Start& start, const Call& call, const Allocation& batch) {
   if (start.is_one_of_several && start.launcher == nullptr) {
     return {};
@@ -182,11 +188,6 @@ Cluster cluster_of(const Start& start, const Call& call, const Allocation& batch
   if (options) {
     cluster.where = cluster.where ? cluster.where : start.launcher->place();
     read_master(rendezvous_of(*options), cluster);
-    // The edge and the cloud start different numbers of processes, so one node's count says nothing of the sum.
-    cluster.is_doubtful = is_torch(options->launcher) && cluster.nodes > 1 &&
-                          std::ranges::any_of(start.arguments, [](const Field& field) {
-                            return field.is("--layerwise-disaggregated-training");
-                          });
   } else if (!size.total.is_stated && !start.prefix.empty() &&
              std::ranges::none_of(start.prefix,
                                   [](const Field& field) { return program_in(field).ends_with(".py"); }) &&

@@ -15,5 +15,7 @@ std::optional<LauncherOptions> launcher_options_of(const Start& start, const Cal
 std::optional<Amount> mpi_process_count(const Start& start);
 /// Where the job runs, by the options of its launcher or scheduler. `batch` holds the `#SBATCH` lines.
 Cluster cluster_of(const Start& start, const Call& call, const Allocation& batch);
+/// Whether the other nodes may start another number of processes than this one, so that the sum is not known.
+bool has_unequal_nodes(const Start& start, const Cluster& cluster);
 
 }  // namespace trainplan::shell

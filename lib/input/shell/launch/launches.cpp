@@ -172,6 +172,7 @@ private:
     launch.secrets = secrets_at(call, m_trace, m_budget);
     find_word_mistakes(start, draft);
     find_launcher_mistakes(start, call, batch, m_trace, draft);
+    launch.cluster.is_doubtful |= has_unequal_nodes(start, launch.cluster);
     find_swallowed_flags(call, launch);
     if (pieces.size() > 1) {
       report_early_end(call, pieces[1], launch);

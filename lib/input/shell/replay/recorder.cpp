@@ -122,8 +122,8 @@ private:
     Step step{.code = shell_code(code),
               .where = where,
               .kept = footprint.has_effect() || may_end_script ? Step::Kept::always
-                      : footprint.sets_options ? Step::Kept::with_other_code
-                                               : Step::Kept::if_needed,
+                      : footprint.sets_options                 ? Step::Kept::with_other_code
+                                                               : Step::Kept::if_needed,
               .reads_status = contains(code, "$?") || contains(code, "${?") || contains(code, "PIPESTATUS")};
     if (shell.state.options.exports_all && !before.options.exports_all) {
       // A value that was written out later would be exported.
