@@ -203,7 +203,8 @@ class Kinds(SameJobTest):
         for text, reason in [(f"docker run --rm image {RUN}", "in a container"), (f"ssh n1 {RUN}", "on another host"),
                              (f"sudo -E {RUN}", "as another user"), (f'sbatch --wrap "{RUN}"', "queue")]:
             self.assertIn(reason, self.refusal(text))
-        self.assertIn("changes the shell", self.refusal(f"for s in 1 2; do cd d; {RUN} --seed $s; done", "--launch", "2"))
+        self.assertIn("changes the shell",
+                      self.refusal(f"for s in 1 2; do cd d; {RUN} --seed $s; done", "--launch", "2"))
 
     def test_a_secret_in_the_users_code_comes_from_the_node(self):
         self.write("a.sh", HEAD + 'export WANDB_API_KEY=${WANDB_API_KEY:-Zq8LEAK1xy}\n'
@@ -225,8 +226,8 @@ class Overrides(SameJobTest):
                                     "--", "--seed", "5"),
                          "torchrun --nnodes 4 --nproc_per_node 4 --node_rank 3 --master_addr h0 --master_port 7 b.py "
                          "FLAGS --load tb/3 --seed 5")
-        self.assertIn("give --node-rank 0 to 1",
-                      self.trainplan("plan", "--format", "shell", *LENIENT, "a.sh", "--node-rank", "2", status=2).stderr)
+        done = self.trainplan("plan", "--format", "shell", *LENIENT, "a.sh", "--node-rank", "2", status=2)
+        self.assertIn("give --node-rank 0 to 1", done.stderr)
 
     def test_each_launcher_is_told_in_its_own_words(self):
         for command, options, expected in [
@@ -259,7 +260,8 @@ class Procedure(SameJobTest):
     def test_the_example_launcher_starts_each_nodes_own_rank(self):
         config = str(ROOT / "configs/mixtral-8x7b.sh")
         for node in NODES:
-            self.assertEqual(self.jobs([ROOT / "scripts/launch-example", config], node), self.jobs(["bash", config], node))
+            self.assertEqual(self.jobs([ROOT / "scripts/launch-example", config], node),
+                             self.jobs(["bash", config], node))
 
     def test_the_example_launcher_checks_the_inputs_that_the_node_sets(self):
         self.write("a.sh", f"{HEAD}{RUN} --tensor-model-parallel-size ${{TP:-2}}")

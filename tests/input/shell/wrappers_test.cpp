@@ -127,6 +127,7 @@ TEST_CASE("a launch keeps its errors in a loop, and where every branch fails") {
     {"for s in 1 2; do [ -f $s ] && continue; BAD; done", "error"},
     {"for h in $(cat hosts); do [ -f $h ] && continue; BAD; done", "error"},
     {"set -e; [ ${N:-0} -gt 0 ]; GOOD", "warning"},
+    {"set -e; N=0; source /missing/site.sh; [ $N -gt 0 ]; GOOD", "warning"},
     {"set -e; N=0; [ $N -gt 0 ]; GOOD", "error"},
   };
   for (const auto& [script, severities] : cases) {

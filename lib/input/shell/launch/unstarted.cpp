@@ -106,9 +106,9 @@ Diagnostic stop_before(const Call& call, const Trace& trace, Location launch) {
   finding.related.push_back({launch, "never reached"});
   finding.help = "add `|| true` if the command is allowed to fail";
   const bool is_assertion = call.stop.text().starts_with('[') || call.stop.text().starts_with("test ");
-  if (is_assertion && !trace.defaults.empty()) {
+  if (is_assertion && (!trace.defaults.empty() || !trace.unread_files.empty())) {
     finding.severity = Severity::warning;
-    finding.notes.emplace_back("the test may hold with other inputs than the script's defaults");
+    finding.notes.emplace_back("the test may hold with the inputs that the job really gets");
   }
   return finding;
 }
