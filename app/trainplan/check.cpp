@@ -87,8 +87,9 @@ Usage check_usage() {
 
 Exit run_check(const CommandLine& line) {
   const Workspace workspace;
-  auto [report, complaints] = check_named_paths(line, workspace);
-  std::ranges::for_each(complaints, complain);
+  CheckedPaths checked = check_named_paths(line, workspace);
+  Report& report = checked.report;
+  std::ranges::for_each(checked.complaints, complain);
   const bool could_not_check = std::ranges::any_of(report.skipped, &SkippedFile::is_failure);
   if (could_not_check && report.configs.empty()) {
     return Exit::could_not_check;

@@ -61,11 +61,13 @@ CheckedPaths check_target(const Workspace& workspace, const Target& target, cons
                             may_hide_launch(*files, target.path);
     part.report.skipped.push_back({target.path, result.fault, is_failure});
     part.complaints.push_back(is_failure ? result.fault : result.fault + "; it is skipped");
+  } else if (const std::string reason = why_no_launch_is_checked(result); reason.empty()) {
+    part.has_checked_launch = true;
+  } else if (must_hold_launch) {
+    part.report.skipped.push_back({result.input.path, reason, true});
+    part.complaints.push_back(reason);
   } else if (result.launches.empty()) {
-    part.report.skipped.push_back({result.input.path, no_launch_message(result.input), must_hold_launch});
-    if (must_hold_launch) {
-      part.complaints.push_back(no_launch_message(result.input));
-    }
+    part.report.skipped.push_back({result.input.path, reason});
   }
   return part;
 }
@@ -83,11 +85,12 @@ CheckedPaths check_all(const Workspace& workspace, const std::vector<std::string
   CheckedPaths whole;
   Report& report = whole.report;
   for (CheckedPaths& part : parts) {
+    whole.has_checked_launch |= part.has_checked_launch;
     std::ranges::move(part.report.configs, std::back_inserter(report.configs));
     std::ranges::move(part.report.skipped, std::back_inserter(report.skipped));
     std::ranges::move(part.complaints, std::back_inserter(whole.complaints));
   }
-  if (report.configs.empty() && !options.skips_unrelated &&
+  if (!whole.has_checked_launch && !options.skips_unrelated &&
       std::ranges::none_of(report.skipped, &SkippedFile::is_failure)) {
     const std::string names = join(paths, ", ");
     whole.complaints.push_back(

@@ -22,6 +22,7 @@ struct CheckedPaths {
   Report report;
   /// A message for each file or folder that could not be checked, whether or not that is a failure.
   std::vector<std::string> complaints;
+  bool has_checked_launch = false;
 };
 
 /// Checks files, and all that a search finds in folders. Throws Error for a faulty project file.

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <span>
 #include <utility>
 
@@ -131,13 +132,9 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
 CheckedInput Workspace::check_one(const std::string& path, Settings settings, std::optional<std::string> bytes) const {
   settings.overrides.is_meant_to_run = true;
   CheckedInput result = check(path, settings, std::move(bytes));
-  if (!result.fault.empty() || result.launches.empty()) {
-    throw Error(result.fault.empty() ? no_launch_message(result.input) : result.fault);
-  }
-  if (const Launch& launch = result.input.launches.front();
-      launch.is_unreadable && !result.launches.front().has(Severity::error)) {
-    throw Error(
-      fmt::format("{}, line {}: {}", launch.where.file->path, launch.where.line(), launch.diagnostics.front().message));
+  if (const std::string reason = result.fault.empty() ? why_no_launch_is_checked(result) : result.fault;
+      !reason.empty()) {
+    throw Error(reason);
   }
   return result;
 }
@@ -146,8 +143,22 @@ bool Workspace::is_current(const CheckedInput& result) const {
   return trainplan::is_current(result.dependencies, *files());
 }
 
-std::string no_launch_message(const Input& input) {
-  return fmt::format("{} holds no training launch{}{}", input.path, input.declined.empty() ? "" : ": ", input.declined);
+std::string why_no_launch_is_checked(const CheckedInput& result) {
+  const Input& input = result.input;
+  if (result.launches.empty()) {
+    return fmt::format("{} holds no training launch{}{}", input.path, input.declined.empty() ? "" : ": ",
+                       input.declined);
+  }
+  const auto is_not_followed = [](const Checked& checked) {
+    const Launch& launch = *checked.job->launch;
+    return launch.is_unreadable && std::ranges::count(launch.diagnostics, Severity::error, &Diagnostic::severity) == 0;
+  };
+  if (!std::ranges::all_of(result.launches, is_not_followed)) {
+    return {};
+  }
+  const Launch& launch = input.launches.front();
+  return fmt::format("{}, line {}: {}", launch.where.file->path, launch.where.line(),
+                     launch.diagnostics.front().message);
 }
 
 }  // namespace trainplan

@@ -60,6 +60,7 @@ private:
   FileTexts m_unsaved;
 };
 
-std::string no_launch_message(const Input& input);
+/// The path holds no launch, or only ones that cannot be followed. Empty if a launch was checked.
+std::string why_no_launch_is_checked(const CheckedInput& result);
 
 }  // namespace trainplan

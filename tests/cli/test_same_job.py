@@ -186,6 +186,12 @@ class Kinds(SameJobTest):
         self.assertIn("<master_ip> is still to be filled in", done.stderr)
         self.assertIn("--master_addr h0 ", self.words("a.sh", "--master-addr", "h0"))
 
+    def test_guards_and_words_with_side_effects_hold(self):
+        for text in [f"set -u\nif [ -d . ]; then unused=$SITE; fi\n{RUN}", f"i=1\n{RUN} --seed $((i++)) --load $SITE$i",
+                     f'[ -n "$SITE" ]\n{RUN} --seed $?']:
+            with self.subTest(text):
+                self.assert_same_job(self.write("a.sh", HEAD + text), nodes=NODES[1:])
+
     def test_a_called_script_and_arguments(self):
         self.write("inner.sh", f"{HEAD}{RUN} --seed $1 --load ${{SITE:-home}}")
         self.write("a.sh", "SEED=$1\nSITE=x$NODE_RANK bash inner.sh $SEED")

@@ -21,6 +21,15 @@ class SearchTest(CommandTest):
 
 
 class Search(SearchTest):
+    def test_a_launch_that_cannot_be_followed_is_no_clean_check(self):
+        self.write("a.sh", "submit --command 'torchrun pretrain_gpt.py --seed 1'")
+        for path in ("a.sh", "."):
+            self.assertEqual(self.rules(path, status=2), ["launch-not-followed"])
+        self.trainplan("plan", "a.sh", status=2)
+        self.assertEqual(self.rules("--skip-unrelated", "a.sh"), ["launch-not-followed"])
+        self.write("b.sh", script())
+        self.assertEqual(self.rules("."), ["launch-not-followed"])
+
     def test_it_takes_job_files_and_shell_scripts_without_an_ending(self):
         body = script().partition("\n")[2]
         taken = {"a.job": body, "env": "#!/usr/bin/env -S bash -l\r\n" + body, "llama3.1_8b": script(), "run": script()}

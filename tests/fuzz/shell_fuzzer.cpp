@@ -8,7 +8,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   try {
     const trainplan::Input input = trainplan::read_input_bytes("/nonexistent/fuzz.sh", text, {});
     trainplan::fuzzing::require_sound(input);
-    if (!input.launches.empty() && input.launches.back().diagnostics.empty() && input.launches.back().elsewhere.empty()) {
+    if (!input.launches.empty() && input.launches.back().diagnostics.empty() &&
+        input.launches.back().elsewhere.empty()) {
       const trainplan::NodeScript script = trainplan::shell::replay_launch(
         *input.launches.back().script, {2, 2, 1}, {.launch = input.launches.size(), .job_flags = {"--bf16"}});
       trainplan::fuzzing::require(script.lines.empty() != script.refusal.empty());

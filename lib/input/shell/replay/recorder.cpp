@@ -32,6 +32,10 @@ bool is_code_word(const LaunchWord& word) {
   return !word.text.front().is_value;
 }
 
+bool reads_status(std::string_view code) {
+  return contains(code, "$?") || contains(code, "${?") || contains(code, "PIPESTATUS");
+}
+
 bool takes_input(const Command& command) {
   return std::ranges::any_of(command.redirections, [](const Redirection& redirection) {
     return !redirection.is_output() && redirection.kind != Redirection::Kind::other;
@@ -124,7 +128,7 @@ private:
               .kept = footprint.has_effect() || may_end_script ? Step::Kept::always
                       : footprint.sets_options                 ? Step::Kept::with_other_code
                                                                : Step::Kept::if_needed,
-              .reads_status = contains(code, "$?") || contains(code, "${?") || contains(code, "PIPESTATUS")};
+              .reads_status = reads_status(code)};
     if (shell.state.options.exports_all && !before.options.exports_all) {
       // A value that was written out later would be exported.
       for (const auto& [name, slot] : shell.trace.slots) {
@@ -218,14 +222,18 @@ private:
     LaunchWords words;
     Footprint touched;
     std::string all_code;
+    // As by a `$((i++))` that is written out.
+    bool is_assignment_lost = false;
     for (const WordNode& node : nodes) {
       Fields fields;
+      const auto variables = shell.state.variables;
       Footprint footprint = run_unwatched([&] { fields = expand_fields(shell, {&node, 1}); });
       const auto is_fixed = [](const Field& field) { return field.text.cause() == nullptr; };
       if (std::ranges::all_of(fields, is_fixed) && !footprint.has_effect() && !footprint.may_match_files) {
         for (const Field& field : fields) {
           words.push_back(LaunchWord::fixed(field.text.value()));
         }
+        is_assignment_lost |= variables != shell.state.variables;
         continue;
       }
       const std::string code = code_in(*shell.script, node.span);
@@ -235,6 +243,9 @@ private:
       touched.names.merge(footprint.names);
       touched.inputs.merge(footprint.inputs);
       touched.runs_unread_code |= footprint.runs_unread_code;
+    }
+    if (reads_status(all_code) || (is_assignment_lost && !all_code.empty())) {
+      throw Entangled{step.where, "has words that depend on what ran just before them"};
     }
     shell.state = before;
     describe(step, all_code, std::move(touched), before, exports);

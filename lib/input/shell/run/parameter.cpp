@@ -3,6 +3,7 @@
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
+#include "input/node_variables.hpp"
 #include "input/shell/run/arithmetic.hpp"
 #include "input/shell/run/expansion.hpp"
 #include "input/shell/run/string_operations.hpp"
@@ -31,9 +32,14 @@ public:
       return;
     }
     look_up();
+    const bool allows_unset = !operation.empty() && contains("-=+?", operation.substr(operation.size() - 1));
+    if (m_shell.state.options.refuses_unset && !m_is_set && !m_is_list && !allows_unset && !is_always_set(m_name)) {
+      // A node that lacks the variable stops here.
+      m_shell.note(&Footprint::acts_outside);
+    }
     if (m_expansion.prefix == '#') {
       set_scalar(length());
-    } else if (!operation.empty() && contains("-=+?", operation.substr(operation.size() - 1))) {
+    } else if (allows_unset) {
       if (choose_default(operation)) {
         return;
       }
@@ -124,7 +130,7 @@ private:
       set_scalar(item.value_or(Text()));
     } else {
       set_scalar(m_shell.value_of(name, m_place));
-      m_is_set = variable != nullptr ? !variable->items.empty() : is_always_set();
+      m_is_set = variable != nullptr ? !variable->items.empty() : is_known_to_be_set();
     }
     const bool is_block = std::ranges::any_of(m_items, [](const Field& item) { return holds_flag(item.text.bytes()); });
     if (!is_block && m_items.size() > 1) {
@@ -137,7 +143,7 @@ private:
     }
   }
 
-  bool is_always_set() const {
+  bool is_known_to_be_set() const {
     const Unknown* unknown = m_items.front().text.unknown();
     return unknown != nullptr && unknown->kind == Unknown::Kind::word;
   }

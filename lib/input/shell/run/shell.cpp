@@ -282,6 +282,7 @@ std::optional<std::span<const Field>> set_shell_options(Shell& shell, std::span<
       }
     };
     apply(options.exports_all, 'a', "allexport");
+    apply(options.refuses_unset, 'u', "nounset");
     apply(options.exits_on_error, 'e', "errexit");
     apply(options.has_pipefail, '\0', "pipefail");
     arguments = arguments.subspan(has_name ? 1 : 0);

@@ -70,6 +70,7 @@ struct ShellOptions {
   bool exits_on_error = false;
   bool has_pipefail = false;
   bool exports_all = false;
+  bool refuses_unset = false;
   bool ignores_case = false;
 };
 
