@@ -46,7 +46,7 @@ constexpr std::string_view k_colons[] = {":", "\uFF1A", "\xA3\xBA"};
 constexpr std::string_view k_pasted_fillers[] = {"\u00A0", "\u3000", "\u2018", "\u2019", "\u201C", "\u201D"};
 
 bool is_among(char c, std::string_view characters) {
-  return characters.find(c) != std::string_view::npos;
+  return std::ranges::find(characters, c) != characters.end();
 }
 
 bool is_in_name(char c) {
@@ -82,7 +82,7 @@ public:
       if (end == at) {
         pass(at++);
       } else {
-        if (at >= m_examined) {
+        if (at >= m_examined && end < m_text.size()) {
           read_name(at, end);
         }
         at = end;
@@ -141,7 +141,9 @@ private:
 
   void read_name(std::size_t start, std::size_t end) {
     const std::string_view name = slice(start, end);
-    read_command(start);
+    if (is_letter(name.front()) && is_among(byte(end), " \t")) {
+      read_command(start);
+    }
     // Kubernetes writes a variable as `name: HF_TOKEN`, and then its `value`.
     const bool is_listed_value = name == "value" && !m_listed_name.empty();
     const bool is_signature = is_among(byte(start - 1), "?&") &&
@@ -320,7 +322,8 @@ private:
 
   void read_command(std::size_t start) {
     for (const SecretOption& row : k_secret_options) {
-      if (m_text.substr(start).starts_with(row.command) && is_among(byte(start + row.command.size()), " \t")) {
+      if (m_text[start] == row.command.front() && m_text.substr(start).starts_with(row.command) &&
+          is_among(byte(start + row.command.size()), " \t")) {
         read_option(row, start + row.command.size());
       }
     }

@@ -1,6 +1,8 @@
 #include "base/secret_shapes.hpp"
 
 #include <algorithm>
+#include <array>
+#include <span>
 
 #include "base/ascii.hpp"
 #include "base/secrets.hpp"
@@ -80,11 +82,24 @@ std::size_t token_size(std::string_view text, const TokenShape& shape) {
   return body.size() < shape.least_size || is_words ? 0 : shape.prefix.size() + body.size();
 }
 
+/// Most words are ruled out by their first letter, or end too soon.
+bool may_start_token(std::string_view start) {
+  static constexpr auto k_first_letters = [] {
+    std::array<bool, 256> letters{};
+    for (const TokenShape& shape : k_token_shapes) {
+      letters.at(static_cast<unsigned char>(shape.prefix.front())) = true;
+    }
+    return letters;
+  }();
+  return k_first_letters.at(static_cast<unsigned char>(start.front())) && std::ranges::all_of(start, is_host_character);
+}
+
 void find_tokens(std::string_view text, std::vector<SecretSpan>& found) {
   constexpr std::size_t k_shortest_token = 15;
   for (std::size_t at = 0; at + k_shortest_token <= text.size();) {
     std::size_t size = leading(text.substr(at), is_letter_or_digit).size();
-    for (const TokenShape& shape : k_token_shapes) {
+    for (const TokenShape& shape :
+         may_start_token(text.substr(at, k_shortest_token)) ? k_token_shapes : std::span<const TokenShape>()) {
       if (text[at] == shape.prefix.front() && text.substr(at).starts_with(shape.prefix)) {
         if (const std::size_t token = token_size(text.substr(at), shape); token > 0) {
           found.push_back({at, at + token, std::string(shape.name)});
@@ -164,8 +179,10 @@ void find_private_keys(std::string_view text, std::vector<SecretSpan>& found) {
 }  // namespace
 
 void find_secret_shapes(std::string_view text, std::vector<SecretSpan>& found) {
-  find_in_urls(text, found);
-  find_in_bare_addresses(text, found);
+  if (text.find(':') != std::string_view::npos) {
+    find_in_urls(text, found);
+    find_in_bare_addresses(text, found);
+  }
   find_tokens(text, found);
   find_private_keys(text, found);
 }

@@ -1,6 +1,8 @@
 #include "base/secrets.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cstdint>
 
 #include "base/ascii.hpp"
 #include "base/text.hpp"
@@ -15,6 +17,8 @@ constexpr std::string_view k_credential_endings[] = {"password",    "passwd",  "
                                                      "passkey",     "secret",  "secretid", "secretkey",  "credential",
                                                      "credentials", "webhook", "apikey",   "accesskey",  "accesskeyid",
                                                      "privatekey",  "privkey"};
+/// These count directly after an owner: `hftoken`.
+constexpr std::string_view k_owned_endings[] = {"key", "token", "pass", "pwd", "ak", "sk"};
 /// Training has keys, tokens and passes of its own, so the rest of the name decides.
 constexpr std::string_view k_ambiguous_words = "key token pass auth pat";
 constexpr std::string_view k_credential_owners =
@@ -53,15 +57,30 @@ bool is_credential_word(std::string_view word) {
   };
   return is_one_of(word, k_credential_words) ||
          std::ranges::any_of(k_credential_endings, [&](std::string_view ending) { return word.ends_with(ending); }) ||
-         std::ranges::any_of(split_words("key token pass pwd ak sk"), is_owned);
+         std::ranges::any_of(k_owned_endings, is_owned);
 }
 
 /// Every name in a script is asked about, and this quick test spares most of them the rest.
 bool has_telling_letters(std::string_view name) {
-  constexpr std::string_view k_parts[] = {"key", "token", "pas", "pat", "pw",  "psw",
-                                          "cre", "auth",  "ak",  "sk",  "ook", "bear"};
-  const std::string lower = to_lower(name);
-  return std::ranges::any_of(k_parts, [&](std::string_view part) { return contains(lower, part); });
+  static constexpr std::string_view k_parts[] = {"key", "token", "pas", "pat", "pw",  "psw",
+                                                 "cre", "auth",  "ak",  "sk",  "ook", "bear"};
+  // For each letter, the set of those that follow it at the start of a part.
+  static constexpr auto k_followers = [] {
+    std::array<std::uint32_t, 32> followers{};
+    for (const std::string_view part : k_parts) {
+      followers[part[0] & 31] |= 1U << (part[1] & 31);
+    }
+    return followers;
+  }();
+  for (std::size_t at = 0; at + 1 < name.size(); ++at) {
+    const auto stands_here = [&](std::string_view part) {
+      return std::ranges::equal(part, name.substr(at, part.size()), {}, {}, [](char c) { return to_lower(c); });
+    };
+    if ((k_followers[name[at] & 31] >> (name[at + 1] & 31) & 1U) != 0 && std::ranges::any_of(k_parts, stands_here)) {
+      return true;
+    }
+  }
+  return false;
 }
 
 Certainty certainty_of(std::string_view name) {

@@ -37,8 +37,9 @@ std::span<const FlagSpec* const> specs_spelled(std::string_view spelling) {
   const auto precedes = [](std::string_view a, std::string_view b) {
     return a.size() != b.size() ? a.size() < b.size() : a < b;
   };
-  const auto found = std::ranges::equal_range(k_by_spelling, spelling, precedes, &FlagSpec::spelling);
-  return {found.begin(), found.end()};
+  const auto* first = std::ranges::lower_bound(k_by_spelling, spelling, precedes, &FlagSpec::spelling);
+  return {first, std::find_if(first, std::end(k_by_spelling),
+                              [&](const FlagSpec* spec) { return spec->spelling != spelling; })};
 }
 
 std::string_view describe(Kind kind) {

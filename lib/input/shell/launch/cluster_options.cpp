@@ -138,7 +138,10 @@ std::optional<LauncherOptions> launcher_options_of(const Start& start, const Cal
     return std::nullopt;
   }
   LauncherOptions options = read_launcher_options(*launcher, start.launcher_options);
-  if (!is_torch(*launcher)) {
+  const auto is_option_variable = [](const auto& variable) { return variable.first.starts_with("PET_"); };
+  const auto sets_option_variable = [](const Field& field) { return field.text.bytes().starts_with("PET_"); };
+  if (!is_torch(*launcher) || (std::ranges::none_of(call.env, is_option_variable) &&
+                               std::ranges::none_of(start.prefix, sets_option_variable))) {
     return options;
   }
   for (const LauncherOption& option : options_of(Launcher::torchrun)) {

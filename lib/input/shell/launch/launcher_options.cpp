@@ -157,6 +157,9 @@ struct OptionMatch {
 
 /// As argparse matches a name: whole if it can, and else as the start of each spelling.
 std::vector<OptionMatch> match_option(const LauncherTable& table, std::string_view name) {
+  if (const auto exact = std::ranges::find(table.options, name, &LauncherOption::name); exact != table.options.end()) {
+    return {{&*exact, std::string(name)}};
+  }
   std::vector<OptionMatch> matches;
   for (const LauncherOption& option : table.options) {
     const std::string dashed = table.takes_dashes && contains(option.name, "_") ? replace_all(option.name, "_", "-")

@@ -196,7 +196,8 @@ auto unused_blocks_of(const Script& main, const Trace& trace) {
       ++variable.assignments;
       const std::string_view text = main.view(each.span);
       std::string words(text.substr(text.find('=') + 1));
-      std::ranges::replace_if(words, [](char c) { return contains("\"'()\\", {&c, 1}); }, ' ');
+      std::ranges::replace_if(
+        words, [](char c) { return c == '"' || c == '\'' || c == '(' || c == ')' || c == '\\'; }, ' ');
       if (!variable.block.assignment && trim(words).starts_with("--")) {
         variable.block = {std::move(words), main.place({each.span.begin, each.span.begin + each.name.size()})};
       }
@@ -219,6 +220,10 @@ auto unused_blocks_of(const Script& main, const Trace& trace) {
 }
 
 void find_unused_blocks(const Library& library, const Trace& trace, Found& found) {
+  const auto blocks = unused_blocks_of(library.main(), trace);
+  if (blocks.empty()) {
+    return;
+  }
   Names passed;
   for (const Launch& launch : found.launches) {
     for (const Word& word : launch.argv) {
@@ -230,7 +235,7 @@ void find_unused_blocks(const Library& library, const Trace& trace, Found& found
     return std::ranges::any_of(env, [&](const auto& variable) { return variable.name == name; });
   };
   std::size_t searches = 0;
-  for (const auto& [name, block] : unused_blocks_of(library.main(), trace)) {
+  for (const auto& [name, block] : blocks) {
     if (++searches > k_most_variables || is_mentioned(library.main(), name) || contains(to_lower(name), "profil") ||
         is_exported(name)) {
       continue;

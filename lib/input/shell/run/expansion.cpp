@@ -125,8 +125,10 @@ private:
     if (!is_quoted) {
       const Unknown* unknown = text.unknown();
       m_is_open_ended |= unknown != nullptr && unknown->kind == Unknown::Kind::block;
-      m_has_star |= contains(text.bytes(), "*");
-      m_has_wildcard |= text.bytes().find_first_of("*?[(") != std::string_view::npos;
+      for (const char c : text.bytes()) {
+        m_has_star |= c == '*';
+        m_has_wildcard |= c == '*' || c == '?' || c == '[' || c == '(';
+      }
     }
     m_is_quoted |= is_quoted;
     m_is_open = true;

@@ -242,7 +242,8 @@ private:
 std::optional<Handover> read_wrapper_at(std::span<const Field> fields, std::size_t program) {
   constexpr std::size_t k_furthest_action = 5;
   const std::string_view name = program_name(fields[program]);
-  for (std::size_t action = program + 1; action <= program + k_furthest_action; ++action) {
+  const std::size_t last_action = is_wrapper(name) ? program + k_furthest_action : program;
+  for (std::size_t action = program + 1; action <= last_action; ++action) {
     const Wrapper* wrapper = find_wrapper(name, action < fields.size() ? fields[action].text.bytes() : "");
     if (wrapper != nullptr) {
       return HandoverReader(*wrapper, fields, program, wrapper->actions.empty() ? program + 1 : action + 1).run();
@@ -281,7 +282,10 @@ std::optional<Handover> read_handover(std::span<const Field> fields) {
   constexpr std::size_t k_most_words_in_front = 3;
   bool runs_any_program = false;
   for (std::size_t at = first + 1; at < fields.size(); ++at) {
-    runs_any_program |= is_one_of(fields[at].text.bytes(), "--no-python --no_python");
+    runs_any_program |= fields[at].is("--no-python") || fields[at].is("--no_python");
+    if (looks_like_flag(fields[at].text.bytes())) {
+      continue;
+    }
     if (runs_any_program && is_script_name(fields[at].text.bytes())) {
       return script_at(at);
     }

@@ -87,7 +87,7 @@ std::optional<Status> run_cat_or_tee(Shell& shell, const Use& use) {
 /// A program that is not known may submit the script that it is given.
 void note_handed_scripts(Shell& shell, const Use& use) {
   // A shell that hands nothing over only checks the syntax.
-  if (is_one_of(use.name, "bash sh dos2unix git less more rsync scp shellcheck tar")) {
+  if (shell.written_files.empty() || is_one_of(use.name, "bash sh dos2unix git less more rsync scp shellcheck tar")) {
     return;
   }
   for (const Field& argument : use.written) {

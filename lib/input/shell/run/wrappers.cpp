@@ -177,6 +177,11 @@ constexpr Wrapper k_wrappers[] = {
 
 }  // namespace
 
+bool is_wrapper(std::string_view program) {
+  return !program.starts_with('-') &&
+         std::ranges::any_of(k_wrappers, [&](const Wrapper& wrapper) { return is_one_of(program, wrapper.names); });
+}
+
 const Wrapper* find_wrapper(std::string_view program, std::string_view action) {
   const Wrapper* found = std::ranges::find_if(k_wrappers, [&](const Wrapper& wrapper) {
     return is_one_of(program, wrapper.names) && (wrapper.actions.empty() || is_one_of(action, wrapper.actions));

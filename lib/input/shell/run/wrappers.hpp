@@ -58,6 +58,7 @@ struct Wrapper {
   bool is_shell() const { return takes == Takes::script && is_transparent; }
 };
 
+bool is_wrapper(std::string_view program);
 /// Null if the program is no wrapper. `action` is the word after its name.
 const Wrapper* find_wrapper(std::string_view program, std::string_view action);
 /// What starts a script that is named as a command.
