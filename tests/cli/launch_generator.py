@@ -70,9 +70,10 @@ class Generator:
         for _ in range(self.chance.randint(0, 2)):
             local = f"local {self.pick(*NAMES)}={self.value()}"
             name = f"start{self.chance.randrange(10 ** 6)}"
+            arguments = self.pick(self.value(), '"$@"')
             command = self.pick(
                 f"{{\n{self.block(1)}\n{command}\n}} | cat", f"(\n{self.block(1)}\n{command}\n)",
-                f"{name}() {{\n{local}\n{self.block(1)}\n{command}\n}}\n{name} {self.pick(self.value(), chr(34) + '$@' + chr(34))}",
+                f"{name}() {{\n{local}\n{self.block(1)}\n{command}\n}}\n{name} {arguments}",
                 f"if {self.pick('true', '[ -d . ]')}; then\n{self.block(1)}\n{command}\nfi",
                 f"for D in {self.value()}; do\n{command}\ndone", f"cd . && {{\n{command}\n}}",
                 "eval '" + command.replace("'", "'\\''") + "'")

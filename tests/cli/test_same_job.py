@@ -209,6 +209,7 @@ class Kinds(SameJobTest):
         for text, reason in [(f"docker run --rm image {RUN}", "in a container"), (f"ssh n1 {RUN}", "on another host"),
                              (f"sudo -E {RUN}", "as another user"), (f'sbatch --wrap "{RUN}"', "queue")]:
             self.assertIn(reason, self.refusal(text))
+        self.assertIn("as it is saved", self.refusal(f"if true; then\r\n{RUN}\r\nfi\r\n"))
         self.assertIn("changes the shell",
                       self.refusal(f"for s in 1 2; do cd d; {RUN} --seed $s; done", "--launch", "2"))
 

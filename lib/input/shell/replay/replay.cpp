@@ -48,6 +48,14 @@ private:
   std::vector<Spot> m_spots;
 };
 
+/// The launch may have been found only in a mended copy of the script, whose finding was then ignored.
+const std::vector<std::size_t>& calls_of(const Found& found, std::size_t index) {
+  if (index >= found.calls.size()) {
+    throw Error("bash does not start this launch from the script as it is saved");
+  }
+  return found.calls[index];
+}
+
 class Replayer {
 public:
   Replayer(const ScriptOrigin& origin, const Cluster& planned, const Overrides& overrides)
@@ -56,7 +64,7 @@ public:
         m_library(origin.code, *origin.options.files, m_sources, m_budget, {}),
         m_pass(follow_with_inputs(m_library, origin.options, m_budget, &m_locator)),
         m_index(overrides.launch.value_or(1) - 1),
-        m_calls(m_pass.found.calls.at(m_index)),
+        m_calls(calls_of(m_pass.found, m_index)),
         m_call(m_pass.trace->calls[m_calls.front()]),
         m_spot(m_locator.spot_of(m_calls.front())),
         m_changes(m_call, m_pass.found.launches[m_index].cluster, planned, overrides) {}
