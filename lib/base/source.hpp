@@ -25,6 +25,7 @@ struct Location {
   int line() const;
   int column() const;
   std::size_t end() const { return std::size_t{offset} + length; }
+  bool starts_in(Location outer) const { return file == outer.file && offset >= outer.offset && offset < outer.end(); }
   std::string_view text() const;
   /// The whole line on which the span starts, without its end.
   std::string_view line_text() const;

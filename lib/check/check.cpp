@@ -22,12 +22,6 @@ namespace {
 constexpr int k_most_suppression_faults = 20;
 constexpr std::int64_t k_most_replicas_guessed = 1024;
 
-std::ptrdiff_t count_errors(const Checked& checked, const Resolution& state) {
-  return std::ranges::count_if(state.findings, [&](const Finding& finding) {
-    return finding.step->info.severity == Severity::error && !checked.ignores(finding.step->info);
-  });
-}
-
 /// The fewest devices on which the world size causes no error of its own.
 std::optional<std::int64_t> smallest_world_size(const Checked& checked) {
   const Resolution without = resolve(*checked.job);
@@ -35,10 +29,10 @@ std::optional<std::int64_t> smallest_world_size(const Checked& checked) {
     Reader c(without);
     const Int replica = replica_size(c);
     // With other errors about, more devices would not make the plan possible.
-    const bool is_worth_searching = count_errors(checked, without) == 0;
+    const bool is_worth_searching = checked.count_findings(without, Severity::error) == 0;
     for (std::int64_t replicas = 1; replicas <= k_most_replicas_guessed; ++replicas) {
       const Edit edit(flag::world_size, replica * replicas);
-      if (count_errors(checked, resolve(*checked.job, {&edit, 1})) == 0) {
+      if (checked.count_findings(resolve(*checked.job, {&edit, 1}), Severity::error) == 0) {
         return edit.value.integer();
       }
       if (!is_worth_searching) {
@@ -105,13 +99,14 @@ std::vector<Unchecked> unchecked_in_unread_words(const Job& job) {
 
 /// The stack stops without these variables, and only the environment that a script is started in can still have them.
 void add_unset_variables(const Checked& checked, std::vector<Unchecked>& rules) {
-  const Launch& launch = *checked.job->launch;
-  for (const auto& [name, value] : checked.resolution.needed_env) {
-    if (launch.is_command && std::ranges::count(launch.env, name, &Variable::name) == 0) {
-      rules.push_back({shell::k_variable_never_set.name,
-                       fmt::format("{}={}, which the stack insists on: export it, or give it with --env", name, value),
-                       shell::k_variable_never_set.phase});
-    }
+  if (!checked.job->launch->script) {
+    return;
+  }
+  for (const auto& [name, value] : checked.missing_env()) {
+    rules.push_back(
+      {shell::k_variable_never_set.name,
+       fmt::format("{}={}, which the stack insists on: export it, or give it with --env", name, value.text),
+       shell::k_variable_never_set.phase});
   }
 }
 
@@ -147,6 +142,23 @@ bool Checked::has(Severity severity) const {
 bool Checked::ignores(const RuleInfo& rule) const {
   return std::ranges::any_of(ignored,
                              [&](std::string_view name) { return name == rule.name || name == name_of(rule.phase); });
+}
+
+std::ptrdiff_t Checked::count_findings(const Resolution& state, Severity severity) const {
+  return std::ranges::count_if(state.findings, [&](const Finding& finding) {
+    return finding.step->info.severity == severity && !ignores(finding.step->info);
+  });
+}
+
+std::vector<Variable> Checked::missing_env() const {
+  std::vector<Variable> missing;
+  for (const auto& [name, value] : resolution.needed_env) {
+    if (std::ranges::count(job->launch->env, name, &Variable::name) == 0 &&
+        std::ranges::count(missing, name, &Variable::name) == 0) {
+      missing.push_back({name, {.text = value}});
+    }
+  }
+  return missing;
 }
 
 void Checked::add(Diagnostic diagnostic) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
@@ -57,6 +58,10 @@ struct Checked {
   std::optional<std::int64_t> world_size() const;
   bool has(Severity severity) const;
   bool ignores(const RuleInfo& rule) const;
+  /// The findings of that severity in any resolution of this job, without those that are ignored.
+  std::ptrdiff_t count_findings(const Resolution& state, Severity severity) const;
+  /// The variables that the stack insists on and the launch does not set.
+  std::vector<Variable> missing_env() const;
   /// Keeps the order, and drops the finding if it is ignored or suppressed.
   void add(Diagnostic diagnostic);
 };

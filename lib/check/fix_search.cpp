@@ -73,12 +73,6 @@ std::vector<std::vector<Edit>> edits_to_try(const Resolution& state, const Findi
   return trials;
 }
 
-std::ptrdiff_t count_findings(const Checked& checked, const Resolution& state, Severity severity) {
-  return std::ranges::count_if(state.findings, [&](const Finding& finding) {
-    return finding.step->info.severity == severity && !checked.ignores(finding.step->info);
-  });
-}
-
 std::ptrdiff_t times_found(const Resolution& state, const Finding& finding) {
   return std::ranges::count(state.findings, finding.step, &Finding::step);
 }
@@ -114,9 +108,9 @@ public:
       if (!clears(state, trial, next) || !clears(m_checked.resolution, trial, m_finding)) {
         continue;
       }
-      const std::ptrdiff_t errors = count_findings(m_checked, trial, Severity::error);
+      const std::ptrdiff_t errors = m_checked.count_findings(trial, Severity::error);
       if (new_error_in(trial) != nullptr) {
-        if (!unfinished || errors < count_findings(m_checked, *unfinished, Severity::error)) {
+        if (!unfinished || errors < m_checked.count_findings(*unfinished, Severity::error)) {
           unfinished = std::move(trial);
         }
       } else if (is_worth_it(trial) && (best.edits.empty() || errors < fewest_errors)) {
@@ -144,8 +138,8 @@ private:
   /// Only an error is worth more warnings.
   bool is_worth_it(const Resolution& trial) const {
     const auto counts = [&](const Resolution& state) {
-      return std::pair(count_findings(m_checked, state, Severity::error),
-                       count_findings(m_checked, state, Severity::warning));
+      return std::pair(m_checked.count_findings(state, Severity::error),
+                       m_checked.count_findings(state, Severity::warning));
     };
     return counts(trial) <= counts(m_checked.resolution);
   }

@@ -66,8 +66,6 @@ struct Launch {
   Cluster cluster;
   /// What the input exports to the job, with each name once.
   std::vector<Variable> env;
-  /// The input is a command that starts the job as it stands, so no plan adds the variables that `env` lacks.
-  bool is_command = false;
   /// What a script gave to variables with a secret's name. Those that reach this launch come first.
   std::vector<Secret> secrets;
 
@@ -100,5 +98,8 @@ struct Launch {
   std::vector<Diagnostic> diagnostics;
   std::vector<Suppression> suppressions;
 };
+
+/// Launches with the same identity are one launch, met again in a loop or through a YAML alias.
+std::string identity_of(const Launch& launch);
 
 }  // namespace trainplan

@@ -43,15 +43,17 @@ Input read_with(const ReadRequest& request, const ReadOptions& options) {
 /// An option that says where the node stands also sets the variable that the script keeps that in, so that what the
 /// script works out from it follows. Gives false if there is no such variable.
 bool set_feeding_variables(const Cluster& given, const FeedingVariables& feeding, ReadOptions& options) {
-  const auto add = [&](const std::optional<FeedingVariable>& variable, const auto& value) {
+  bool is_any_set = false;
+  const auto set = [&](const std::optional<FeedingVariable>& variable, const auto& value) {
     if (variable && value) {
       (variable->is_input ? options.env : options.fixed).emplace_back(variable->name, fmt::format("{}", *value));
+      is_any_set = true;
     }
-    return variable && value ? 1 : 0;
   };
-  return add(feeding.node_rank, given.node_rank) + add(feeding.master_addr, given.master_addr) +
-           add(feeding.master_port, given.master_port) >
-         0;
+  set(feeding.node_rank, given.node_rank);
+  set(feeding.master_addr, given.master_addr);
+  set(feeding.master_port, given.master_port);
+  return is_any_set;
 }
 
 }  // namespace

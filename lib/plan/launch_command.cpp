@@ -23,7 +23,9 @@ NodeScript script_for(const Checked& checked, const Cluster& cluster) {
   if (launch.script && checked.origin) {
     Overrides overrides = checked.origin.request->overrides;
     // With no path, the words after `--` are the command itself.
-    overrides.job_flags.resize(checked.origin.request->path.empty() ? 0 : overrides.job_flags.size());
+    if (checked.origin.request->path.empty()) {
+      overrides.job_flags.clear();
+    }
     script = shell::replay_launch(*launch.script, cluster, overrides);
   } else {
     script = torchrun_script(checked, cluster);
@@ -48,10 +50,10 @@ void add_environment(const Checked& checked, LaunchCommand& command) {
       command.env.emplace_back(name, value.text);
     }
   }
-  for (const auto& [name, value] : checked.resolution.needed_env) {
-    // A script that leaves it out takes it from the node.
-    if (!launch.script && std::ranges::count(launch.env, name, &Variable::name) == 0) {
-      command.env.emplace_back(name, value);
+  // A script that leaves such a variable out takes it from the node.
+  if (!launch.script) {
+    for (const auto& [name, value] : checked.missing_env()) {
+      command.env.emplace_back(name, value.text);
     }
   }
   std::ranges::sort(command.env);

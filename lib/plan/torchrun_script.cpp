@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <iterator>
 #include <optional>
 
 #include "base/ascii.hpp"
@@ -28,13 +29,8 @@ std::optional<Input> read_for_any_node(const Checked& checked) {
   return input;
 }
 
-void add_exports(const Launch& launch, const Resolution& resolution, NodeScript& script) {
-  std::vector<Variable> env = launch.env;
-  for (const auto& [name, value] : resolution.needed_env) {
-    if (std::ranges::count(env, name, &Variable::name) == 0) {
-      env.push_back({std::string(name), {.text = std::string(value)}});
-    }
-  }
+void add_exports(std::vector<Variable> env, const Checked& checked, NodeScript& script) {
+  std::ranges::move(checked.missing_env(), std::back_inserter(env));
   // A value that the node works out may read those before it, so these keep their order.
   const auto open = std::ranges::stable_partition(env,
                                                   [](const Variable& variable) { return variable.value.is_known(); });
@@ -55,7 +51,7 @@ void write_lines(const Checked& checked, const Cluster& planned, NodeScript& scr
   const std::optional<Input> open = read_for_any_node(checked);
   const Launch& launch = open ? open->launches[checked.origin.index] : *checked.job->launch;
   const Cluster& cluster = launch.cluster;
-  add_exports(launch, checked.resolution, script);
+  add_exports(launch.env, checked, script);
 
   std::vector<ShellText> words{shell_code("exec"), shell_value("torchrun")};
   const auto add = [&](std::string_view option, const ShellText& value) {

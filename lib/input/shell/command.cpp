@@ -51,9 +51,8 @@ Text setting_of(const GivenCommand& command) {
 void append_words(Text& code, std::span<const Text> words) {
   bool has_program = false;
   for (const Text& word : words) {
-    const std::size_t equals = word.bytes().find('=');
-    has_program |= equals == std::string_view::npos || !is_variable_name(word.bytes().substr(0, equals));
-    const std::size_t name_size = has_program ? 0 : equals + 1;
+    has_program |= !is_assignment_word(word.bytes());
+    const std::size_t name_size = has_program ? 0 : word.bytes().find('=') + 1;
     code.append(word, 0, name_size);
     append_quoted(code, word.slice(name_size));
   }

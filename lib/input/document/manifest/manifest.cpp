@@ -158,23 +158,6 @@ void check_pod_count(const Container& container, bool is_alone, Launch& launch) 
   launch.diagnostics.push_back(std::move(finding));
 }
 
-/// Roles that share a container through an alias give the same launch.
-std::string identity_of(const Launch& launch) {
-  std::string key = fmt::format("{} {} {}", launch.where.file->path, launch.where.offset,
-                                launch.cluster.world_size.value_or(0));
-  for (const Word& word : launch.argv) {
-    key.append(1, '\0').append(word.text);
-  }
-  for (const Variable& variable : launch.env) {
-    key.append(1, '\1').append(variable.name).append("=").append(variable.value.text);
-  }
-  return key;
-}
-
-bool lies_in(Location part, Location whole) {
-  return part.file == whole.file && part.offset >= whole.offset && part.offset < whole.end();
-}
-
 void read_containers(const Contents& contents, const ReadOptions& options, Sources& sources, Outcome& outcome) {
   const bool is_one_job = std::ranges::all_of(contents.containers, [&](const Container& container) {
     return container.controller == contents.containers.front().controller;
@@ -209,8 +192,8 @@ void read_containers(const Contents& contents, const ReadOptions& options, Sourc
 void report_unstarted_commands(const Contents& contents, std::vector<Launch>& launches) {
   for (const Node* text : contents.stray_commands) {
     const auto starts_it = [&](const Launch& launch) {
-      return lies_in(launch.where, text->where) || (launch.entry && (lies_in(launch.entry->where, text->where) ||
-                                                                     lies_in(launch.entry->defined, text->where)));
+      return launch.where.starts_in(text->where) || (launch.entry && (launch.entry->where.starts_in(text->where) ||
+                                                                      launch.entry->defined.starts_in(text->where)));
     };
     if (std::ranges::none_of(launches, starts_it) && launches.size() < limits::k_script_launches) {
       launches.push_back(

@@ -11,17 +11,12 @@ namespace {
 
 constexpr std::string_view k_slurm_prefix = "SLURM";
 
-bool lies_within(Location inner, Location outer) {
-  return outer && outer.file == inner.file && outer.offset <= inner.offset &&
-         inner.offset < outer.offset + outer.length;
-}
-
 /// Whether a part of the value is the default of an input whose name starts so.
 bool takes_default(const OptionUse* use, const Trace& trace, std::string_view prefix) {
   return use != nullptr && std::ranges::any_of(use->value.runs(), [&](const Text::Run& run) {
            return std::ranges::any_of(trace.defaults, [&](const auto& taken) {
              return taken.first.starts_with(prefix) &&
-                    (taken.first == run.variable || lies_within(run.source, taken.second));
+                    (taken.first == run.variable || run.source.starts_in(taken.second));
            });
          });
 }
@@ -65,7 +60,7 @@ bool LauncherCheck::is_slurm_default(const OptionUse* use) const {
 bool LauncherCheck::is_expanded_once() const {
   const Location command = call.script->place(call.command->span);
   return call.script->file != nullptr && std::ranges::any_of(start.prefix, [&](const Field& field) {
-           return program_in(field) == "srun" && lies_within(field.word, command);
+           return program_in(field) == "srun" && field.word.starts_in(command);
          });
 }
 

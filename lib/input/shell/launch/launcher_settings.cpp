@@ -19,8 +19,7 @@ std::optional<FeedingVariable> variable_behind(const OptionUse* use, const Trace
     return FeedingVariable{run.unknown->name, true};
   }
   for (const auto& [name, place] : trace.defaults) {
-    if (is_variable_name(name) && place.file == run.source.file && run.source.offset >= place.offset &&
-        run.source.offset < place.offset + place.length) {
+    if (is_variable_name(name) && run.source.starts_in(place)) {
       return FeedingVariable{name, true};
     }
   }

@@ -39,25 +39,11 @@ bool continues(const Call& before, const Call& call, bool has_entry) {
 
 /// Whether a pasted blank, quote or equals sign is part of the command's name, so that bash starts nothing.
 bool is_misnamed(const Field& word, const Library& library) {
-  const Location name = word.word;
   return !is_ascii(word.text.bytes()) && std::ranges::any_of(library.pasted_syntax(), [&](const PastedSyntax& pasted) {
     const char meant = pasted.lookalike.meant;
-    return pasted.is_plainly_wrong && pasted.where.file == name.file && pasted.where.offset >= name.offset &&
-           pasted.where.offset < name.offset + name.length && (meant == 0 || contains(" =\"'", {&meant, 1}));
+    return pasted.is_plainly_wrong && pasted.where.starts_in(word.word) &&
+           (meant == 0 || contains(" =\"'", {&meant, 1}));
   });
-}
-
-/// Launches with the same key are one launch, met again in a loop.
-std::string key_of(const Launch& launch) {
-  std::string key = fmt::format("{} {} {} {}", launch.where ? launch.where.file->path : "", launch.where.offset,
-                                launch.cluster.world_size.value_or(0), launch.entry->text);
-  for (const Word& word : launch.argv) {
-    key.append(1, '\0').append(word.text);
-  }
-  for (const Variable& variable : launch.env) {
-    key.append(1, '\1').append(variable.name).append("=").append(variable.value.text);
-  }
-  return key;
 }
 
 std::string why_no_launch(const Trace& trace) {
@@ -188,7 +174,7 @@ private:
   }
 
   void keep(Draft draft, std::size_t call) {
-    if (const auto [known, is_new] = m_keys.try_emplace(key_of(draft.launch), m_found.launches.size()); !is_new) {
+    if (const auto [known, is_new] = m_keys.try_emplace(identity_of(draft.launch), m_found.launches.size()); !is_new) {
       add_ways(m_found.launches[known->second], draft.launch.ways);
       m_found.calls[known->second].push_back(call);
       return;

@@ -185,7 +185,6 @@ void read_words(const Start& start, const Call& call, Draft& draft) {
   }
   find_launcher_gaps(start, draft);
   read_environment(start, call, draft.launch.env);
-  draft.launch.is_command = true;
 }
 
 }  // namespace trainplan::shell

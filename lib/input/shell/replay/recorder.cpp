@@ -216,7 +216,7 @@ private:
   }
 
   /// Each word with its value if that is the same on every node, and otherwise as it was written.
-  LaunchWords expand(std::span<const WordNode> nodes, Step& step, Exports exports) {
+  LaunchWords expand(std::span<const WordNode> nodes, Step& step) {
     Shell& shell = *m_shell;
     const State before = shell.state;
     LaunchWords words;
@@ -248,7 +248,7 @@ private:
       throw Entangled{step.where, "has words that depend on what ran just before them"};
     }
     shell.state = before;
-    describe(step, all_code, std::move(touched), before, exports);
+    describe(step, all_code, std::move(touched), before, Exports::none);
     return words;
   }
 
@@ -262,7 +262,7 @@ private:
       throw Entangled{place_of(command), "leads to the launch in a way that differs from node to node"};
     }
     Step step{.where = place_of(command)};
-    LaunchWords words = expand(command.words, step, Exports::none);
+    LaunchWords words = expand(command.words, step);
     const bool has_code = std::ranges::any_of(words, is_code_word);
     if (is_last || (has_code && words.front().field.is("eval"))) {
       arrive(command, std::move(words), std::move(step));

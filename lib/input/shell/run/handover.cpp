@@ -27,10 +27,6 @@ bool may_name_script(std::string_view path) {
                                   !contains(path, "bin/") && !contains(path, "=") && !is_runner(name));
 }
 
-bool is_assignment_word(std::string_view word) {
-  return contains(word, "=") && is_variable_name(word.substr(0, word.find('=')));
-}
-
 /// Takes apart the words of one wrapper.
 class HandoverReader {
 public:
@@ -253,6 +249,10 @@ std::optional<Handover> read_wrapper_at(std::span<const Field> fields, std::size
 }
 
 }  // namespace
+
+bool is_assignment_word(std::string_view word) {
+  return contains(word, "=") && is_variable_name(word.substr(0, word.find('=')));
+}
 
 bool is_script_name(std::string_view path) {
   const std::string_view name = file_name_of(path);

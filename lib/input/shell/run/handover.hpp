@@ -42,6 +42,8 @@ struct Handover {
 /// Reads the first wrapper in the command, or the script that the command names. Nothing if it has neither.
 std::optional<Handover> read_handover(std::span<const Field> fields);
 
+/// `NAME=VALUE`.
+bool is_assignment_word(std::string_view word);
 /// Whether the name has the ending of a shell script or a batch job.
 bool is_script_name(std::string_view path);
 
