@@ -20,7 +20,7 @@ Json = Dict[str, Any]
 KINDS = {
     ("int", None): "Int", ("float", None): "Real", ("str", None): "Text", ("bool", None): "Truthy",
     ("json", None): "Json", ("int", "+"): "Ints", ("float", "+"): "Reals", ("str", "+"): "Texts",
-    ("str", "*"): "TextsOrNone",
+    ("str", "*"): "TextsOrNone", ("int", "*"): "IntsOrNone", ("int", 3): "ThreeInts",
 }
 
 
@@ -65,7 +65,14 @@ def flags_of(release: Release) -> dict[str, Json]:
     conditional = release.folder / "conditional_flags.json"
     if conditional.exists():
         flags += json.loads(conditional.read_text(encoding="utf-8"))
-    return {spelling: flag for flag in flags for spelling in flag["names"]}
+    # Of the flags that share a dest, argparse takes the first one's default.
+    defaults = {flag["dest"]: flag["default"] for flag in reversed(flags)}
+    return {spelling: {**flag, "default": defaults[flag["dest"]]} for flag in flags for spelling in flag["names"]}
+
+
+def handle_of(row: Definition, notes: Json) -> str:
+    """Rules keep one name for a value whose dest upstream has renamed."""
+    return str(notes["handles"].get(row.attribute, row.attribute))
 
 
 def flag_tables(releases: list[Release], notes: Json) -> dict[str, list[str]]:
@@ -83,12 +90,12 @@ def flag_tables(releases: list[Release], notes: Json) -> dict[str, list[str]]:
     rows = list(stacks)
     kinds: dict[str, str] = {}
     for row in rows:
-        kinds.setdefault(row.attribute, row.kind)
+        kinds.setdefault(handle_of(row, notes), row.kind)
     by_spelling = sorted(range(len(rows)), key=lambda index: (len(rows[index].spelling), rows[index].spelling))
     return {
         "attributes.inc": [f"ATTRIBUTE({kind}, {attribute}, false)" for attribute, kind in kinds.items()],
         "flags.inc": [
-            f"{{Kind::{row.kind}, flag::{row.attribute}, {quoted(row.attribute)}, {quoted(row.spelling)}, "
+            f"{{Kind::{row.kind}, flag::{handle_of(row, notes)}, {quoted(row.attribute)}, {quoted(row.spelling)}, "
             f"{stacks[row]:#x}U, {quoted(groups[row])}, {quoted(row.default)}, {quoted(row.choices)}}},"
             for row in rows
         ],

@@ -10,7 +10,7 @@ namespace trainplan {
 inline constexpr std::string_view k_example_base =
   "--num-layers 8 --hidden-size 1024 --num-attention-heads 16 --seq-length 4096 --max-position-embeddings 4096 "
   "--micro-batch-size 1 --global-batch-size 32 --train-iters 100 --lr 1e-4 --bf16 --tokenizer-type NullTokenizer "
-  "--vocab-size 32000 --mock-data --transformer-impl local --eval-iters 0";
+  "--vocab-size 32000 --mock-data --transformer-impl local --eval-iters 0 --eval-interval 1000";
 inline constexpr std::int64_t k_example_world_size = 8;
 
 /// The one launch that a rule's example in flags stands for. Rule describes the notation.

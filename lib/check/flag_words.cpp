@@ -16,8 +16,7 @@ std::vector<Occurrence> all_occurrences(std::span<const Word> words, const FlagS
     if (spec == nullptr) {
       continue;
     }
-    const bool is_complete = spec->is_switch() || words[at].text.size() > spec->spelling.size();
-    const std::size_t most_values = is_complete ? 0 : spec->is_list() ? words.size() : 1;
+    const std::size_t most_values = words[at].text.size() > spec->spelling.size() ? 0 : spec->most_words();
     std::size_t values = 0;
     while (values < most_values && at + values + 1 < words.size() && !is_long_flag(words[at + values + 1])) {
       ++values;

@@ -130,6 +130,10 @@ const Stack& Reader::stack() const {
   return m_resolution.job->setup->flags().stack();
 }
 
+bool Reader::has_flag(Flag flag) const {
+  return m_resolution.job->setup->flags().spec_of(flag) != nullptr;
+}
+
 bool Reader::has_feature(FeatureId feature) const {
   return m_resolution.job->setup->has_feature(feature);
 }

@@ -58,6 +58,10 @@ public:
 
   const Stack& stack() const;
   bool is_stack(StackSet stacks) const { return stack().is(stacks); }
+  /// Whether the stack has this release of that project, or a later one.
+  bool is_since(Release release) const { return release.is_reached_by(stack().versions); }
+  /// Whether this job's parser has a flag for the attribute.
+  bool has_flag(Flag flag) const;
   /// Whether the stack has the feature at all, and whether this job installs its patches.
   bool has_feature(FeatureId feature) const;
   bool is_installed(FeatureId feature) const;

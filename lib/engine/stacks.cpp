@@ -22,10 +22,13 @@ using enum FeatureId;
 /// Megatron's own checks by topic. Every stack starts with them.
 constexpr ListedFeature k_megatron_topics[] = {
   argument_files, sizes, required_flags,
-  deprecated_flags, world_size, data_sources, batch, pipeline_schedule, data_parallel, fsdp, precision,
+  deprecated_flags, world_size, weight_shards, data_sources, reinforcement_learning, batch_schedule, batch,
+  evaluation_sizes, hybrid_pattern, pipeline_layout, pipeline_schedule, muon, data_parallel, megatron_fsdp, fsdp,
+  precision, quantization,
   training_length, model_shape, activation_recompute, sequence_parallel, position_embedding,
-  legacy_models, experts, checkpoints, determinism, inference_options, process_groups,
-  transformer_config, model_parallel_config, moe_config,
+  legacy_models, experts, checkpoints, determinism, inference_options, fault_tolerance, distillation, process_groups,
+  transformer_config, model_parallel_config, moe_config, linear_attention, sparse_attention, mup, offloading,
+  expert_overlap, cuda_graphs,
   tokenizer_size, tokenizer, model_layers, moe_layers, mtp_layers,
   optimizer_class, optimizer, learning_rate, datasets, schedules, saving, logging, unread_flags, paths,
 };

@@ -153,6 +153,10 @@ private:
     if (spec.is_switch() && has_attached_value) {
       report(word, parse_faults::value_on_switch(spec, word));
       value = Value::unknown();
+    } else if (has_attached_value && spec.fewest_words() > 1) {
+      report(word, parse_faults::too_few_values(spec, word, 1));
+      value = Value::unknown();
+      m_follows_unknown = true;
     } else if (has_attached_value) {
       value = read_item(spec, word, std::string_view(word.text).substr(spec.spelling.size() + 1));
       value = spec.is_list() && !value.is_unknown() ? Value(Value::List{value}) : value;
@@ -163,8 +167,8 @@ private:
   }
 
   Value read_values(const FlagSpec& spec, const Word& flag_word) {
-    const auto words = take_values(spec.is_list() ? m_words.size() : 1);
-    if (words.empty() && (spec.kind != Kind::TextsOrNone || flag_word.is_reported)) {
+    const auto words = take_values(spec.most_words());
+    if (words.empty() && (spec.fewest_words() > 0 || flag_word.is_reported)) {
       const Word* next = m_next < m_words.size() ? &m_words[m_next] : nullptr;
       report(flag_word, parse_faults::missing_value(spec, flag_word, next));
       m_next += next != nullptr && !next->text.starts_with("--") ? 1 : 0;
@@ -180,6 +184,10 @@ private:
       if (items.back().is_unknown()) {
         return items.back();
       }
+    }
+    if (items.size() < spec.fewest_words()) {
+      report(flag_word, parse_faults::too_few_values(spec, flag_word, items.size()));
+      return Value::unknown();
     }
     return items;
   }

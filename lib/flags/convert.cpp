@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ascii.hpp"
 #include "base/json_tree.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
@@ -31,12 +32,26 @@ Conversion to_real(std::string_view word) {
   return number ? Conversion{*number} : failure(Fault::wrong_type);
 }
 
-Conversion to_tristate(std::string_view word) {
+Conversion to_boolean(std::string_view word) {
   const std::string lower = to_lower(word);
-  if (lower == "true" || lower == "false") {
-    return {lower == "true"};
+  return lower == "true" || lower == "false" ? Conversion{lower == "true"} : failure(Fault::wrong_type);
+}
+
+Conversion to_tristate(std::string_view word) {
+  return equals_ignoring_case(word, "none") ? Conversion{} : to_boolean(word);
+}
+
+Conversion to_tuple(std::string_view word) {
+  word.remove_prefix(std::min(word.find_first_not_of("()"), word.size()));
+  Value::List items;
+  for (const std::string_view part : split(word.substr(0, word.find_last_not_of("()") + 1), ',')) {
+    Conversion item = to_integer(part);
+    if (item.fault != Fault::none) {
+      return item;
+    }
+    items.push_back(std::move(item.value));
   }
-  return lower == "none" ? Conversion{} : failure(Fault::wrong_type);
+  return items.empty() ? failure(Fault::wrong_type) : Conversion{std::move(items)};
 }
 
 Conversion to_layer_pattern(std::string_view word) {
@@ -63,6 +78,8 @@ Conversion convert_kind(Kind kind, std::string_view word) {
       return {word == "true"};
     case Kind::Int:
     case Kind::Ints:
+    case Kind::IntsOrNone:
+    case Kind::ThreeInts:
       return to_integer(word);
     case Kind::Real:
     case Kind::Reals:
@@ -71,10 +88,14 @@ Conversion convert_kind(Kind kind, std::string_view word) {
       return word == "all" ? Conversion{k_all_gigabytes} : to_real(word);
     case Kind::Truthy:
       return {!word.empty()};
+    case Kind::Boolean:
+      return to_boolean(word);
     case Kind::Tristate:
       return to_tristate(word);
     case Kind::Json:
       return is_valid_json(word) ? Conversion{word} : failure(Fault::wrong_type);
+    case Kind::IntTuple:
+      return to_tuple(word);
     case Kind::LayerPattern:
       return to_layer_pattern(word);
     default:

@@ -24,12 +24,17 @@ namespace handle {
 using On = BoolFlag;
 using Off = BoolFlag;
 using Truthy = BoolFlag;
+using Boolean = BoolFlag;
 using Tristate = BoolFlag;
 using Int = IntFlag;
 using Real = RealFlag;
 using Text = TextFlag;
 using Json = TextFlag;
 using Ints = IntsFlag;
+using IntsOrNone = IntsFlag;
+using ThreeInts = IntsFlag;
+using IntTuple = IntsFlag;
+using Reals = RealsFlag;
 using Gigabytes = RealsFlag;
 using Texts = TextsFlag;
 using TextsOrNone = TextsFlag;

@@ -76,6 +76,12 @@ Diagnostic missing_value(const FlagSpec& spec, const Word& word, const Word* nex
   return finding;
 }
 
+Diagnostic too_few_values(const FlagSpec& spec, const Word& word, std::size_t given) {
+  return about(parse_rules::k_missing_value, word, spec.spelling,
+               fmt::format("{} has {}; it takes {}", spec.spelling, counted(static_cast<long long>(given), "value"),
+                           describe(spec.kind)));
+}
+
 Diagnostic stray_words(std::span<const Word> words, const FlagSpec* previous) {
   std::string text = words.front().text;
   for (const Word& word : words.subspan(1)) {
@@ -83,7 +89,10 @@ Diagnostic stray_words(std::span<const Word> words, const FlagSpec* previous) {
   }
   std::string message = fmt::format("no flag takes '{}'", abridged(text));
   if (previous != nullptr) {
-    message += fmt::format(": {} {}", previous->spelling, previous->is_switch() ? "is a switch" : "takes one value");
+    message += fmt::format(": {} {}", previous->spelling,
+                           previous->is_switch()          ? "is a switch"
+                           : previous->fewest_words() > 1 ? fmt::format("takes {}", describe(previous->kind))
+                                                          : "takes one value");
   }
   Diagnostic finding = about(parse_rules::k_stray_word, words.front(), previous != nullptr ? previous->spelling : "",
                              message);

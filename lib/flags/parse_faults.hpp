@@ -14,6 +14,7 @@ namespace trainplan::parse_faults {
 Diagnostic unknown_flag(const Word& word, const FlagSet& flags, std::string_view meant);
 Diagnostic missing_value(const FlagSpec& spec, const Word& word, const Word* next);
 /// `previous` is the flag before the words, if there is one.
+Diagnostic too_few_values(const FlagSpec& spec, const Word& word, std::size_t given);
 Diagnostic stray_words(std::span<const Word> words, const FlagSpec* previous);
 Diagnostic value_on_switch(const FlagSpec& spec, const Word& word);
 Diagnostic bad_value(const FlagSpec& spec, const Word& word, std::string_view text, Conversion::Fault fault);

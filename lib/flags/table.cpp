@@ -1,6 +1,7 @@
 #include "flags/table.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "flags/handles.hpp"
 
@@ -24,6 +25,17 @@ constexpr Attribute k_attributes[] = {
 };
 
 }  // namespace
+
+std::size_t FlagSpec::fewest_words() const {
+  if (is_switch() || kind == Kind::TextsOrNone || kind == Kind::IntsOrNone) {
+    return 0;
+  }
+  return kind == Kind::ThreeInts ? 3 : 1;
+}
+
+std::size_t FlagSpec::most_words() const {
+  return is_list() && kind != Kind::ThreeInts ? std::numeric_limits<std::size_t>::max() : fewest_words();
+}
 
 std::span<const Attribute> all_attributes() {
   return k_attributes;
@@ -52,10 +64,14 @@ std::string_view describe(Kind kind) {
                                                  "one or more numbers",
                                                  "one or more words",
                                                  "any number of words",
+                                                 "any number of integers",
+                                                 "three integers",
+                                                 "one or more numbers, or all",
                                                  "one word, where only an empty one means false",
+                                                 "true or false",
                                                  "true, false or none",
                                                  "JSON text",
-                                                 "one or more numbers, or all",
+                                                 "integers with commas between them",
                                                  "an integer, or a list such as [0]+[1]*23"};
   return k_descriptions[static_cast<std::size_t>(kind)];
 }

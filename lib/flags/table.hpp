@@ -19,11 +19,15 @@ enum class Kind : std::uint8_t {
   Ints,
   Reals,
   Texts,
-  TextsOrNone,   ///< Takes zero words or more; the other lists take one or more.
+  TextsOrNone,  ///< This and the next take zero words or more; the lists above take one or more.
+  IntsOrNone,
+  ThreeInts,
+  Gigabytes,     ///< Numbers, or "all".
   Truthy,        ///< Python's `bool(word)`, so "False" is true.
+  Boolean,       ///< true or false.
   Tristate,      ///< true, false or none.
   Json,          ///< Kept as its text.
-  Gigabytes,     ///< Numbers, or "all".
+  IntTuple,      ///< Integers in one word, with commas between them.
   LayerPattern,  ///< An integer, or a Python expression that makes a list.
 };
 
@@ -43,7 +47,10 @@ struct FlagSpec {
   std::string_view choices;
 
   bool is_switch() const { return kind == Kind::On || kind == Kind::Off; }
-  bool is_list() const { return (kind >= Kind::Ints && kind <= Kind::TextsOrNone) || kind == Kind::Gigabytes; }
+  bool is_list() const { return kind >= Kind::Ints && kind <= Kind::Gigabytes; }
+  /// How many words it takes as its value.
+  std::size_t fewest_words() const;
+  std::size_t most_words() const;
 };
 
 struct Attribute {

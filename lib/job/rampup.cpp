@@ -10,13 +10,14 @@
 namespace trainplan::features::rampup {
 
 std::optional<Rampup> parse_rampup(Reader& c) {
-  const std::vector<std::string_view> words = c[flag::rampup_batch_size];
+  // They are words up to Megatron-LM 0.15, and integers after it.
+  const Value::List& words = c.value(flag::rampup_batch_size).list();
   if (words.size() != 3) {
     return std::nullopt;
   }
-  const auto start = parse_python_int(words[0]);
-  const auto increment = parse_python_int(words[1]);
-  const auto samples = parse_python_int(words[2]);
+  const auto start = parse_python_int(words[0].to_string());
+  const auto increment = parse_python_int(words[1].to_string());
+  const auto samples = parse_python_int(words[2].to_string());
   if (!start || !increment || !samples || std::min({*start, *increment, *samples}) < 1) {
     return std::nullopt;
   }

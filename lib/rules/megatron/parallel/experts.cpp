@@ -6,6 +6,12 @@
 namespace trainplan::features::experts {
 namespace {
 
+void unwrap_single(Context& c, Flag flag) {
+  if (const Value& value = c.value(flag); value.type() == Value::Type::list && value.list().size() == 1) {
+    c.set(flag, value.list().front());
+  }
+}
+
 constexpr Step k_steps[] = {
   Rewrite{
     .moment = Moment::arguments,
@@ -28,6 +34,20 @@ constexpr Step k_steps[] = {
           c.set(flag::moe_ffn_hidden_size, c[flag::ffn_hidden_size]);
         }
       },
+  },
+  Rewrite{
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 14),
+    .sets = {flag::moe_router_load_balancing_type},
+    .because = "a list of one stands for its item",
+    .apply = [](Context& c) { unwrap_single(c, flag::moe_router_load_balancing_type); },
+  },
+  Rewrite{
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 14),
+    .sets = {flag::moe_aux_loss_coeff},
+    .because = "a list of one stands for its item",
+    .apply = [](Context& c) { unwrap_single(c, flag::moe_aux_loss_coeff); },
   },
   Rule{
     .name = "grouped-gemm-without-bf16",
