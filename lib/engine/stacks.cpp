@@ -33,29 +33,37 @@ constexpr ListedFeature k_megatron_topics[] = {
   optimizer_class, optimizer, learning_rate, datasets, schedules, saving, logging, unread_flags, paths,
 };
 
+constexpr ReleaseRange k_since_2_3{.since = release::mindspeed(2, 3)};
+constexpr ReleaseRange k_since_26_0{.since = release::mindspeed(26, 0)};
+constexpr ReleaseRange k_since_26_1{.since = release::mindspeed(26, 1)};
+
 /// In the order of mindspeed/features_manager/__init__.py.
 constexpr ListedFeature k_mindspeed_features[] = {
-  requirements_basic, megatron_basic, transformer_engine_basic,
+  requirements_basic, {muon_optimizer, k_since_26_1}, megatron_basic, transformer_engine_basic,
   context_parallel, ulysses_context_parallel, context_parallel_kv_cache, adaptive_context_parallel,
   async_log_allreduce,
   grouped_matmul, fused_swiglu, fused_softmax, fused_rope, moe_permute_fusion,
   affinity,
-  profiler_default, npu_deterministic, op_cal_tflops, profile, npu_datadump,
+  profiler_default, npu_deterministic, op_cal_tflops, profile, {npu_datadump, k_since_26_0},
   recompute_activation_function, recompute_norm, recompute_layers_per_pp_rank, recompute_method,
   unaligned_linear, ascend_mc2, ascend_coc, tp_2d, vocab_parallel,
   recompute_in_bubble, recompute_in_advance, noop_layers, optimize_p2p_comm, variable_seq_lengths,
-  multi_parameter_pipeline, optimize_send_recv_comm, unaligned_pipeline, dualpipev,
+  multi_parameter_pipeline, optimize_send_recv_comm, {pipeline_model_parallel_layout, k_since_26_1},
+  unaligned_pipeline, dualpipev,
   moe_grouped_gemm, moe_tp_extend_ep, moe_shared_experts, moe_allgather_overlap_comm, moe_alltoall_overlap_comm,
-  moe_zero_memory, moe_fb_overlap, balanced_moe_experts, expert_placement, moe_alltoall_mc2, fix_router,
-  hccl_group_buffer, hccl_group_buffer_adaptive,
-  optimizer_selection, virtual_optimizer, low_precision_optimizer,
+  moe_zero_memory, moe_fb_overlap, balanced_moe_experts, {expert_placement, k_since_2_3},
+  {moe_alltoall_mc2, k_since_26_0}, {fix_router, k_since_2_3},
+  hccl_group_buffer, hccl_group_buffer_adaptive, {hccl_op_mode, k_since_26_1},
+  optimizer_selection, virtual_optimizer, {low_precision_optimizer, k_since_26_0},
   llava_multimodal, dist_train, tokenizer_options,
-  param_and_grad_buffer_pad, layerzero, torch_fsdp2, custom_fsdp, reset_bucket_group_order,
-  reuse_fp32_param, smart_swap, swap_attention, compress_dense, compress_activation, compress_optimizer,
+  param_and_grad_buffer_pad, layerzero, torch_fsdp2, custom_fsdp, {reset_bucket_group_order, k_since_2_3},
+  reuse_fp32_param, smart_swap, swap_attention, {swap_layer_input, k_since_26_1},
+  compress_dense, {compress_activation, k_since_26_0}, {compress_optimizer, k_since_26_0},
   disable_gloo_group, swap_optimizer,
   fusion_attention, fusion_attention_v2, alibi, generate_mask, reset_attention_mask, multi_latent_attention,
-  mcore_rearrange, experimental_attention_variant,
-  mindspore_patch, auto_settings, ckpt_acceleration, aiqos, qat_quant_engine,
+  mcore_rearrange, {experimental_attention_variant, k_since_26_0},
+  mindspore_patch, {auto_settings, k_since_2_3}, {ckpt_acceleration, k_since_26_0}, {aiqos, k_since_26_0},
+  {qat_quant_engine, k_since_26_0}, {ttp, k_since_26_1},
   patch_registry,
 };
 
