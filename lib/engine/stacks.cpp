@@ -67,28 +67,37 @@ constexpr ListedFeature k_mindspeed_features[] = {
   patch_registry,
 };
 
+constexpr ReleaseRange k_since_llm_2_3{.since = release::llm(2, 3)};
+constexpr ReleaseRange k_since_llm_26_0{.since = release::llm(26, 0)};
+constexpr ReleaseRange k_since_llm_26_1{.since = release::llm(26, 1)};
+
 /// In the order of mindspeed_llm/features_manager/__init__.py, which takes the place of MindSpeed's list.
 constexpr ListedFeature k_llm_features[] = {
   llm_arguments,
-  requirements_basic, megatron_basic, transformer_engine_basic, qwen3_next_attention, chunk_loss,
+  requirements_basic, megatron_basic, transformer_engine_basic, qwen3_next_attention, {chunk_loss, k_since_llm_26_0},
+  {muon_optimizer, k_since_llm_26_1},
   context_parallel, ulysses_context_parallel, context_parallel_kv_cache, mamba_context_parallel,
-  model_basic, training_basic, dataset, dataset_preprocess, module, num_layer_list, dpo, inference, evaluation,
-  deprecated_args, dsa_indexer, mamba, language_model_embedding, checkpoint_conversion,
+  model_basic, training_basic, dataset, {dataset_preprocess, k_since_llm_2_3}, module, num_layer_list, dpo, inference,
+  evaluation, deprecated_args, {dsa_indexer, k_since_llm_2_3}, mamba, language_model_embedding,
+  {checkpoint_conversion, k_since_llm_2_3}, {hyper_connections, k_since_llm_26_1},
   affinity,
-  fused_swiglu, fused_softmax, rotary_embedding, grouped_matmul, moe_permute_fusion,
+  fused_swiglu, {swiglu_limit, k_since_llm_26_1}, fused_softmax, rotary_embedding, grouped_matmul, moe_permute_fusion,
   recompute_activation_function, recompute_norm, recompute_layers_per_pp_rank, recompute_method,
-  profiling, npu_deterministic, profiler_default,
+  profiling, npu_deterministic, {npu_datadump, k_since_llm_26_1}, profiler_default,
   ascend_coc, ascend_mc2, tp_2d,
-  recompute_in_bubble, recompute_in_advance, noop_layers, optimize_p2p_comm, optimize_send_recv_comm,
-  unaligned_pipeline, dualpipev,
+  recompute_in_bubble, recompute_in_advance, noop_layers, {optimize_p2p_comm, k_since_llm_2_3}, optimize_send_recv_comm,
+  unaligned_pipeline, dualpipev, {pipeline_model_parallel_layout, k_since_llm_26_1},
   fusion_attention, multi_latent_attention, multi_token_prediction, transformer_block, alibi, reset_attention_mask,
-  fusion_attention_v2,
+  {fusion_attention_v2, k_since_llm_2_3}, {compressed_attention, k_since_llm_26_1},
   tokenizer_options, torch_fsdp2, reuse_fp32_param, smart_swap, swap_attention,
-  moe_grouped_gemm, moe_alltoall_mc2, moe_router, moe_tp_extend_ep, moe_shared_experts, moe_allgather_overlap_comm,
-  moe_fb_overlap, moe_alltoall_overlap_comm, moe_zero_memory,
-  hccl_group_buffer, hccl_group_buffer_adaptive,
-  optimizer_selection, virtual_optimizer, low_precision_optimizer, swap_optimizer, disable_gloo_group,
-  high_availability, finetune, lora, lulora, mindspore_patch, u_shaped_split,
+  moe_grouped_gemm, {moe_alltoall_mc2, k_since_llm_26_0}, moe_router, moe_tp_extend_ep, moe_shared_experts,
+  moe_allgather_overlap_comm, moe_fb_overlap, moe_alltoall_overlap_comm, moe_zero_memory,
+  hccl_group_buffer, hccl_group_buffer_adaptive, {hccl_op_mode, k_since_llm_26_1},
+  optimizer_selection, virtual_optimizer, {low_precision_optimizer, k_since_llm_26_0}, swap_optimizer,
+  disable_gloo_group,
+  high_availability, finetune, lora, lulora, mindspore_patch,
+  {u_shaped_split, k_since_llm_26_0}, {virtual_tensor_parallel, k_since_llm_26_1},
+  {virtual_data_parallel, k_since_llm_26_1}, {qat_quant_engine, k_since_llm_26_1},
   patch_registry,
 };
 // clang-format on
