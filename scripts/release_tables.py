@@ -79,6 +79,7 @@ def flag_tables(releases: list[Release], notes: Json) -> dict[str, list[str]]:
     stacks: dict[Definition, int] = {}
     groups: dict[Definition, str] = {}
     summaries: dict[str, str] = {}
+    aliases: dict[str, str] = {}
     # An attribute's first row gives its handle a type, so a new release must not come before the default ones.
     for release in sorted(releases, key=lambda release: not release.is_default):
         summaries = {**read_pairs(release.folder / "summaries.txt"), **summaries}
@@ -87,6 +88,9 @@ def flag_tables(releases: list[Release], notes: Json) -> dict[str, list[str]]:
             row = Definition(spelling, flag["dest"], kind_of(flag, notes), default, as_typed(flag.get("choices", [])))
             stacks[row] = stacks.get(row, 0) | 1 << releases.index(release)
             groups.setdefault(row, group_of(flag, notes))
+            if spelling != flag["names"][0]:
+                aliases[spelling] = f"Another spelling of {flag['names'][0]}"
+    summaries = {**aliases, **summaries}
     rows = list(stacks)
     kinds: dict[str, str] = {}
     for row in rows:
