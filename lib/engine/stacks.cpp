@@ -23,7 +23,7 @@ using enum FeatureId;
 constexpr ListedFeature k_megatron_topics[] = {
   argument_files, sizes, required_flags,
   deprecated_flags, world_size, weight_shards, data_sources, reinforcement_learning, batch_schedule, batch,
-  evaluation_sizes, hybrid_pattern, pipeline_layout, pipeline_schedule, muon, data_parallel, megatron_fsdp, fsdp,
+  evaluation_sizes, hybrid_pattern, pipeline_layout, pipeline_schedule, data_parallel, fsdp, megatron_fsdp, muon,
   precision, quantization,
   training_length, model_shape, activation_recompute, sequence_parallel, position_embedding,
   legacy_models, experts, checkpoints, determinism, inference_options, fault_tolerance, distillation, process_groups,

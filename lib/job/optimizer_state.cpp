@@ -17,4 +17,15 @@ bool replaces_data_parallelism(Reader& c) {
   return c.on(flag::use_torch_fsdp2) || c.on(flag::use_custom_fsdp) || is_enabled_by(c, flag::layerzero);
 }
 
+bool uses_emerging_optimizer(Reader& c) {
+  return !c.is_one_of(flag::optimizer, {"adam", "sgd"});
+}
+
+bool uses_layer_wise_optimizer(Reader& c) {
+  // Validation rewrites both ways of asking for it.
+  return uses_emerging_optimizer(c) &&
+         (c.parsed(flag::optimizer) == Value("dist_muon") ||
+          (c.parsed(flag::use_distributed_optimizer).is_truthy() && !c.on(flag::use_distributed_optimizer)));
+}
+
 }  // namespace trainplan

@@ -9,5 +9,9 @@ bool swaps_optimizer_state(Reader& c);
 bool compresses_optimizer_state(Reader& c);
 /// Whether FSDP or LayerZeRO takes the place of Megatron's data parallelism.
 bool replaces_data_parallelism(Reader& c);
+/// Whether `--optimizer` names one from the emerging_optimizers package: any but Adam and SGD.
+bool uses_emerging_optimizer(Reader& c);
+/// Whether each data-parallel rank keeps the state of some whole parameters, and not a slice of all of them.
+bool uses_layer_wise_optimizer(Reader& c);
 
 }  // namespace trainplan

@@ -30,6 +30,7 @@ void require_for_gather(Context& c, Flag companion) {
 constexpr Step k_steps[] = {
   Rewrite{
     .moment = Moment::arguments,
+    .before = release::megatron(0, 14),
     .sets = {flag::overlap_param_gather, flag::overlap_grad_reduce},
     .because = "the sharding strategy needs it",
     .apply =
@@ -178,6 +179,20 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(flag::optimizer_cpu_offload)) {
           c.require_on(flag::optimizer_cpu_offload, flag::use_precision_aware_optimizer);
+        }
+      },
+  },
+  Rewrite{
+    // It follows every check of the two flags.
+    .moment = Moment::post_validate,
+    .since = release::megatron(0, 19),
+    .sets = {flag::use_distributed_optimizer, flag::overlap_param_gather},
+    .because = "frozen layers have no optimizer state to shard",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::freeze_all_layers)) {
+          c.set(flag::use_distributed_optimizer, false);
+          c.set(flag::overlap_param_gather, false);
         }
       },
   },

@@ -30,7 +30,7 @@ constexpr Step k_steps[] = {
     .because = "experts are as wide as the dense MLP by default",
     .apply =
       [](Context& c) {
-        if (!c.has(flag::moe_ffn_hidden_size)) {
+        if (!c.has(flag::moe_ffn_hidden_size) && (!c.is_since(release::megatron(0, 13)) || c.has(flag::num_experts))) {
           c.set(flag::moe_ffn_hidden_size, c[flag::ffn_hidden_size]);
         }
       },
@@ -52,6 +52,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "grouped-gemm-without-bf16",
     .moment = Moment::arguments,
+    .before = release::megatron(0, 16),
     .why = "Megatron accepts the grouped matrix multiplication of experts only in bf16.",
     .upstream = k_validate_args,
     .upstream_names = "moe_grouped_gemm",
@@ -71,6 +72,7 @@ constexpr Step k_steps[] = {
     .name = "spec-with-experts",
     .moment = Moment::arguments,
     .stacks = k_megatron | k_mindspeed,
+    .before = release::megatron(0, 16),
     .why = "Megatron builds the layer spec of an MoE model itself, and would ignore the one that is named.",
     .upstream = k_validate_args,
     .upstream_names = "spec",
@@ -125,6 +127,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "expert-parallel-with-fp16",
     .moment = Moment::arguments,
+    .before = release::megatron(0, 16),
     .why = "With expert parallelism the experts get an optimizer of their own, and two optimizers cannot share one "
            "fp16 loss scale.",
     .upstream = k_validate_args,

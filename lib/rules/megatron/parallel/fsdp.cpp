@@ -194,6 +194,34 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rewrite{
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 14),
+    .sets = {flag::fp8_param_gather},
+    .because = "FSDP2 cannot gather the FP8 parameters of Transformer Engine 2",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::use_torch_fsdp2)) {
+          c.set(flag::fp8_param_gather, false);
+        }
+      },
+  },
+  Rewrite{
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 13),
+    .sets = {flag::high_priority_stream_groups},
+    .because = "FSDP2's gathers must not wait behind the computation",
+    .apply =
+      [](Context& c) {
+        // Megatron's own FSDP gets this too, but only on Blackwell and later devices.
+        if (c.on(flag::use_torch_fsdp2) && !c.includes(flag::high_priority_stream_groups, "dp_cp")) {
+          const Value& given = c.value(flag::high_priority_stream_groups);
+          Value::List groups = given.is_none() ? Value::List() : given.list();
+          groups.emplace_back("dp_cp");
+          c.set(flag::high_priority_stream_groups, std::move(groups));
+        }
+      },
+  },
 };
 
 const Registration k_registration({.id = feature::fsdp, .steps = k_steps});

@@ -79,6 +79,19 @@ void check_weight_decay(Context& c) {
 }
 
 constexpr Step k_steps[] = {
+  Rewrite{
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 16),
+    .sets = {flag::apply_wd_to_qk_layernorm, flag::no_weight_decay_cond_type},
+    .because = "--no-weight-decay-cond-type is the old spelling of --apply-wd-to-qk-layernorm",
+    .apply =
+      [](Context& c) {
+        if (c.has(flag::no_weight_decay_cond_type)) {
+          c.set(flag::apply_wd_to_qk_layernorm, true);
+          c.set(flag::no_weight_decay_cond_type, Value());
+        }
+      },
+  },
   Rule{
     .name = "training-length-missing",
     .moment = Moment::train,
