@@ -104,6 +104,7 @@ def flag_tables(releases: list[Release], notes: Json) -> dict[str, list[str]]:
             for row in rows
         ],
         "flags_by_spelling.inc": [f"&k_specs[{index}]," for index in by_spelling],
+        "successors.inc": [f"{{{quoted(old)}, {quoted(new)}}}," for old, new in notes["successors"].items()],
         "summaries.inc": [f"{{{quoted(spelling)}, {quoted(text)}}}," for spelling, text in sorted(summaries.items())],
     }
 

@@ -39,7 +39,9 @@ std::string word_function() {
     }
   }
   for (const Stack& stack : all_stacks()) {
-    words["*:--stack"].emplace(stack.name);
+    for (const char* pattern : {"*:--stack", "diff:--to-stack"}) {
+      words[pattern].insert({std::string(stack.name), stack.label()});
+    }
   }
   for (const FlagSpec& spec : all_flag_specs()) {
     words["job:"].emplace(spec.spelling);

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "base/error.hpp"
 #include "base/output.hpp"
 #include "base/text.hpp"
@@ -5,6 +7,7 @@
 #include "job_options.hpp"
 #include "report/common/redactor.hpp"
 #include "report/diff/comparison.hpp"
+#include "report/diff/upgrade.hpp"
 #include "report/plan/formats.hpp"
 #include "terminal.hpp"
 #include "workspace/plan_or_config.hpp"
@@ -15,6 +18,7 @@ namespace {
 
 constexpr Option k_diff_options[] = {
   {"format", "F", "the report's form", "text json"},
+  {"to-stack", "NAME", "compare one config with itself on this stack or release"},
   {"exit-code", "", "a difference fails too"},
 };
 
@@ -35,6 +39,46 @@ std::optional<diff::Snapshot> snapshot_of(const Planned& planned, const CommandL
   return diff::read_snapshot(title, plan_as_json(*planned.plan(), planned.report()));
 }
 
+void write_changes(const CommandLine& line, const diff::Snapshot& a, const diff::Snapshot& b,
+                   const std::vector<diff::Change>& changes) {
+  write_output(line.text("output"), line.text("format") == "json"
+                                      ? diff::changes_as_json(a, b, changes)
+                                      : diff::changes_as_text(a, b, changes, wants_colour(line, Stream::out)));
+}
+
+/// A side with errors has no plan, and its flags and findings are compared all the same.
+diff::Snapshot release_side(const Planned& planned) {
+  const Stack& stack = planned.checked().stack();
+  const std::string title = fmt::format("{} on {} {}", planned.report().source, stack.name, stack.version);
+  return planned.plan() != nullptr
+           ? diff::read_snapshot(title, plan_as_json(*planned.plan(), planned.report()))
+           : diff::Snapshot{.source = title, .remarks = {"the job has errors, so no layout or memory is compared"}};
+}
+
+Exit run_upgrade(const CommandLine& line) {
+  const std::string path = only_path(line);
+  const Workspace workspace;
+  const OutputGuard guard = guard_output(line, workspace, {"changes"});
+  const PlanOrConfig given = read_plan_or_config(workspace, path);
+  if (given.is_plan) {
+    throw Error(fmt::format("{} is a finished plan, which --to-stack cannot change; give its config instead", path));
+  }
+  Settings settings = settings_from(line, workspace);
+  const Planned from(workspace, path, settings, given.bytes);
+  settings.check.stack = stack_named(line.text("to-stack")).label();
+  settings.check.is_for_other_release = true;
+  const Planned to(workspace, path, settings, given.bytes);
+  guard.protect(from.dependencies());
+  const diff::Snapshot a = release_side(from);
+  const diff::Snapshot b = release_side(to);
+  const bool has_plans = from.plan() != nullptr && to.plan() != nullptr;
+  const auto changes = diff::upgrade_changes(from.checked(), to.checked(),
+                                             has_plans ? diff::compare(a, b) : std::vector<diff::Change>());
+  write_changes(line, a, b, changes);
+  const bool fails = to.plan() == nullptr || (line.has("strict") && to.checked().has(Severity::warning));
+  return fails || (line.has("exit-code") && !changes.empty()) ? Exit::problems : Exit::clean;
+}
+
 }  // namespace
 
 Usage diff_usage() {
@@ -42,15 +86,20 @@ Usage diff_usage() {
     "diff",
     "[OPTIONS] A [B] [-- FLAG...]",
     "Compares two configs or plans after resolution: arguments, layout and memory. Options and flags apply to each\n"
-    "config. Without B, it compares A with A plus the flags.",
+    "config. Without B, it compares A with A plus the flags. With --to-stack, it says what A meets on another release:\n"
+    "flags that are gone or renamed, defaults that change, and findings that come or go.",
     {job_options(), k_strict_option, k_diff_options, k_output_options},
     R"(  trainplan diff old.sh new.yaml
   git show HEAD:pretrain.sh | trainplan diff --device-memory 64GiB - pretrain.sh
   trainplan diff config.yaml -- --micro-batch-size 2
+  trainplan diff --stack megatron@0.12 --to-stack megatron@0.19 pretrain.sh
 )"};
 }
 
 Exit run_diff(const CommandLine& line) {
+  if (line.has("to-stack")) {
+    return run_upgrade(line);
+  }
   const Words& paths = line.operands();
   const bool tries_flags = paths.size() == 1 && line.job_flags() && !line.job_flags()->empty();
   if ((paths.size() != 2 && !tries_flags) || paths.front().empty() || paths.back().empty()) {
@@ -84,9 +133,7 @@ Exit run_diff(const CommandLine& line) {
     return Exit::problems;
   }
   const std::vector<diff::Change> changes = diff::compare(*a, *b);
-  write_output(line.text("output"), line.text("format") == "json"
-                                      ? diff::changes_as_json(*a, *b, changes)
-                                      : diff::changes_as_text(*a, *b, changes, wants_colour(line, Stream::out)));
+  write_changes(line, *a, *b, changes);
   return line.has("exit-code") && !changes.empty() ? Exit::problems : Exit::clean;
 }
 

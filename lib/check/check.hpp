@@ -21,6 +21,9 @@ struct CheckOptions {
   /// Rules and phases.
   std::vector<std::string> ignored;
   std::optional<std::int64_t> tokenizer_size;
+  /// The question is what the job would meet on `stack` in place of its checkout's release. Only what a fork adds
+  /// is then taken from the checkout.
+  bool is_for_other_release = false;
   bool is_partial = false;
   bool checks_paths = false;
   /// MindSpeed needs NPUs, so flags that Megatron-LM accepts are then taken for its own.

@@ -30,8 +30,13 @@ std::vector<Occurrence> all_occurrences(std::span<const Word> words, const FlagS
 std::optional<edit::Setting> setting_for(const Edit& edit, const FlagSet& flags) {
   const FlagSpec& spec = *flags.spec_of(edit.flag);
   const bool is_on_or_absent = spec.is_switch() || spec.kind == Kind::Truthy;
-  if (edit.value.is_none() || (is_on_or_absent && edit.value.is_truthy() == (spec.kind == Kind::Off))) {
+  if (edit.value.is_none()) {
     return std::nullopt;
+  }
+  if (const bool wanted = edit.value.is_truthy(); is_on_or_absent && wanted == (spec.kind == Kind::Off)) {
+    const bool is_default = flags.defaults()[edit.flag.index].is_truthy() == wanted;
+    const FlagSpec* opposite = is_default ? nullptr : flags.switch_for(edit.flag, wanted);
+    return opposite == nullptr ? std::nullopt : std::optional(edit::Setting{.spelling = opposite->spelling});
   }
   edit::Setting setting{.spelling = spec.spelling, .is_list = spec.is_list()};
   if (spec.kind == Kind::Truthy) {

@@ -58,7 +58,8 @@ const FlagSpec* FlagSet::find(std::string_view spelling) const {
 std::string_view FlagSet::meant_by(std::string_view spelling) const {
   constexpr std::size_t k_most_kept = 4096;
   if (!specs_spelled(spelling).empty()) {
-    return {};
+    const std::string_view renamed = other_name_of(spelling);
+    return find(renamed) != nullptr ? renamed : std::string_view();
   }
   const std::lock_guard lock(m_mutex);
   if (const auto known = m_meant_by.find(spelling); known != m_meant_by.end()) {
@@ -85,6 +86,14 @@ std::string_view FlagSet::nearest_to(std::string_view spelling) const {
     }
   }
   return completions.size() == 1 ? completions.front() : nearest(tidy, known);
+}
+
+const FlagSpec* FlagSet::switch_for(Flag flag, bool value) const {
+  const auto is_meant = [&](const FlagSpec& spec) {
+    return spec.flag == flag && spec.kind == (value ? Kind::On : Kind::Off) && find(spec.spelling) == &spec;
+  };
+  const auto found = std::ranges::find_if(all_flag_specs(), is_meant);
+  return found == all_flag_specs().end() ? nullptr : &*found;
 }
 
 std::string_view FlagSet::spelling_of(Flag flag) const {

@@ -27,10 +27,13 @@ public:
   const Stack& stack() const { return m_stack; }
   /// Null if this parser does not know the spelling.
   const FlagSpec* find(std::string_view spelling) const;
-  /// The flag that a misspelling most likely stands for. Empty if none is close, or if another stack has the spelling.
+  /// The flag that a misspelling most likely stands for. Empty if none is close. A spelling of another
+  /// release stands only for what upstream renamed it to.
   std::string_view meant_by(std::string_view spelling) const;
   /// Null if no flag of this parser sets the attribute.
   const FlagSpec* spec_of(Flag flag) const { return m_specs[flag.index]; }
+  /// The switch that stores this value in the attribute, or null.
+  const FlagSpec* switch_for(Flag flag, bool value) const;
   /// The long spelling, taken from another stack if this one lacks it. A derived value gives its attribute's name.
   std::string_view spelling_of(Flag flag) const;
   /// Indexed by Flag::index. An attribute that the stack lacks has its default on the stack that has it.

@@ -1,6 +1,7 @@
 #include "flags/keys.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/ascii.hpp"
 #include "base/text.hpp"
@@ -21,7 +22,7 @@ std::string key_for_spelling(std::string_view spelling) {
   return replace_all(spelling.substr(2), "-", "_");
 }
 
-std::optional<KeyedFlag> flag_for_key(std::string_view key, std::span<const ExtraFlag> extra_flags) {
+std::optional<KeyedFlag> flag_for_key(std::string_view key, std::span<const ExtraFlag> extra_flags, StackSet stacks) {
   const std::string spelling = spelling_for_key(key);
   auto specs = specs_spelled(spelling);
   if (specs.empty() && contains(spelling, "opt-param")) {
@@ -29,7 +30,9 @@ std::optional<KeyedFlag> flag_for_key(std::string_view key, std::span<const Extr
     specs = specs_spelled(replace_all(spelling, "opt-param", "opt_param"));
   }
   if (!specs.empty()) {
-    return KeyedFlag{specs.front()->spelling, specs.front()->kind, specs.front()};
+    const FlagSpec* chosen = std::ranges::max(
+      specs, {}, [&](const FlagSpec* spec) { return std::pair((spec->stacks & stacks) != 0, spec->is_list()); });
+    return KeyedFlag{chosen->spelling, chosen->kind, chosen};
   }
   for (const ExtraFlag& extra : extra_flags) {
     if (extra.spelling.size() == spelling.size() && spelling_for_key(extra.spelling) == spelling) {

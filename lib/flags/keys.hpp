@@ -21,6 +21,8 @@ struct KeyedFlag {
 std::string spelling_for_key(std::string_view key);
 /// `--num-layers` gives `num_layers`.
 std::string key_for_spelling(std::string_view spelling);
-std::optional<KeyedFlag> flag_for_key(std::string_view key, std::span<const ExtraFlag> extra_flags);
+/// Where releases define the flag differently, that of `stacks` is taken, and then one that takes a list.
+std::optional<KeyedFlag> flag_for_key(std::string_view key, std::span<const ExtraFlag> extra_flags,
+                                      StackSet stacks = k_all_stacks);
 
 }  // namespace trainplan

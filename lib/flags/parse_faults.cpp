@@ -53,12 +53,10 @@ Diagnostic unknown_flag(const Word& word, const FlagSet& flags, std::string_view
   }
   Diagnostic finding = about(parse_rules::k_unknown_flag, word, spelling,
                              fmt::format("{} {} has no flag {}", stack.title, stack.version, abridged(spelling)));
-  StackSet elsewhere = 0;
-  for (const FlagSpec* spec : specs_spelled(spelling)) {
-    elsewhere |= spec->stacks;
-  }
-  if (elsewhere != 0) {
+  if (const StackSet elsewhere = stacks_spelling(spelling); elsewhere != 0) {
     finding.notes.push_back(fmt::format("it is a flag of {}", names_of(elsewhere, &Stack::title)));
+    finding.meant = meant;
+    finding.help = meant.empty() ? "" : fmt::format("this release calls it {}", meant);
   } else if (!blame_pasted_text(finding, spelling) && !meant.empty()) {
     finding.help = fmt::format("did you mean {}?", meant);
     finding.meant = meant;
@@ -145,10 +143,12 @@ Diagnostic bad_value(const FlagSpec& spec, const Word& word, std::string_view te
   } else if (spec.is_list() && contains(text, ",")) {
     finding.help = "put blanks between the items, not commas";
   }
+  StackSet allowing = 0;
   for (const FlagSpec* other : specs_spelled(spec.spelling)) {
-    if (has_choices && convert_word(*other, text).fault == Conversion::Fault::none) {
-      finding.notes.push_back(fmt::format("'{}' is a choice on {}", text, names_of(other->stacks, &Stack::title)));
-    }
+    allowing |= has_choices && convert_word(*other, text).fault == Conversion::Fault::none ? other->stacks : 0;
+  }
+  if (allowing != 0) {
+    finding.notes.push_back(fmt::format("'{}' is a choice on {}", text, names_of(allowing, &Stack::title)));
   }
   return finding;
 }

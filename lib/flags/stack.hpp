@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "flags/release.hpp"
 
@@ -39,9 +40,12 @@ struct Stack {
 std::span<const Stack> all_stacks();
 /// The releases among `stacks` that are in the range.
 StackSet stacks_in(const ReleaseRange& range, StackSet stacks);
-/// Each stack's name or title, once, and with versions only where the set lacks some of its releases.
+/// Every release of the same stack.
+StackSet releases_of(const Stack& stack);
+/// Each stack's name or title, with ranges of versions only where the set lacks some of its releases.
 std::string names_of(StackSet stacks, std::string_view Stack::* label = &Stack::name);
-/// Takes `NAME` or `NAME@VERSION`. Throws Error, with the names that exist.
-const Stack& stack_named(std::string_view name);
+std::vector<std::string> labels_of(StackSet stacks);
+/// Takes `NAME` or `NAME@VERSION`, where the patch number does not count. Throws Error, with what exists.
+const Stack& stack_named(std::string_view label);
 
 }  // namespace trainplan

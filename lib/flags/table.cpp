@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "flags/handles.hpp"
 
@@ -15,6 +16,10 @@ constexpr FlagSpec k_specs[] = {
 /// Shorter spellings come first, so that a search seldom compares their text.
 constexpr const FlagSpec* k_by_spelling[] = {
 #include "releases/flags_by_spelling.inc"
+};
+
+constexpr std::pair<std::string_view, std::string_view> k_successors[] = {
+#include "releases/successors.inc"
 };
 
 constexpr Attribute k_attributes[] = {
@@ -52,6 +57,23 @@ std::span<const FlagSpec* const> specs_spelled(std::string_view spelling) {
   const auto* first = std::ranges::lower_bound(k_by_spelling, spelling, precedes, &FlagSpec::spelling);
   return {first, std::find_if(first, std::end(k_by_spelling),
                               [&](const FlagSpec* spec) { return spec->spelling != spelling; })};
+}
+
+StackSet stacks_spelling(std::string_view spelling) {
+  StackSet stacks = 0;
+  for (const FlagSpec* spec : specs_spelled(spelling)) {
+    stacks |= spec->stacks;
+  }
+  return stacks;
+}
+
+std::string_view other_name_of(std::string_view spelling) {
+  for (const auto& [earlier, later] : k_successors) {
+    if (spelling == earlier || spelling == later) {
+      return spelling == earlier ? later : earlier;
+    }
+  }
+  return {};
 }
 
 std::string_view describe(Kind kind) {

@@ -64,6 +64,10 @@ std::span<const Attribute> all_attributes();
 std::span<const FlagSpec> all_flag_specs();
 /// Every stack's definition of a spelling such as `--num-layers`.
 std::span<const FlagSpec* const> specs_spelled(std::string_view spelling);
+/// The releases that have the spelling.
+StackSet stacks_spelling(std::string_view spelling);
+/// The same flag's name in earlier or later releases, if upstream has renamed it.
+std::string_view other_name_of(std::string_view spelling);
 
 /// For people: "integer", "one or more words".
 std::string_view describe(Kind kind);

@@ -19,6 +19,8 @@ struct ReadOptions {
   /// From `--arg`: a script's $1, $2 and so on.
   std::vector<std::string> positional;
   std::vector<ExtraFlag> extra_flags;
+  /// The release that the options or the project state, if they do. A few keys make other words on some releases.
+  std::string stack;
   /// Where the files are that the input names.
   std::shared_ptr<const Files> files = no_files();
   /// A config's defaults for a scheduler's variables, as in `${NODE_RANK:-0}`, are not taken.

@@ -109,6 +109,7 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
       add_project(*project, *request, result.options);
     }
     result.is_project_faulty = false;
+    request->options.stack = result.options.stack.empty() ? result.options.default_stack : result.options.stack;
     if (!path.empty()) {
       recording->status(path);
       request->bytes = bytes ? std::move(*bytes) : read_named(*recording, path, limits::k_file_bytes);

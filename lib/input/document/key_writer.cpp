@@ -31,8 +31,10 @@ constexpr ListInOneWord k_lists_in_one_word[] = {
   {"--compress-activation", ","},
   {"--hccl-group-buffer", ";"},
   {"--interleave-probs", ","},
+  {"--linear-attention-freq", ""},
   {"--long-factor", ","},
   {"--moe-layer-freq", ""},
+  {"--no-rope-freq", ""},
   {"--noop-layers", ","},
   {"--num-layer-list", ","},
   {"--pipeline-num-transformer-layers", ""},
@@ -40,6 +42,8 @@ constexpr ListInOneWord k_lists_in_one_word[] = {
   {"--short-factor", ","},
   {"--split", ","},
   {"--swap-modules", ","},
+  {"--window-attn-skip-freq", ""},
+  {"--window-size", ","},
 };
 
 const ListInOneWord* list_in_one_word(std::string_view spelling) {
@@ -80,7 +84,7 @@ public:
       : m_key(key), m_value(value), m_variables(variables), m_reading(reading), m_argv(reading.launch().argv) {}
 
   void run() {
-    auto flag = flag_for_key(m_key.text, m_reading.options().extra_flags);
+    auto flag = flag_for_key(m_key.text, m_reading.options().extra_flags, stated_release());
     if (const auto pasted = flag ? std::nullopt : find_pasted_character(m_key.text)) {
       m_reading.report(text_rules::k_pasted_character, m_key.where,
                        fmt::format("this key holds {}", pasted->description),
@@ -105,6 +109,11 @@ public:
 
 private:
   static bool is_switch(Kind kind) { return kind == Kind::On || kind == Kind::Off; }
+
+  StackSet stated_release() const {
+    const std::string& label = m_reading.options().stack.empty() ? m_reading.launch().stack : m_reading.options().stack;
+    return contains(label, "@") ? stack_named(label).bit : k_all_stacks;
+  }
 
   std::string name() const { return abridged(m_key.text); }
 
@@ -156,12 +165,12 @@ private:
   void write_flag(const KeyedFlag& flag) {
     if (is_switch(flag.kind) || flag.kind == Kind::Truthy) {
       write_switch(flag);
-    } else if (flag.kind == Kind::Tristate && truth_of(m_value.text)) {
+    } else if ((flag.kind == Kind::Tristate || flag.kind == Kind::Boolean) && truth_of(m_value.text)) {
       write_values(flag, {{.text = *truth_of(m_value.text) ? "true" : "false", .where = m_value.where}});
     } else if (m_value.is_null() || is_plain_word(m_value, "false") || (m_value.is_list() && m_value.items.empty())) {
       return;
     } else if (is_plain_word(m_value, "true")) {
-      if (flag.kind == Kind::TextsOrNone) {
+      if (FlagSpec{.kind = flag.kind}.fewest_words() == 0) {
         add_flag_word(flag.spelling);
       } else {
         reject_shape(flag, fmt::format("{}; it is not a switch", describe(flag.kind)));

@@ -23,9 +23,8 @@ bool means_same(const Value& a, const Value& b) {
 
 /// Two stacks differ by hundreds of flags that neither job uses.
 bool is_unused_flag(const Entry& entry, const Snapshot& side) {
-  const auto stack = std::ranges::find_if(
-    all_stacks(), [&](const Stack& known) { return known.name == side.stack && known.is(k_default_releases); });
-  if (entry.section != Section::arguments || stack == all_stacks().end()) {
+  const Stack* stack = side.stack;
+  if (entry.section != Section::arguments || stack == nullptr) {
     return false;
   }
   const FlagSpec* chosen = nullptr;

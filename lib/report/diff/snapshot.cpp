@@ -122,7 +122,11 @@ public:
   explicit SnapshotReader(const JsonNode& plan) : m_plan(plan), m_stages(items_of(plan, "stages", NodeKind::object)) {}
 
   Snapshot read() {
-    m_snapshot.stack = member(m_plan, "stack", NodeKind::text).text;
+    for (const Stack& stack : all_stacks()) {
+      if (text_of(m_plan, "stack") == Value(stack.name) && text_of(m_plan, "stack_version") == Value(stack.version)) {
+        m_snapshot.stack = &stack;
+      }
+    }
     m_snapshot.stages = m_stages.size();
     for (const JsonNode& remark : items_of(m_plan, "remarks", NodeKind::text)) {
       m_snapshot.remarks.push_back(without_secrets(remark.text));

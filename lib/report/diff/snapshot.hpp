@@ -4,11 +4,13 @@
 #include <string_view>
 #include <vector>
 
+#include "flags/stack.hpp"
 #include "flags/value.hpp"
 
 namespace trainplan::diff {
 
-enum class Section : std::uint8_t { job, arguments, layout, memory };
+/// The first three are only for one job on two releases.
+enum class Section : std::uint8_t { flags, defaults, findings, job, arguments, layout, memory };
 
 /// How to show a value.
 enum class Form : std::uint8_t { plain, bytes, count, layers, names };
@@ -27,7 +29,8 @@ struct Entry {
 /// What is compared of one plan.
 struct Snapshot {
   std::string source;
-  std::string stack;
+  /// Null if the plan is for one that this version does not know.
+  const Stack* stack = nullptr;
   std::size_t stages = 0;
   /// A name stands once in its section.
   std::vector<Entry> entries;

@@ -7,6 +7,7 @@
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "base/unicode.hpp"
+#include "flags/table.hpp"
 #include "report/common/columns.hpp"
 #include "report/common/numbers.hpp"
 #include "report/common/palette.hpp"
@@ -15,7 +16,8 @@
 namespace trainplan::diff {
 namespace {
 
-constexpr std::array k_section_titles{"Job", "Arguments, after validation", "Layout",
+constexpr std::array k_section_titles{"Flags that B lacks", "Defaults that change under the job", "Findings that come or go",
+"Job", "Arguments, after validation", "Layout",
                                       "Memory of the fullest device, estimated"};
 /// A change with a longer name or value gets lines of its own.
 constexpr std::size_t k_name_columns = 44;
@@ -34,14 +36,15 @@ std::string side_text(const Change& change, const std::optional<Value>& value) {
   if (!value) {
     return "(absent)";
   }
-  if (value->is_none() && change.section != Section::arguments) {
+  const bool is_argument = change.section == Section::arguments || change.section == Section::defaults;
+  if (value->is_none() && !is_argument) {
     return "unknown";
   }
   if (is_amount(change, value)) {
     return amount_text(change.form, value->integer());
   }
   if (value->type() == Value::Type::list && value->list().empty()) {
-    return change.section == Section::arguments ? "[]" : "none";
+    return is_argument ? "[]" : "none";
   }
   if (change.form == Form::layers) {
     std::vector<std::int64_t> layers;
@@ -104,6 +107,11 @@ std::string section_text(Section section, const std::vector<Change>& changes, co
     if (change.section != section) {
       continue;
     }
+    if (section == Section::flags) {
+      rows.push_back({change.name, change.b ? fmt::format("B calls it {}", change.b->text())
+                                            : "a flag of " + names_of(stacks_spelling(change.name), &Stack::title)});
+      continue;
+    }
     Row row{printable(change.name), side_text(change, change.a), "->", side_text(change, change.b)};
     if (change.form == Form::names || display_width(row[0]) > k_name_columns ||
         std::max(display_width(row[1]), display_width(row[3])) > k_value_columns) {
@@ -140,8 +148,8 @@ std::string changes_as_text(const Snapshot& a, const Snapshot& b, const std::vec
   const Palette paint{uses_colour};
   std::string out = wrapped(paint(Colour::red, "A: "), printable(a.source)) +
                     wrapped(paint(Colour::green, "B: "), printable(b.source));
-  for (const Section section : {Section::job, Section::arguments, Section::layout, Section::memory}) {
-    out += section_text(section, changes, paint);
+  for (std::size_t section = 0; section < k_section_titles.size(); ++section) {
+    out += section_text(static_cast<Section>(section), changes, paint);
   }
   return out + (changes.empty() ? "\nNo difference after resolution.\n" : "") + remarks_text(a, b, paint);
 }

@@ -16,12 +16,7 @@ std::string rule_citations() {
     if (rule.step == nullptr) {
       continue;
     }
-    std::vector<std::string> releases;
-    for (const Stack& stack : all_stacks()) {
-      if (stack.is(rule.stacks | rule.unchecked_stacks)) {
-        releases.push_back(stack.label());
-      }
-    }
+    const std::vector<std::string> releases = labels_of(rule.stacks | rule.unchecked_stacks);
     json.begin_object(JsonWriter::Layout::compact)
       .field("rule", rule.info->name)
       .field("upstream", rule.info->upstream);

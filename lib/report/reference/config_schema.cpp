@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 
 #include "base/json_writer.hpp"
@@ -18,8 +19,8 @@ using Names = std::vector<std::string_view>;
 constexpr auto k_one_line = JsonWriter::Layout::compact;
 
 /// Any value may be quoted or be a `${VARIABLE}`, and null or false takes an inherited one out.
-Names json_types_of(const FlagSpec& spec) {
-  switch (spec.kind) {
+Names json_types_of(Kind kind) {
+  switch (kind) {
     case Kind::On:
     case Kind::Off:
       return {"boolean", "string", "null"};
@@ -35,22 +36,24 @@ Names json_types_of(const FlagSpec& spec) {
 }
 
 void write_flag_schema(JsonWriter& json, std::span<const FlagSpec* const> specs) {
-  StackSet stacks = 0;
   std::set<std::string_view> choices;
   for (const FlagSpec* spec : specs) {
-    stacks |= spec->stacks;
     const Names words = split_words(spec->choices);
     choices.insert(words.begin(), words.end());
   }
   const FlagSpec& first = *specs.front();
   json.key(key_for_spelling(first.spelling)).begin_object(k_one_line);
-  json.field("description", fmt::format("{} ({}, on {})", summary_of(first.spelling), facts::type_of(first),
-                                        facts::stack_names(stacks)));
-  if (first.kind == Kind::Text && !choices.empty()) {
+  std::vector<std::string> types;
+  for (const auto& [type, stacks] : facts::types_of(specs)) {
+    types.push_back(fmt::format("({}, on {})", type, facts::stack_names(stacks)));
+  }
+  json.field("description", fmt::format("{} {}", summary_of(first.spelling), join(types, " ")));
+  if (std::ranges::all_of(specs, [](const FlagSpec* s) { return s->kind == Kind::Text && !s->choices.empty(); })) {
     json.key("anyOf").begin_array().begin_object().field("enum", Names(choices.begin(), choices.end())).end_object();
     json.begin_object().field("$ref", "#/definitions/deferred").end_object().end_array();
   } else {
-    json.field("type", json_types_of(first));
+    const bool is_uniform = std::ranges::count(specs, first.kind, &FlagSpec::kind) == std::ssize(specs);
+    json.field("type", json_types_of(is_uniform ? first.kind : Kind::Texts));
   }
   json.end_object();
 }
@@ -69,7 +72,9 @@ void write_top_level(JsonWriter& json) {
     stacks.push_back(stack.label());
   }
   json.key("stack").begin_object(k_one_line).key("anyOf").begin_array().begin_object().field("enum", stacks);
-  json.end_object().begin_object().field("type", "null").end_object().end_array().end_object();
+  json.end_object().begin_object().field("type", Names{"string", "null"});
+  json.field("pattern", "^(megatron|mindspeed|mindspeed-llm)@[0-9]+[.][0-9]+([.][0-9]+)?$");
+  json.end_object().end_array().end_object();
   write_typed(json, "extends", {"string", "array"}, "Configs to start from; this file's keys win");
   write_typed(json, "entry", {"string"}, "The entry script");
   write_typed(json, "with_features", {"string", "array"}, "Features that a fork adds to the stack");

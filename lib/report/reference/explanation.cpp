@@ -1,8 +1,8 @@
 #include "report/reference/explanation.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <set>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -23,20 +23,37 @@ std::string indented(std::string_view text) {
   return "  " + replace_all(replace_all(trim(text), "\r", "\\r"), "\n", "\n  ") + "\n";
 }
 
-std::string explain_rule(const ListedRule& listed) {
+/// A variant gives only what sets it apart from the one before it.
+std::string explain_variant(const ListedRule& listed, const RuleInfo& before) {
   const RuleInfo& rule = *listed.info;
-  std::string out = fmt::format("{}: {}\n\n{}\n", rule.name, facts::standing_of(listed), wrapped("", rule.why));
-  if (const std::string consequence = consequence_of(rule, rule.severity); !consequence.empty()) {
+  std::string out = fmt::format("{}: {}\n", rule.name, facts::standing_of(listed));
+  out += rule.why == before.why ? "" : fmt::format("\n{}\n", wrapped("", rule.why));
+  if (const std::string consequence = consequence_of(rule, rule.severity);
+      !consequence.empty() && consequence != consequence_of(before, before.severity)) {
     out += fmt::format("When:     {}\n", consequence);
   }
-  out += fmt::format("Part of:  {}\nUpstream: {}\n", listed.owner, rule.upstream);
-  if (!rule.bad.empty()) {
+  out += before.name.empty() ? fmt::format("Part of:  {}\n", listed.owner) : "";
+  out += rule.upstream == before.upstream ? "" : fmt::format("Upstream: {}\n", rule.upstream);
+  if (rule.bad != before.bad || rule.good != before.good) {
     out += fmt::format("\nBad:\n{}Good:\n{}", indented(rule.bad), indented(rule.good));
-    out += rule.example_file.empty() ? "\n" + wrapped("", fmt::format("Both are added to a job on {} devices with {}",
-                                                                      k_example_world_size, k_example_base))
-                                     : "";
   }
   return out;
+}
+
+/// Empty if there is no such rule.
+std::string explain_rule(std::string_view name) {
+  std::vector<std::string> parts;
+  RuleInfo before;
+  for (const ListedRule& rule : all_rules()) {
+    if (rule.info->name == name) {
+      parts.push_back(explain_variant(rule, std::exchange(before, *rule.info)));
+    }
+  }
+  if (!before.bad.empty() && before.example_file.empty()) {
+    parts.push_back(
+      wrapped("", fmt::format("Both are added to a job on {} devices with {}", k_example_world_size, k_example_base)));
+  }
+  return join(parts, "\n");
 }
 
 /// Rules do not declare what they read, so this watches all of them at work on each one's examples.
@@ -53,8 +70,7 @@ std::set<std::string_view> rules_reading(Flag flag) {
                                     [&](const Stack& s) { return (listed.stacks & s.bit) != 0; });
     if (listed.info->example_file.empty() && stack != all_stacks().rend()) {
       const Input input = input_from_example(listed.info->bad);
-      // Only default releases are inferred.
-      options.stack = std::popcount(listed.stacks & k_default_releases) > 1 ? "" : stack->label();
+      options.stack = stack->label();
       const StackChoice choice = choose_stack(input.launches.front(), options);
       resolve(*choice.jobs.front(), {}, observe);
     }
@@ -66,12 +82,16 @@ std::string explain_flag(std::span<const FlagSpec* const> specs) {
   std::string out = fmt::format("{}\n  {}.\n", specs.front()->spelling, summary_of(specs.front()->spelling));
   std::set<std::string_view> rules;
   std::set<std::uint16_t> traced;
-  for (const FlagSpec* spec : specs) {
-    out += fmt::format("\nOn {}:\n{}  attribute {}, group {}\n", facts::stack_names(spec->stacks),
-                       wrapped("  ", facts::type_of(*spec)), spec->attribute, spec->group);
+  for (const auto& [type, stacks] : facts::types_of(specs)) {
+    const FlagSpec* spec = *std::ranges::find_if(specs, [among = stacks](const FlagSpec* s) { return (s->stacks & among) != 0; });
+    out += fmt::format("\nOn {}:\n{}  attribute {}, group {}\n", facts::stack_names(stacks), wrapped("  ", type),
+                       spec->attribute, spec->group);
     if (traced.insert(spec->flag.index).second) {
       rules.merge(rules_reading(spec->flag));
     }
+  }
+  if (const std::string_view other = other_name_of(specs.front()->spelling); !other.empty()) {
+    out += fmt::format("\nOn {} it is {}.\n", names_of(stacks_spelling(other)), other);
   }
   out += rules.empty() ? "\nNo rule reads it.\n" : "\nRules that read it:\n";
   for (const std::string_view rule : rules) {
@@ -92,14 +112,20 @@ std::string explain_feature(FeatureId feature) {
   out += flags.empty() ? "" : "\nFlags:\n" + wrapped("  ", trim(flags));
   std::string rules;
   for (const ListedRule& rule : all_rules()) {
-    rules += rule.owner == name ? fmt::format("  {} ({})\n", rule.info->name, name_of(rule.info->severity)) : "";
+    const std::string line = fmt::format("  {} ({})\n", rule.info->name, name_of(rule.info->severity));
+    rules += rule.owner == name && !rules.ends_with(line) ? line : "";
   }
   return rules.empty() ? out : out + "\nRules:\n" + rules;
 }
 
 std::string list_rules() {
   std::string out;
-  for (const ListedRule& rule : all_rules()) {
+  for (auto variant = all_rules().begin(); variant != all_rules().end();) {
+    ListedRule rule = *variant;
+    for (; variant != all_rules().end() && variant->info->name == rule.info->name; ++variant) {
+      rule.stacks |= variant->stacks;
+      rule.unchecked_stacks |= variant->unchecked_stacks;
+    }
     out += fmt::format("{:60} {}\n", rule.info->name, facts::standing_of(rule));
   }
   return out;
@@ -146,14 +172,8 @@ std::string explain(std::string_view name) {
   if (name == "rules" || name == "features") {
     return name == "rules" ? list_rules() : list_features();
   }
-  std::vector<std::string> variants;
-  for (const ListedRule& rule : all_rules()) {
-    if (rule.info->name == name) {
-      variants.push_back(explain_rule(rule));
-    }
-  }
-  if (!variants.empty()) {
-    return join(variants, "\n");
+  if (std::string rule = explain_rule(name); !rule.empty()) {
+    return rule;
   }
   const auto specs = flag_called(name);
   if (const auto feature = feature_named(name)) {

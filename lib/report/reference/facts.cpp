@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "base/text.hpp"
 
@@ -37,6 +38,17 @@ std::vector<const FlagSpec*> sorted_specs() {
   }
   std::ranges::stable_sort(specs, {}, &FlagSpec::spelling);
   return specs;
+}
+
+std::vector<std::pair<std::string, StackSet>> types_of(std::span<const FlagSpec* const> specs) {
+  std::vector<std::pair<std::string, StackSet>> types;
+  for (const FlagSpec* spec : specs) {
+    std::string type = type_of(*spec);
+    const auto known = std::ranges::find(types, type, &std::pair<std::string, StackSet>::first);
+    (known != types.end() ? *known : types.emplace_back(std::move(type), 0)).second |= spec->stacks;
+  }
+  std::ranges::sort(types, {}, [](const auto& type) { return std::countr_zero(type.second); });
+  return types;
 }
 
 }  // namespace trainplan::facts

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "check/rule_list.hpp"
@@ -17,5 +19,7 @@ std::string standing_of(const ListedRule& rule);
 std::string type_of(const FlagSpec& spec);
 /// The table's rows by spelling, then by stack.
 std::vector<const FlagSpec*> sorted_specs();
+/// What a flag takes, and on which releases. Definitions that read alike are one.
+std::vector<std::pair<std::string, StackSet>> types_of(std::span<const FlagSpec* const> specs);
 
 }  // namespace trainplan::facts

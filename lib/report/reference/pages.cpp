@@ -37,12 +37,14 @@ std::string markdown_example(std::string_view label, std::string_view text, bool
   return out + "  ```\n";
 }
 
-std::string markdown_rule(const ListedRule& listed) {
+/// A variant gives only what sets it apart from the one before it.
+std::string markdown_rule(const ListedRule& listed, const RuleInfo& before) {
   const RuleInfo& rule = *listed.info;
   const std::string when = rule.when.empty() ? "" : "; " + consequence_of(rule, rule.severity);
-  std::string out = fmt::format("\n{}\n\n- {}{}\n- upstream: `{}`\n", markdown_text(rule.why),
-                                facts::standing_of(listed), markdown_text(when), rule.upstream);
-  if (!rule.bad.empty()) {
+  std::string out = rule.why == before.why ? "" : fmt::format("\n{}\n\n", markdown_text(rule.why));
+  out += fmt::format("- {}{}\n", facts::standing_of(listed), markdown_text(when));
+  out += rule.upstream == before.upstream ? "" : fmt::format("- upstream: `{}`\n", rule.upstream);
+  if (rule.bad != before.bad || rule.good != before.good) {
     out += markdown_example("bad", rule.bad, !rule.example_file.empty()) +
            markdown_example("good", rule.good, !rule.example_file.empty());
   }
@@ -60,13 +62,13 @@ std::string rule_reference() {
     sections += fmt::format("\n## {}\n", owner);
     const std::size_t count_before = count;
     // A rule's variants are neighbours, and share a heading.
-    for (std::string_view name; listed != all_rules().end() && listed->owner == owner; ++listed) {
-      if (listed->info->name != name) {
-        name = listed->info->name;
-        sections += fmt::format("\n### {}\n", name);
+    for (RuleInfo before; listed != all_rules().end() && listed->owner == owner; before = *listed++->info) {
+      if (listed->info->name != before.name) {
+        before = {};
+        sections += fmt::format("\n### {}\n", listed->info->name);
         ++count;
       }
-      sections += markdown_rule(*listed);
+      sections += markdown_rule(*listed, before);
     }
     index += fmt::format("[{0}](#{0}) ({1})\n", owner, count - count_before);
   }
@@ -91,11 +93,20 @@ after `without` are taken out.
 std::string flag_reference() {
   std::string out = fmt::format(
     "# Flags\n\n{}\n\n`trainplan explain FLAG` also lists the rules that read a flag.\n\n"
-    "| Flag | What it is | Takes | Stacks | Group |\n|---|---|---|---|---|\n",
+    "| Flag | What it is | Takes | Releases | Group |\n|---|---|---|---|---|\n",
     k_generated_comment);
   for (const FlagSpec* spec : facts::sorted_specs()) {
+    const auto specs = specs_spelled(spec->spelling);
+    if (specs.front() != spec) {
+      continue;
+    }
+    const auto types = facts::types_of(specs);
+    std::vector<std::string> takes;
+    for (const auto& [type, stacks] : types) {
+      takes.push_back(markdown_text(types.size() == 1 ? type : fmt::format("On {}: {}", names_of(stacks), type)));
+    }
     out += fmt::format("| `{}` | {} | {} | {} | {} |\n", spec->spelling, markdown_text(summary_of(spec->spelling)),
-                       markdown_text(facts::type_of(*spec)), facts::stack_names(spec->stacks), spec->group);
+                       join(takes, "<br>"), facts::stack_names(stacks_spelling(spec->spelling)), spec->group);
   }
   return out;
 }
