@@ -22,7 +22,8 @@ using enum FeatureId;
 /// Megatron's own checks by topic. Every stack starts with them.
 constexpr ListedFeature k_megatron_topics[] = {
   argument_files, sizes, required_flags,
-  deprecated_flags, world_size, weight_shards, data_sources, reinforcement_learning, batch_schedule, batch,
+  deprecated_flags, world_size, weight_shards, data_sources, reinforcement_learning, cuda_graph_flags,
+  batch_schedule, batch,
   evaluation_sizes, hybrid_pattern, pipeline_layout, pipeline_schedule, data_parallel, fsdp, megatron_fsdp, muon,
   precision, quantization,
   training_length, model_shape, activation_recompute, sequence_parallel, position_embedding,

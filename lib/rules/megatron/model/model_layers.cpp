@@ -124,20 +124,6 @@ constexpr Step k_steps[] = {
     .check = check_dropout,
   },
   Rule{
-    .name = "two-kinds-of-cuda-graph",
-    .moment = Moment::model,
-    .why = "Either Megatron captures each layer's graph itself, or the training script does.",
-    .upstream = "Megatron-LM:megatron/core/transformer/transformer_layer.py:TransformerLayer.__init__",
-    .bad = "--enable-cuda-graph --external-cuda-graph",
-    .good = "--enable-cuda-graph",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::external_cuda_graph) && c.on(flag::enable_cuda_graph) && architecture::is_known_model(c)) {
-          c.require_off(flag::enable_cuda_graph, flag::external_cuda_graph);
-        }
-      },
-  },
-  Rule{
     .name = "fp8-ignored-by-local-layers",
     .severity = Severity::warning,
     .moment = Moment::model,
