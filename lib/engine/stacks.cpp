@@ -22,11 +22,11 @@ using enum FeatureId;
 /// Megatron's own checks by topic. Every stack starts with them.
 constexpr ListedFeature k_megatron_topics[] = {
   argument_files, sizes, required_flags,
-  deprecated_flags, world_size, weight_shards, data_sources, reinforcement_learning, cuda_graph_flags,
+  deprecated_flags, world_size, data_sources, reinforcement_learning, cuda_graph_flags,
   batch_schedule, batch,
   evaluation_sizes, hybrid_pattern, pipeline_layout, pipeline_schedule, data_parallel, fsdp, megatron_fsdp, muon,
   precision, quantization,
-  training_length, model_shape, activation_recompute, sequence_parallel, position_embedding,
+  training_length, model_shape, activation_recompute, sequence_parallel, weight_shards, position_embedding,
   legacy_models, experts, checkpoints, determinism, inference_options, fault_tolerance, distillation, process_groups,
   transformer_config, model_parallel_config, moe_config, linear_attention, sparse_attention, mup, offloading,
   expert_overlap, cuda_graphs,

@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "base/limits.hpp"
+#include "base/text.hpp"
 #include "flags/handles.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::hybrid {
 namespace {
@@ -26,6 +28,24 @@ void spread_among_mixers(std::string& layers, char symbol, double gap) {
 }
 
 }  // namespace
+
+std::string Parts::layers() const {
+  return join(stages, "");
+}
+
+Parts parts_of(std::string_view text) {
+  const std::vector<std::string_view> pieces = split(text, '/');
+  const std::vector<std::string_view> stages = split(pieces.front(), '|');
+  Parts parts{{stages.begin(), stages.end()}, {pieces.begin() + 1, pieces.end()}};
+  if (std::ranges::all_of(parts.depths, [](const std::string& depth) { return depth.empty(); })) {
+    parts.depths.clear();
+  }
+  return parts;
+}
+
+std::string_view layer_symbols(const Reader& c) {
+  return traits(c).hybrid_symbols;
+}
 
 bool builds_mamba(Reader& c) {
   return c.program().model == Program::Model::mamba;
@@ -49,6 +69,9 @@ std::string pattern_from_ratios(Reader& c) {
 }
 
 std::string pattern(Reader& c) {
+  if (c.has(flag::hybrid_layer_pattern)) {
+    return parts_of(c[flag::hybrid_layer_pattern]).layers();
+  }
   return c.has(flag::hybrid_override_pattern) ? std::string(c[flag::hybrid_override_pattern]) : pattern_from_ratios(c);
 }
 

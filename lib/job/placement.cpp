@@ -1,10 +1,14 @@
 #include "job/placement.hpp"
 
+#include <algorithm>
+
 #include "base/limits.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "flags/python_expression.hpp"
+#include "job/hybrid_pattern.hpp"
+#include "job/pipeline_layout.hpp"
 #include "job/traits.hpp"
 
 namespace trainplan {
@@ -67,6 +71,32 @@ Counts unaligned_counts(Reader& c) {
   return counts;
 }
 
+/// Deals out the virtual stages of a layout or a hybrid pattern to the ranks in turn.
+Counts dealt_counts(std::span<const std::string> spelt, Int stages, Int (*layers_in)(const std::string&)) {
+  Counts counts(as_size(stages));
+  for (std::size_t position = 0; position < spelt.size(); ++position) {
+    counts[position % counts.size()].push_back(layers_in(spelt[position]));
+  }
+  return counts;
+}
+
+Counts layout_counts(Reader& c, Int stages) {
+  return dealt_counts(pipeline_layout_of(c).stages, stages, [](const std::string& stage) -> Int {
+    return std::ranges::count(stage, PipelineLayout::k_layer);
+  });
+}
+
+/// The GPT script takes the number of virtual stages from a pattern, but not their sizes.
+bool builds_stages_of_pattern(Reader& c) {
+  return hybrid::builds_mamba(c) && c.has(flag::hybrid_layer_pattern) &&
+         hybrid::parts_of(c[flag::hybrid_layer_pattern]).stages.size() > 1;
+}
+
+Counts pattern_counts(Reader& c, Int stages) {
+  return dealt_counts(hybrid::parts_of(c[flag::hybrid_layer_pattern]).stages, stages,
+                      [](const std::string& stage) -> Int { return stage.size(); });
+}
+
 /// Megatron's own split: even, apart from first and last stages of a given size, or an embedding and a loss that each
 /// take a layer's place.
 Counts megatron_counts(Reader& c, Int stages, Int chunks) {
@@ -76,8 +106,9 @@ Counts megatron_counts(Reader& c, Int stages, Int chunks) {
   const Int last = c.value_or(flag::decoder_last_pipeline_num_layers, 0);
   const Int embedding = c.on(flag::account_for_embedding_in_pipeline_split) ? 1 : 0;
   const Int loss = c.on(flag::account_for_loss_in_pipeline_split) ? 1 : 0;
-  const Int middle = exact_share(c[flag::num_layers] + embedding + loss - first - last,
-                                 stages - (has_first ? 1 : 0) - (has_last ? 1 : 0));
+  const Int other_layers = c[flag::num_layers] + embedding + loss - first - last;
+  const Int other_stages = stages - (has_first ? 1 : 0) - (has_last ? 1 : 0);
+  const Int middle = other_stages == 0 && other_layers == 0 ? 0 : exact_share(other_layers, other_stages);
   Counts counts;
   for (Int stage = 0; stage < stages; ++stage) {
     const Int layers = has_last && stage == stages - 1 ? last : has_first && stage == 0 ? first : middle;
@@ -177,6 +208,10 @@ Placement place_layers(Reader& c) {
     counts = listed_counts(c);
   } else if (c.on(flag::pipeline_num_transformer_layers) && c.is_installed(feature::unaligned_pipeline)) {
     counts = unaligned_counts(c);
+  } else if (builds_stages_of_pattern(c)) {
+    counts = pattern_counts(c, stages);
+  } else if (c.has(flag::pipeline_model_parallel_layout)) {
+    counts = layout_counts(c, stages);
   } else {
     counts = megatron_counts(c, stages, chunks);
   }
@@ -184,6 +219,19 @@ Placement place_layers(Reader& c) {
     refuse_placement();
   }
   return in_model_order(counts, c[flag::num_layers]);
+}
+
+Int rank_with_mtp(Reader& c) {
+  const Int stages = c[flag::pipeline_model_parallel_size];
+  if (traits(c).layout_places_mtp && c.has(flag::pipeline_model_parallel_layout)) {
+    const std::vector<std::string> spelt = pipeline_layout_of(c).stages;
+    for (std::size_t position = 0; position < spelt.size(); ++position) {
+      if (spelt[position].find(PipelineLayout::k_mtp) != std::string::npos) {
+        return position % stages;
+      }
+    }
+  }
+  return uses_dualpipev(c) ? 0 : stages - 1;
 }
 
 std::vector<Int> noop_layers(Reader& c) {

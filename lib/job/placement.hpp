@@ -24,9 +24,11 @@ inline constexpr Flag k_uneven_split_flags[] = {
   flag::decoder_first_pipeline_num_layers, flag::decoder_last_pipeline_num_layers,
   flag::account_for_embedding_in_pipeline_split, flag::account_for_loss_in_pipeline_split};
 
-/// Where the stack builds each layer: even, interleaved, uneven, listed, U-shaped or DualPipeV. For Moment::model
-/// and later.
+/// Where the stack builds each layer: even, interleaved, uneven, listed, U-shaped, DualPipeV, or as a layout or a
+/// hybrid pattern spells it. For Moment::model and later.
 Placement place_layers(Reader& c);
+/// The pipeline rank whose last chunk has the multi-token prediction layers.
+Int rank_with_mtp(Reader& c);
 
 bool uses_dualpipev(Reader& c);
 /// Whether the flags ask for interleaving, and there is more than one stage to interleave.

@@ -20,17 +20,26 @@ struct Grid {
   Axis tp, cp, ep, dp, pp;
 };
 
-Grid make_grid(Int first_rank, Int devices, Int tp, Int cp, Int ep, Int pp, bool has_pp_first) {
-  if (tp < 1 || cp < 1 || ep < 1 || pp < 1 || devices % (tp * cp * ep * pp) != 0) {
+/// The sizes inside the data-parallel axis, innermost first.
+struct InnerSizes {
+  Int tp;
+  Int ep = 1;
+  Int shard_holders = 1;
+  Int cp = 1;
+};
+
+Grid make_grid(Int first_rank, Int devices, InnerSizes sizes, Int pp, bool has_pp_first) {
+  const auto [tp, ep, shard_holders, cp] = sizes;
+  const Int inner = tp * ep * shard_holders * cp;
+  if (tp < 1 || cp < 1 || ep < 1 || pp < 1 || devices % (inner * pp) != 0) {
     throw Undecided::from_bad_value("a world size that the parallel sizes divide");
   }
-  const Int inner = tp * cp * ep;
   const Int dp = devices / (inner * pp);
   return {first_rank,
           devices,
           {tp, 1},
-          {cp, tp},
-          {ep, tp * cp},
+          {cp, inner / cp},
+          {ep, tp},
           {dp, has_pp_first ? inner * pp : inner},
           {pp, has_pp_first ? inner : inner * dp}};
 }
@@ -64,6 +73,16 @@ RankGroups join_pipelines(const RankGroups& encoder, const RankGroups& decoder) 
   return joined;
 }
 
+Int shard_holders(Reader& c, IntFlag shards, IntFlag ranks) {
+  if (!c.has(shards)) {
+    return 1;
+  }
+  if (c[shards] < 1 || c[ranks] < 1 || c[shards] % c[ranks] != 0) {
+    throw Undecided::from_bad_value("a number of weight shards that the tensor-parallel size divides");
+  }
+  return c[shards] / c[ranks];
+}
+
 }  // namespace
 
 std::span<const std::int32_t> RankGroups::operator[](std::size_t group) const {
@@ -71,10 +90,18 @@ std::span<const std::int32_t> RankGroups::operator[](std::size_t group) const {
   return {ranks.data() + start, ends[group] - start};
 }
 
+Int dense_shard_holders(Reader& c) {
+  return shard_holders(c, flag::tensor_parallel_num_weight_shards, flag::tensor_model_parallel_size);
+}
+
+Int expert_shard_holders(Reader& c) {
+  return shard_holders(c, flag::expert_tensor_parallel_num_weight_shards, flag::expert_tensor_parallel_size);
+}
+
 Int replica_size(Reader& c) {
   const Int decoder = c[flag::tensor_model_parallel_size] * c[flag::pipeline_model_parallel_size];
   const Int encoder = c[flag::encoder_tensor_model_parallel_size] * c[flag::encoder_pipeline_model_parallel_size];
-  return (decoder + encoder) * c[flag::context_parallel_size];
+  return (decoder + encoder) * c[flag::context_parallel_size] * dense_shard_holders(c);
 }
 
 Int dense_replicas(Reader& c) {
@@ -82,8 +109,8 @@ Int dense_replicas(Reader& c) {
 }
 
 Int expert_replicas(Reader& c) {
-  return dense_replicas(c) * c[flag::tensor_model_parallel_size] /
-         (architecture::expert_tensor_parallel_size(c) * c[flag::expert_model_parallel_size]);
+  return dense_replicas(c) * c[flag::tensor_model_parallel_size] * dense_shard_holders(c) /
+         (architecture::expert_tensor_parallel_size(c) * c[flag::expert_model_parallel_size] * expert_shard_holders(c));
 }
 
 std::vector<RankGroups> make_rank_groups(Reader& c) {
@@ -101,11 +128,14 @@ std::vector<RankGroups> make_rank_groups(Reader& c) {
   const Int encoder_devices = world / (encoder_tp * encoder_pp + tp * pp) * encoder_tp * encoder_pp;
   const Int decoder_devices = world - encoder_devices;
 
-  const Grid encoder = encoder_pp > 0 ? make_grid(0, encoder_devices, encoder_tp, cp, 1, encoder_pp, has_pp_first)
-                                      : Grid();
-  const Grid dense = make_grid(encoder_devices, decoder_devices, tp, cp, 1, pp, has_pp_first);
-  const Grid expert = make_grid(encoder_devices, decoder_devices, architecture::expert_tensor_parallel_size(c), 1,
-                                c[flag::expert_model_parallel_size], pp, has_pp_first);
+  const Grid encoder = encoder_pp > 0
+                         ? make_grid(0, encoder_devices, {.tp = encoder_tp, .cp = cp}, encoder_pp, has_pp_first)
+                         : Grid();
+  const Grid dense = make_grid(encoder_devices, decoder_devices, {tp, 1, dense_shard_holders(c), cp}, pp, has_pp_first);
+  const Grid expert = make_grid(
+    encoder_devices, decoder_devices,
+    {architecture::expert_tensor_parallel_size(c), c[flag::expert_model_parallel_size], expert_shard_holders(c)}, pp,
+    has_pp_first);
 
   std::vector<RankGroups> kinds;
   const auto add = [&](std::string_view kind, const Grid& decoder, Axis Grid::* axis) {

@@ -20,6 +20,11 @@ struct RankGroups {
   std::span<const std::int32_t> operator[](std::size_t group) const;
 };
 
+/// The ranks that each store a shard of one tensor-parallel slice of the dense weights, and of the experts'. They train
+/// on different samples. It is 1 unless a `--*-num-weight-shards` flag asks for more.
+Int dense_shard_holders(Reader& c);
+Int expert_shard_holders(Reader& c);
+
 /// The devices that hold one copy of the model.
 Int replica_size(Reader& c);
 

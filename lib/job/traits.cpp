@@ -15,6 +15,12 @@ Traits traits_of(const Stack& stack) {
     .makes_dense_layers_from_moe_layers = is_llm,
     .numbers_layers_evenly = is_llm,
     .takes_layer_list = is_llm,
+    .layout_places_mtp = release::megatron(0, 16).is_reached_by(stack.versions),
+    .hybrid_symbols = release::megatron(0, 19).is_reached_by(stack.versions)   ? "M*-EGD+"
+                      : release::megatron(0, 18).is_reached_by(stack.versions) ? "M*-EGD"
+                      : release::megatron(0, 17).is_reached_by(stack.versions) ? "M*-EG"
+                      : release::megatron(0, 16).is_reached_by(stack.versions) ? "M*-E"
+                                                                               : "M*-",
     .validates_twice = stack.is(k_mindspeed),
   };
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string_view>
+
 #include "engine/reader.hpp"
 
 namespace trainplan {
@@ -30,6 +32,10 @@ struct Traits {
   bool numbers_layers_evenly = false;
   /// `--num-layer-list` can give each stage's size.
   bool takes_layer_list = false;
+  /// The prediction layers are built where a pipeline layout has them, and otherwise always beside the loss.
+  bool layout_places_mtp = false;
+  /// The kinds of layer in a hybrid pattern.
+  std::string_view hybrid_symbols;
 
   /// The features validate the arguments a second time, which undoes the effects of a flag that the first time cleared.
   bool validates_twice = false;
