@@ -9,6 +9,14 @@
 
 namespace trainplan::features::rampup {
 
+bool ramps_up(Reader& c) {
+  return !c.is_since(release::megatron(0, 18)) && c.has(flag::rampup_batch_size);
+}
+
+bool follows_schedule(Reader& c) {
+  return c.has(flag::step_batch_size_schedule);
+}
+
 std::optional<Rampup> parse_rampup(Reader& c) {
   // They are words up to Megatron-LM 0.15, and integers after it.
   const Value::List& words = c.value(flag::rampup_batch_size).list();
@@ -32,12 +40,27 @@ Rampup rampup_of(Reader& c) {
 }
 
 Int pass_size(Reader& c) {
-  return c[flag::micro_batch_size] * c[flag::data_parallel_size];
+  const Int samples = c[flag::micro_batch_size] * c[flag::data_parallel_size];
+  // The ranks that share a tensor-parallel slice of the weights each take samples of their own.
+  return c.is_given(flag::tensor_parallel_num_weight_shards)
+           ? samples * (c[flag::tensor_parallel_num_weight_shards] / c[flag::tensor_model_parallel_size])
+           : samples;
+}
+
+std::string pass_described(Reader& c) {
+  const Int shards = pass_size(c) / (c[flag::micro_batch_size] * c[flag::data_parallel_size]);
+  return fmt::format("{} (micro batch {} x DP {}{})", pass_size(c), c[flag::micro_batch_size],
+                     c[flag::data_parallel_size], shards > 1 ? fmt::format(" x {} weight shards", shards) : "");
+}
+
+Int final_batch(Reader& c) {
+  return follows_schedule(c) ? std::ranges::max(scheduled_batches(c), {}, &BatchChange::batch).batch
+                             : c[flag::global_batch_size];
 }
 
 Int final_microbatches(Reader& c) {
   const Int first = c[flag::num_microbatches];
-  return c.has(flag::rampup_batch_size) ? std::max(first, c[flag::global_batch_size] / pass_size(c)) : first;
+  return ramps_up(c) || follows_schedule(c) ? std::max(first, final_batch(c) / pass_size(c)) : first;
 }
 
 bool fills_passes(Reader& c, Int batch) {
@@ -45,6 +68,12 @@ bool fills_passes(Reader& c, Int batch) {
 }
 
 std::vector<BatchChange> batch_changes(Reader& c) {
+  if (follows_schedule(c)) {
+    std::vector<BatchChange> changes = scheduled_batches(c);
+    const auto stop = std::ranges::find_if(changes, [&](const BatchChange& to) { return !fills_passes(c, to.batch); });
+    changes.erase(stop == changes.end() ? stop : stop + 1, changes.end());
+    return changes;
+  }
   const Rampup rampup = rampup_of(c);
   const Int last = c[flag::global_batch_size];
   const double samples_per_size = rampup.samples.real() / ((last - rampup.start) / rampup.increment).real();
@@ -69,7 +98,7 @@ std::vector<BatchChange> batch_changes(Reader& c) {
 }
 
 std::vector<Int> training_batches(Reader& c) {
-  if (!c.has(flag::rampup_batch_size)) {
+  if (!ramps_up(c) && !follows_schedule(c)) {
     return {c[flag::global_batch_size]};
   }
   std::vector<Int> sizes;
@@ -83,6 +112,12 @@ std::vector<Int> training_batches(Reader& c) {
 
 Finding& report_batch(Context& c, Int batch, Int step, std::string_view need) {
   const Int count = batch / pass_size(c);
+  if (follows_schedule(c)) {
+    return c
+      .report(flag::step_batch_size_schedule, "the scheduled batch of {} makes {}, but {}", batch,
+              counted(count.value(), "microbatch"), need)
+      .help(fmt::format("make every batch of the schedule a multiple of {}", step));
+  }
   const bool is_ramping = batch != c[flag::global_batch_size];
   Finding& finding = c.report(is_ramping ? Flag(flag::rampup_batch_size) : Flag(flag::global_batch_size),
                               "a global batch of {} makes {}, but {}", batch, counted(count.value(), "microbatch"),

@@ -33,9 +33,13 @@ bool posttrains(Reader& c) {
   return c.program().role == Program::Role::post_training;
 }
 
+bool builds_datasets(Reader& c) {
+  return !only_converts(c) && !c.on(flag::perform_rl_step);
+}
+
 bool builds_gpt_datasets(Reader& c) {
-  return !only_converts(c) && (pretrains_on_text(c) || (posttrains(c) && !c.on(flag::is_instruction_dataset) &&
-                                                        !c.on(flag::is_pairwise_dataset)));
+  return builds_datasets(c) && (pretrains_on_text(c) || (posttrains(c) && !c.on(flag::is_instruction_dataset) &&
+                                                         !c.on(flag::is_pairwise_dataset)));
 }
 
 bool saves_checkpoints(Reader& c) {
@@ -43,7 +47,7 @@ bool saves_checkpoints(Reader& c) {
 }
 
 bool evaluates(Reader& c) {
-  if (c[flag::eval_iters] < 1) {
+  if (c[flag::eval_iters] < 1 && !c.on(flag::full_validation)) {
     return false;
   }
   if (c.has(flag::train_data_path)) {

@@ -26,6 +26,8 @@ bool pretrains_on_text(Reader& c);
 /// Whether the entry script is a stack's own for fine-tuning, which picks a trainer by `--stage`.
 bool posttrains(Reader& c);
 
+/// Whether the job works out the sizes of its datasets and has them built. Reinforcement learning makes its own data.
+bool builds_datasets(Reader& c);
 /// Whether the entry script is known to build Megatron's GPT datasets from the data flags.
 bool builds_gpt_datasets(Reader& c);
 

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "base/error.hpp"
 #include "flags/handles.hpp"
+#include "job/rampup.hpp"
 #include "plan/model/mamba.hpp"
 
 namespace trainplan::fit {
@@ -38,6 +40,9 @@ constexpr Flag k_size_flags[] = {
 /// The stack's default is one microbatch on each replica, which the job's own layout decides.
 std::int64_t global_batch_of(const Checked& checked) {
   Reader c(checked.resolution);
+  if (features::rampup::follows_schedule(c)) {
+    return features::rampup::final_batch(c).value();
+  }
   if (c.is_given(flag::global_batch_size)) {
     return c.parsed(flag::global_batch_size).integer();
   }
@@ -45,6 +50,16 @@ std::int64_t global_batch_of(const Checked& checked) {
     throw Undecided{"--global-batch-size, since this layout leaves its default open"};
   }
   return c[flag::global_batch_size].value();
+}
+
+std::int64_t batch_unit_of(const Checked& checked) {
+  Reader c(checked.resolution);
+  std::int64_t unit = global_batch_of(checked);
+  for (const BatchChange& change :
+       features::rampup::follows_schedule(c) ? scheduled_batches(c) : std::vector<BatchChange>()) {
+    unit = std::gcd(unit, change.batch.value());
+  }
+  return unit;
 }
 
 bool reads_layer_numbers(Reader& c) {
@@ -90,6 +105,7 @@ bool BaseJob::is_same_model(const model::Model& model, const Schedule& schedule)
 BaseJob base_job_of(const Checked& checked) {
   BaseJob base{.world_size = checked.world_size().value_or(1),
                .global_batch = global_batch_of(checked),
+               .batch_unit = batch_unit_of(checked),
                .on_one_device = removal_of(k_size_flags)};
   merge(base.on_one_device, removal_of(k_split_flags));
   merge(base.on_one_device, {{flag::world_size, 1}, {flag::micro_batch_size, 1}});

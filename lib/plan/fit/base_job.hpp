@@ -11,7 +11,9 @@ namespace trainplan::fit {
 /// What every layout of a job has in common: the model, the batch and the cluster.
 struct BaseJob {
   std::int64_t world_size = 1;
+  /// With a batch-size schedule, its largest batch and the greatest divisor of all its batches.
   std::int64_t global_batch = 1;
+  std::int64_t batch_unit = 1;
   /// The job as one device would run it. That says what the model is, even if its own layout is invalid.
   Edits on_one_device;
   memory::Workload work;

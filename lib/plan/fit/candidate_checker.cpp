@@ -64,6 +64,7 @@ constexpr Flag k_layout_values[] = {
   flag::virtual_pipeline_model_parallel_size,
   flag::transformer_pipeline_model_parallel_size,
   flag::num_microbatches,
+  flag::eval_micro_batch_size,
   flag::padded_vocabulary,
 };
 

@@ -204,7 +204,7 @@ private:
 
   void choose_micro_batch(const StageLayout& chosen) {
     for (const std::int64_t size :
-         divisors_of(m_base.global_batch, k_most_micro_batch, m_job_flags.integer(flag::micro_batch_size))) {
+         divisors_of(m_base.batch_unit, k_most_micro_batch, m_job_flags.integer(flag::micro_batch_size))) {
       StageLayout stage_layout = chosen;
       stage_layout.micro_batch = size;
       offer(stage_layout, {{flag::micro_batch_size, size}});
@@ -244,7 +244,7 @@ Layouts::Layouts(const BaseJob& base, const JobFlags& job_flags, SideEffectFilte
     for (const Pipeline& pipeline : m_pipelines) {
       const std::int64_t devices = base.world_size / pipeline.stages();
       const std::int64_t samples = devices / replica * stage_layout.micro_batch;
-      if (devices % replica == 0 && devices % expert_replica == 0 && base.global_batch % samples == 0) {
+      if (devices % replica == 0 && devices % expert_replica == 0 && base.batch_unit % samples == 0) {
         const Layout layout{&pipeline, &stage_layout, devices / replica, base.global_batch / samples};
         if (layout.schedule().can_run()) {
           m_layouts.push_back(layout);

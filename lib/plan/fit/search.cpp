@@ -130,7 +130,8 @@ private:
   Edits layout_edits(const Layout& layout) const {
     Edits edits = layout.stage_layout->edits;
     merge(edits, layout.pipeline->edits);
-    if (layout.microbatches > 1 && !m_job_flags.is_given(flag::global_batch_size)) {
+    if (layout.microbatches > 1 && !m_job_flags.is_given(flag::global_batch_size) &&
+        !m_job_flags.is_given(flag::step_batch_size_schedule)) {
       edits.emplace_back(flag::global_batch_size, m_base.global_batch);
     }
     return edits;

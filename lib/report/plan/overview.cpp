@@ -71,16 +71,20 @@ Fact devices_fact(const Plan& plan) {
 }
 
 Fact batch_fact(const Plan& plan, Reader& c) {
-  const auto sequences = decided([&] { return counted(c[flag::global_batch_size].value(), "sequence"); });
+  const auto sequences = decided([&] { return counted(features::rampup::final_batch(c).value(), "sequence"); });
   const auto tokens = decided([&] {
-    return fmt::format(" ({} tokens)", grouped_digits((c[flag::global_batch_size] * c[flag::seq_length]).value()));
+    return fmt::format(" ({} tokens)",
+                       grouped_digits((features::rampup::final_batch(c) * c[flag::seq_length]).value()));
   });
   const auto split = decided([&] {
     return fmt::format(" = dp {} x {} of {}", size_or_mark(plan.parallel.dp),
                        counted(features::rampup::final_microbatches(c).value(), "microbatch"),
                        c[flag::micro_batch_size]);
   });
-  const bool ramps_up = decided([&] { return c.on(flag::rampup_batch_size); }).value_or(false);
+  const bool ramps_up = decided([&] {
+                          return features::rampup::ramps_up(c) ||
+                                 (features::rampup::follows_schedule(c) && scheduled_batches(c).size() > 1);
+                        }).value_or(false);
   return {"batch", sequences ? fmt::format("{}{}{}{}", *sequences, tokens.value_or(""), split.value_or(""),
                                            ramps_up ? ", once it has ramped up" : "")
                              : "not known"};

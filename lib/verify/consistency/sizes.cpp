@@ -56,8 +56,8 @@ void compare_with_world(const Plan& plan) {
 }
 
 void compare_with_batch(const Plan& plan) {
-  // A ramp-up starts below the global batch.
-  if (!plan.arg("rampup_batch_size").is_known()) {
+  // A ramp-up starts below the global batch, and a schedule takes its place.
+  if (!plan.arg("rampup_batch_size").is_known() && !plan.arg("step_batch_size_schedule").is_known()) {
     const PlanValue sizes = plan["parallel"];
     require_number(plan.arg("global_batch_size"),
                    plan.arg("micro_batch_size").number() * sizes["dp"].number() * sizes["num_microbatches"].number(),

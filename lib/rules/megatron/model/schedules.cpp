@@ -25,7 +25,7 @@ constexpr IntFlag k_group_size = flag::microbatch_group_size_per_vp_stage;
 std::vector<Int> batch_sizes(Reader& c) {
   std::vector<Int> sizes = rampup::training_batches(c);
   // Evaluation takes the final size from the start.
-  if (c.has(flag::rampup_batch_size) && c[flag::eval_iters] > 0) {
+  if (rampup::ramps_up(c) && c[flag::eval_iters] > 0) {
     sizes.insert(sizes.begin(), c[flag::global_batch_size]);
   }
   return sizes;

@@ -8,7 +8,9 @@ namespace {
 
 using rampup::fills_passes;
 using rampup::parse_rampup;
+using rampup::pass_described;
 using rampup::pass_size;
+using rampup::ramps_up;
 using rampup::Rampup;
 using rampup::rampup_of;
 
@@ -17,13 +19,9 @@ constexpr std::string_view k_constant =
 constexpr std::string_view k_rampup =
   "Megatron-LM:megatron/core/num_microbatches_calculator.py:RampupBatchsizeNumMicroBatchesCalculator";
 
-std::string pass_described(Reader& c) {
-  return fmt::format("{} (micro batch {} x DP {})", pass_size(c), c[flag::micro_batch_size],
-                     c[flag::data_parallel_size]);
-}
-
 void check_constant_batch(Context& c) {
-  if (c.has(flag::rampup_batch_size) || !c.is_given(flag::global_batch_size) ||
+  if (ramps_up(c) || rampup::follows_schedule(c) ||
+      !(c.is_given(flag::global_batch_size) || c.is_given(flag::tensor_parallel_num_weight_shards)) ||
       fills_passes(c, c[flag::global_batch_size])) {
     return;
   }
@@ -67,8 +65,13 @@ void check_rampup_sizes(Context& c) {
 }
 
 void count_microbatches(Context& c) {
-  const Int batch = c.has(flag::rampup_batch_size) ? rampup_of(c).start : c[flag::global_batch_size];
-  if (!fills_passes(c, batch)) {
+  const bool is_scheduled = rampup::follows_schedule(c);
+  Int batch = ramps_up(c) ? rampup_of(c).start : c[flag::global_batch_size];
+  if (is_scheduled) {
+    batch = scheduled_batches(c).front().batch;
+  }
+  // A schedule is not tested until training starts.
+  if (is_scheduled ? batch < pass_size(c) : !fills_passes(c, batch)) {
     throw Undecided{};
   }
   c.set(flag::num_microbatches, batch / pass_size(c));
@@ -82,7 +85,7 @@ constexpr Step k_steps[] = {
     .apply =
       [](Context& c) {
         if (!c.has(flag::global_batch_size)) {
-          c.set(flag::global_batch_size, pass_size(c));
+          c.set(flag::global_batch_size, c[flag::micro_batch_size] * c[flag::data_parallel_size]);
         }
       },
   },
@@ -98,10 +101,11 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "rampup-malformed",
     .moment = Moment::groups,
+    .before = release::megatron(0, 18),
     .why = "The flag takes the first batch size, the increment and the samples over which the batch grows. The "
            "calculator divides by the last two.",
     .upstream = k_rampup,
-    .bad = "--rampup-batch-size 8 8 --train-samples 3200 without --train-iters",
+    .bad = "--rampup-batch-size 8 0 1000 --train-samples 3200 without --train-iters",
     .good = "--rampup-batch-size 8 8 1000 --save out --save-interval 50 --train-samples 3200 without --train-iters",
     .check =
       [](Context& c) {
@@ -115,6 +119,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "rampup-misses-global-batch",
     .moment = Moment::groups,
+    .before = release::megatron(0, 18),
     .why = "The batch grows from its start to the global batch in one or more equal steps. With none, the calculator "
            "divides by zero.",
     .upstream = k_rampup,
@@ -131,6 +136,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "rampup-batch-not-divisible",
     .moment = Moment::train,
+    .before = release::megatron(0, 18),
     .when = "in the first step with that batch size",
     .why =
       "Each batch size on the way must be a whole number of passes, and Megatron tests a size only when it gets there.",

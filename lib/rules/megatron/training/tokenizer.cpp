@@ -94,8 +94,9 @@ void check_tiktoken(Context& c) {
 /// Empty where only the tokenizer's files know it.
 std::optional<Int> token_count(Reader& c) {
   if (is_null_tokenizer(c)) {
-    // One more token ends a document.
-    return c[flag::vocab_size] + 1;
+    // One more token ends a document, until the last of the vocabulary takes that job.
+    const bool adds_token = !c.is_since(release::megatron(0, 18)) || !c.is(flag::tokenizer_type, "NullTokenizer");
+    return c[flag::vocab_size] + (adds_token ? 1 : 0);
   }
   if (c.is(flag::tokenizer_type, "TikTokenizer")) {
     return c.value_or(flag::vocab_size, k_default_tiktoken_size);
