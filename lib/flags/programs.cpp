@@ -15,20 +15,34 @@ constexpr StackSet k_megatron_scripts = k_megatron | k_mindspeed;
 constexpr std::string_view k_gpt_tokenizer = "GPT2BPETokenizer";
 constexpr std::string_view k_bert_tokenizer = "BertWordPieceLowerCase";
 
+constexpr ReleaseRange k_with_retro{.before = release::megatron(0, 16)};
+constexpr ReleaseRange k_with_legacy_tasks{.before = release::megatron(0, 17)};
+
 constexpr Program k_programs[] = {
   {"pretrain_gpt.py", pretraining, ProgramFlags::stock, ProgramModel::gpt, k_megatron_scripts, k_gpt_tokenizer},
   {"pretrain_gpt.py", pretraining, ProgramFlags::stock, ProgramModel::gpt, k_llm},
   {"pretrain_mamba.py", pretraining, ProgramFlags::stock, ProgramModel::mamba, k_all_stacks, k_gpt_tokenizer},
+  {"pretrain_hybrid.py",
+   pretraining,
+   ProgramFlags::stock,
+   ProgramModel::mamba,
+   k_megatron,
+   k_gpt_tokenizer,
+   "",
+   {.since = release::megatron(0, 18)}},
   {"pretrain_bert.py", pretraining, ProgramFlags::stock, ProgramModel::other, k_megatron_scripts, k_bert_tokenizer},
   {"pretrain_t5.py", pretraining, ProgramFlags::stock, ProgramModel::other, k_megatron_scripts, k_bert_tokenizer},
-  {"pretrain_ict.py", pretraining, ProgramFlags::stock, ProgramModel::other, k_megatron_scripts, k_bert_tokenizer},
-  {"pretrain_retro.py", pretraining, ProgramFlags::stock, ProgramModel::other, k_megatron_scripts, k_gpt_tokenizer},
+  {"pretrain_ict.py", pretraining, ProgramFlags::stock, ProgramModel::other, k_megatron_scripts, k_bert_tokenizer, "",
+   k_with_legacy_tasks},
+  {"pretrain_retro.py", pretraining, ProgramFlags::stock, ProgramModel::other, k_megatron_scripts, k_gpt_tokenizer, "",
+   k_with_retro},
   {"pretrain_vlm.py", pretraining, ProgramFlags::extended},
   {"pretrain_vision_classify.py", pretraining, ProgramFlags::stock, ProgramModel::other, k_megatron_scripts, "",
-   "cyclic"},
-  {"pretrain_vision_dino.py", pretraining, ProgramFlags::stock, ProgramModel::other, k_megatron_scripts, "", "cyclic"},
+   "cyclic", k_with_legacy_tasks},
+  {"pretrain_vision_dino.py", pretraining, ProgramFlags::stock, ProgramModel::other, k_megatron_scripts, "", "cyclic",
+   k_with_legacy_tasks},
   {"pretrain_vision_inpaint.py", pretraining, ProgramFlags::stock, ProgramModel::other, k_megatron_scripts, "",
-   "cyclic"},
+   "cyclic", k_with_legacy_tasks},
   {"posttrain_gpt.py", post_training, ProgramFlags::stock, ProgramModel::gpt, k_llm},
   {"inference.py", no_training, ProgramFlags::stock, ProgramModel::gpt, k_llm},
   {"evaluation.py", no_training, ProgramFlags::stock, ProgramModel::gpt, k_llm},
@@ -63,7 +77,7 @@ std::span<const Program> known_programs() {
 Program program_named(std::string_view name, StackSet stacks) {
   Program found;
   for (const Program& row : k_programs) {
-    if (row.name != name || (row.stacks & stacks) == 0) {
+    if (row.name != name || stacks_in(row.releases, row.stacks & stacks) == 0) {
       continue;
     }
     if (found.is_known()) {

@@ -39,6 +39,8 @@ struct Program {
   /// What it sets `--tokenizer-type` and `--dataloader-type` to where the launch does not.
   std::string_view default_tokenizer;
   std::string_view default_dataloader;
+  /// The releases of those stacks that ship it.
+  ReleaseRange releases;
 
   bool is_known() const { return !name.empty(); }
   bool trains() const { return role != Role::no_training; }
@@ -49,7 +51,7 @@ inline constexpr std::string_view k_default_program = "pretrain_gpt.py";
 /// The programs that the stacks ship. A name has several rows if the stacks' scripts of that name differ.
 std::span<const Program> known_programs();
 
-/// The row for this file name on one of these stacks. Any other script is the user's own, and is judged by the words
+/// The row for this file name on one of these releases. Any other script is the user's own, and is judged by the words
 /// in its name.
 Program program_named(std::string_view name, StackSet stacks = k_all_stacks);
 

@@ -1,25 +1,33 @@
 // Flags that make the stack take the values of other flags from a file.
 
+#include <cstdint>
+
 #include "base/text.hpp"
 #include "engine/context.hpp"
+#include "rules/megatron/upstream.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::argument_files {
 namespace {
 
+constexpr std::string_view k_parse_and_validate = "Megatron-LM:megatron/training/arguments.py:parse_and_validate_args";
 constexpr std::string_view k_initialize = "Megatron-LM:megatron/training/initialize.py:initialize_megatron";
 
 /// Makes the flags unknown. A flag that the user gave is taken to agree with the file.
 void leave_to_file(Context& c, const FlagList& flags, std::string_view file) {
   for (const Flag flag : flags.flags()) {
-    if (!c.is_given(flag)) {
+    // The checkpoint holds the padded vocabulary even on releases that have no flag for it.
+    if (!c.is_given(flag) && (c.has_flag(flag) || flag == flag::padded_vocab_size)) {
       c.set(flag, Value::unknown(file));
     }
   }
 }
 
-template <const FlagList& k_flags>
+/// From that release of Megatron-LM on.
+template <const FlagList& k_flags, std::uint8_t k_minor = 0>
 constexpr Rewrite k_from_checkpoint{
   .moment = Moment::pre_validate,
+  .since = release::megatron(0, k_minor),
   .sets = k_flags,
   .because = "--use-checkpoint-args takes it from the checkpoint",
   .apply =
@@ -77,6 +85,12 @@ constexpr FlagList k_experts = {flag::num_experts,
 constexpr FlagList k_hybrid = {flag::hybrid_override_pattern, flag::hybrid_attention_ratio, flag::hybrid_mlp_ratio,
                                flag::mamba_state_dim,         flag::mamba_head_dim,         flag::mamba_num_groups,
                                flag::is_hybrid_model};
+constexpr FlagList k_mamba_heads = {flag::mamba_num_heads};
+constexpr FlagList k_router = {flag::moe_router_score_function, flag::moe_router_enable_expert_bias,
+                               flag::moe_router_topk_scaling_factor, flag::moe_latent_size};
+constexpr FlagList k_pattern = {flag::hybrid_layer_pattern, flag::mtp_hybrid_override_pattern, flag::mtp_num_layers,
+                                flag::mtp_use_repeated_layer};
+constexpr FlagList k_grouped_weights = {flag::moe_single_grouped_weight, flag::moe_single_grouped_bias};
 constexpr FlagList k_tokenizer = {flag::tokenizer_type, flag::tokenizer_model, flag::tiktoken_pattern,
                                   flag::padded_vocab_size};
 constexpr FlagList k_parallel = {flag::tensor_model_parallel_size, flag::pipeline_model_parallel_size,
@@ -116,6 +130,63 @@ void check_heterogeneous_model(Context& c) {
   }
 }
 
+constexpr Rule k_args_without_load{
+  .name = "checkpoint-args-without-load",
+  .moment = Moment::pre_validate,
+  .before = release::megatron(0, 18),
+  .why = "The arguments are read from the checkpoint that --load names.",
+  .upstream = k_initialize,
+  .bad = "--use-checkpoint-args",
+  .good = "--use-checkpoint-args --load ckpt",
+  .check =
+    [](Context& c) {
+      const bool has_other = c.is_since(release::megatron(0, 16)) && c.has(flag::pretrained_checkpoint);
+      if (c.on(flag::use_checkpoint_args) && !c.has(flag::load) && !has_other) {
+        c.require_on(flag::use_checkpoint_args, flag::load);
+      }
+    },
+};
+
+constexpr Rule k_args_with_local_checkpoints{
+  .name = "checkpoint-args-with-local-checkpoints",
+  .moment = Moment::pre_validate,
+  .stacks = k_megatron | k_mindspeed,
+  .before = release::megatron(0, 18),
+  .why = "Local checkpoints can be found only after the job has started, and the arguments are needed before that.",
+  .upstream = k_initialize,
+  .bad = "--use-checkpoint-args --load ckpt --non-persistent-ckpt-type local --non-persistent-local-ckpt-dir /scratch",
+  .good = "--use-checkpoint-args --load ckpt",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::use_checkpoint_args) && c.is(flag::non_persistent_ckpt_type, "local")) {
+        c.report(flag::use_checkpoint_args,
+                 "--use-checkpoint-args cannot be used with --non-persistent-ckpt-type local");
+      }
+    },
+};
+
+constexpr Rule k_conversion_incomplete{
+  .name = "checkpoint-conversion-incomplete",
+  .moment = Moment::pre_validate,
+  .stacks = k_megatron | k_mindspeed,
+  .before = release::megatron(0, 18),
+  .why = "A conversion reads the checkpoint of --load and writes it under --ckpt-convert-save.",
+  .upstream = k_initialize,
+  .bad = "--ckpt-convert-format torch --load ckpt",
+  .good = "--ckpt-convert-format torch --load ckpt --ckpt-convert-save converted",
+  .check =
+    [](Context& c) {
+      if (!c.has(flag::ckpt_convert_format)) {
+        return;
+      }
+      for (const Flag path : {flag::load, flag::ckpt_convert_save}) {
+        if (!c.has(path)) {
+          c.require_on(flag::ckpt_convert_format, path);
+        }
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "yaml-cfg-replaces-flags",
@@ -137,6 +208,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "yaml-cfg-with-legacy-models",
     .moment = Moment::parse,
+    .before = release::megatron(0, 18),
     .why = "The YAML format describes only Megatron Core's models.",
     .upstream = "Megatron-LM:megatron/training/arguments.py:parse_args",
     .bad = "--yaml-cfg gpt.yaml --use-legacy-models",
@@ -148,57 +220,16 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "checkpoint-args-without-load",
-    .moment = Moment::pre_validate,
-    .why = "The arguments are read from the checkpoint that --load names.",
-    .upstream = k_initialize,
-    .bad = "--use-checkpoint-args",
-    .good = "--use-checkpoint-args --load ckpt",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::use_checkpoint_args) && !c.has(flag::load)) {
-          c.require_on(flag::use_checkpoint_args, flag::load);
-        }
-      },
-  },
-  Rule{
-    .name = "checkpoint-args-with-local-checkpoints",
-    .moment = Moment::pre_validate,
-    .stacks = k_megatron | k_mindspeed,
-    .why = "Local checkpoints can be found only after the job has started, and the arguments are needed before that.",
-    .upstream = k_initialize,
-    .bad =
-      "--use-checkpoint-args --load ckpt --non-persistent-ckpt-type local --non-persistent-local-ckpt-dir /scratch",
-    .good = "--use-checkpoint-args --load ckpt",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::use_checkpoint_args) && c.is(flag::non_persistent_ckpt_type, "local")) {
-          c.report(flag::use_checkpoint_args,
-                   "--use-checkpoint-args cannot be used with --non-persistent-ckpt-type local");
-        }
-      },
-  },
-  Rule{
-    .name = "checkpoint-conversion-incomplete",
-    .moment = Moment::pre_validate,
-    .stacks = k_megatron | k_mindspeed,
-    .why = "A conversion reads the checkpoint of --load and writes it under --ckpt-convert-save.",
-    .upstream = k_initialize,
-    .bad = "--ckpt-convert-format torch --load ckpt",
-    .good = "--ckpt-convert-format torch --load ckpt --ckpt-convert-save converted",
-    .check =
-      [](Context& c) {
-        if (!c.has(flag::ckpt_convert_format)) {
-          return;
-        }
-        for (const Flag path : {flag::load, flag::ckpt_convert_save}) {
-          if (!c.has(path)) {
-            c.require_on(flag::ckpt_convert_format, path);
-          }
-        }
-      },
-  },
+  k_args_without_load,
+  variant_of(k_args_without_load, {.since = release::megatron(0, 18), .upstream = k_parse_and_validate}),
+  k_args_with_local_checkpoints,
+  variant_of(k_args_with_local_checkpoints,
+             {.stacks = k_megatron | k_mindspeed, .since = release::megatron(0, 18), .upstream = k_parse_and_validate}),
+  k_conversion_incomplete,
+  variant_of(k_conversion_incomplete, {.stacks = k_megatron | k_mindspeed,
+                                       .since = release::megatron(0, 18),
+                                       .upstream = k_validate_args,
+                                       .upstream_names = "ckpt_convert_format"}),
   Rewrite{
     .moment = Moment::pre_validate,
     .stacks = k_megatron | k_mindspeed,
@@ -217,6 +248,10 @@ constexpr Step k_steps[] = {
   k_from_checkpoint<k_experts>,
   k_from_checkpoint<k_hybrid>,
   k_from_checkpoint<k_tokenizer>,
+  k_from_checkpoint<k_mamba_heads, 13>,
+  k_from_checkpoint<k_router, 16>,
+  k_from_checkpoint<k_pattern, 17>,
+  k_from_checkpoint<k_grouped_weights, 18>,
   Rewrite{
     .moment = Moment::pre_validate,
     .sets = k_parallel,

@@ -13,42 +13,6 @@ constexpr Step k_steps[] = {
     .because = "every checkpoint format but torch is distributed",
     .apply = [](Context& c) { c.set(flag::use_dist_ckpt, !c.is(flag::ckpt_format, "torch")); },
   },
-  Rewrite{
-    .moment = Moment::arguments,
-    .since = release::megatron(0, 16),
-    .sets = {flag::async_save},
-    .because = "there is no --use-persistent-ckpt-worker",
-    .apply =
-      [](Context& c) {
-        if (c.on(flag::async_save) && c.on(flag::use_dist_ckpt) && !c.on(flag::use_persistent_ckpt_worker)) {
-          c.set(flag::async_save, false);
-        }
-      },
-  },
-  Rewrite{
-    .moment = Moment::arguments,
-    .since = release::megatron(0, 17),
-    .sets = {flag::async_strategy},
-    .because = "checkpoints are not written in the background",
-    .apply =
-      [](Context& c) {
-        if (!c.on(flag::async_save)) {
-          c.set(flag::async_strategy, "mcore");
-        }
-      },
-  },
-  Rewrite{
-    .moment = Moment::arguments,
-    .since = release::megatron(0, 16),
-    .sets = {flag::no_load_optim},
-    .because = "--skip-train builds no optimizer",
-    .apply =
-      [](Context& c) {
-        if (c.on(flag::skip_train) && !(c.is_since(release::megatron(0, 17)) && c.on(flag::perform_rl_step))) {
-          c.set(flag::no_load_optim, true);
-        }
-      },
-  },
   Rule{
     .name = "save-interval-missing",
     .moment = Moment::arguments,

@@ -130,6 +130,42 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "fill-in-the-middle-options-invalid",
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 16),
+    .why = "Fill-in-the-middle rearranges real text with the tokenizers of Megatron Core, and Megatron takes a rate of "
+           "0 for a missing one.",
+    .upstream = k_validate_args,
+    .upstream_names = "fim_data",
+    .bad = "--fim-data",
+    .good = "--fim-data --data-path corpus --split 100,0,0 without --mock-data",
+    .check =
+      [](Context& c) {
+        if (!c.on(flag::fim_data)) {
+          return;
+        }
+        c.require_off(flag::fim_data, flag::mock_data);
+        c.require_off(flag::fim_data, flag::legacy_tokenizer);
+        for (const RealFlag rate : {flag::fim_rate, flag::fim_spm_rate}) {
+          if (!c.on(rate)) {
+            c.report(rate, "--fim-data cannot be used with {}", c.shown(rate)).fix_by_removing(rate);
+          }
+        }
+      },
+  },
+  Rewrite{
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 19),
+    .sets = {flag::create_attention_mask_in_dataloader},
+    .because = "the mask between documents is made from their lengths",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::dataloader_inter_document_masking)) {
+          c.set(flag::create_attention_mask_in_dataloader, false);
+        }
+      },
+  },
 };
 
 const Registration k_registration({.id = feature::data_sources, .steps = k_steps});

@@ -21,7 +21,8 @@ void check_features(Context& c) {
       refuse(c, flag);
     }
   }
-  for (const Flag flag : {flag::decoupled_lr, flag::decoupled_min_lr}) {
+  for (const Flag flag :
+       std::initializer_list<Flag>{flag::decoupled_lr, flag::decoupled_min_lr, flag::moe_latent_size}) {
     if (c.has(flag)) {
       refuse(c, flag);
     }
@@ -37,6 +38,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "legacy-models-with-distributed-checkpoint",
     .moment = Moment::arguments,
+    .before = release::megatron(0, 18),
     .why = "Legacy models cannot describe how their tensors are sharded, which every format but torch needs. The "
            "default format is torch_dist.",
     .upstream = k_validate_args,
@@ -53,8 +55,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "core-feature-with-legacy-models",
     .moment = Moment::arguments,
-    .why = "Overlapped parameter gathers, interleaved RoPE, a decoupled learning rate, context parallelism and "
-           "multi-token prediction exist only for Megatron Core's models.",
+    .before = release::megatron(0, 18),
+    .why = "Overlapped parameter gathers, interleaved RoPE, a decoupled learning rate, context parallelism, latent "
+           "experts and multi-token prediction exist only for Megatron Core's models.",
     .upstream = k_validate_args,
     .upstream_names = "use_legacy_models",
     .bad = "--use-legacy-models --ckpt-format torch --decoupled-lr 1e-4",
@@ -64,6 +67,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "retro-without-train-samples",
     .moment = Moment::arguments,
+    .before = release::megatron(0, 16),
     .why =
       "Retro's neighbours are looked up beforehand for a fixed number of samples, which its project directory records.",
     .upstream = k_validate_args,
@@ -80,6 +84,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "retro-with-split-sequence-or-pipeline",
     .moment = Moment::arguments,
+    .before = release::megatron(0, 16),
     .why = "Retro's chunked cross-attention needs whole sequences, and the retrieved neighbours on the same stage.",
     .upstream = k_validate_args,
     .upstream_names = "retro_add_retriever",

@@ -12,12 +12,16 @@ void refuse_unit(Context& c, Flag length, Flag other, std::string_view advice) {
     .fix_by_removing(other);
 }
 
+bool checks_units(Reader& c) {
+  return !c.is_since(release::megatron(0, 17)) || !c.on(flag::skip_train);
+}
+
 bool counts_iterations(Reader& c) {
-  return !c.has(flag::train_samples) && c.on(flag::train_iters);
+  return !c.has(flag::train_samples) && c.on(flag::train_iters) && checks_units(c);
 }
 
 bool counts_samples(Reader& c) {
-  return !c.has(flag::train_iters) && c.on(flag::train_samples);
+  return !c.has(flag::train_iters) && c.on(flag::train_samples) && checks_units(c);
 }
 
 constexpr Step k_steps[] = {
@@ -32,7 +36,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         if (c.has(flag::train_samples) && c.has(flag::train_iters) &&
-            (c.on(flag::train_iters) || c.on(flag::train_samples))) {
+            (c.on(flag::train_iters) || c.on(flag::train_samples)) && checks_units(c)) {
           c.report(flag::train_samples, "--train-samples cannot be used with --train-iters")
             .fix_by_removing(flag::train_samples)
             .fix_by_removing(flag::train_iters);
@@ -78,6 +82,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "rampup-with-train-iters",
     .moment = Moment::arguments,
+    .before = release::megatron(0, 18),
     .why = "While the batch grows, iterations differ in size, so the run must be measured in samples.",
     .upstream = k_validate_args,
     .upstream_names = "rampup_batch_size",

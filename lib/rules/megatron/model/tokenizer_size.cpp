@@ -20,7 +20,9 @@ bool names_path(Reader& c, TextFlag path) {
 }
 
 bool wants_size(Reader& c) {
-  return c.checks_paths() && !c.has(flag::tokenizer_size) && c.is_known(flag::tokenizer_type);
+  // Megatron Core's tokenizers add the special tokens that their files lack.
+  const bool may_grow = c.is_since(release::megatron(0, 17)) && c.is_set(flag::tokenizer_special_tokens);
+  return c.checks_paths() && !c.has(flag::tokenizer_size) && c.is_known(flag::tokenizer_type) && !may_grow;
 }
 
 std::optional<std::string_view> hugging_face_folder(Reader& c) {

@@ -1,6 +1,10 @@
 // The batch sizes of evaluation, which may differ from those of training.
 
+#include "base/text.hpp"
 #include "engine/context.hpp"
+#include "job/rampup.hpp"
+#include "job/schedule.hpp"
+#include "job/training_run.hpp"
 #include "rules/megatron/upstream.hpp"
 
 namespace trainplan::features::evaluation_sizes {
@@ -51,6 +55,25 @@ void check_division(Context& c) {
   finding.fix(k_global, pass).fix_to_divisor(part, c[k_global]).invalidates(k_global);
 }
 
+void check_interleaving(Context& c) {
+  // With the sizes of training, the rules about its schedule say the same.
+  const bool has_own_sizes = c.is_given(k_global) || c.is_given(k_micro) || rampup::follows_schedule(c);
+  if (!has_own_sizes || !runs_megatron_interleaving(c) || !training_run::builds_gpt_datasets(c) ||
+      !training_run::evaluates(c)) {
+    return;
+  }
+  const Int pass = c[k_micro] * (rampup::pass_size(c) / c[flag::micro_batch_size]);
+  const Schedule step{.kind = Schedule::Kind::interleaved,
+                      .stages = c[flag::pipeline_model_parallel_size].value(),
+                      .microbatches = (c[k_global] / pass).value(),
+                      .group = microbatch_group_size(c).value()};
+  if (step.group >= step.stages && !step.can_run()) {
+    c.report(k_global, "an evaluation batch of {} makes {}, but the interleaved schedule takes groups of {}",
+             c[k_global], counted(step.microbatches, "microbatch"), step.group)
+      .fix(k_global, round_up(c[k_global], pass * step.group));
+  }
+}
+
 constexpr Step k_steps[] = {
   k_default<k_global, flag::global_batch_size>,
   k_default<k_micro, flag::micro_batch_size>,
@@ -64,6 +87,22 @@ constexpr Step k_steps[] = {
     .bad = "--eval-global-batch-size 12",
     .good = "--eval-global-batch-size 16",
     .check = check_division,
+  },
+  Rule{
+    .name = "evaluation-batch-does-not-fill-pipeline",
+    .moment = Moment::train,
+    .since = release::megatron(0, 18),
+    .when = "at the first evaluation",
+    .why = "Evaluation runs the interleaved schedule too. Beside a batch-size schedule, its batch defaults to one "
+           "microbatch on each rank.",
+    .upstream =
+      "Megatron-LM:megatron/core/pipeline_parallel/schedules.py:forward_backward_pipelining_with_interleaving",
+    .upstream_names = "microbatch_group_size_per_vp_stage",
+    .bad = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --eval-iters 10 "
+           "--eval-global-batch-size 2",
+    .good = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --eval-iters 10 "
+            "--eval-global-batch-size 8",
+    .check = check_interleaving,
   },
 };
 

@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/training_run.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::datasets {
 namespace {
@@ -15,6 +16,8 @@ using training_run::builds_gpt_datasets;
 
 constexpr std::string_view k_dataset_config =
   "Megatron-LM:megatron/core/datasets/blended_megatron_dataset_config.py:BlendedMegatronDatasetConfig.__post_init__";
+constexpr std::string_view k_data_loader =
+  "Megatron-LM:megatron/training/datasets/data_samplers.py:build_pretraining_data_loader";
 constexpr TextsFlag k_blend_flags[] = {flag::data_path, flag::train_data_path, flag::valid_data_path,
                                        flag::test_data_path};
 /// The mock documents count up from 1, and the longest has this many tokens.
@@ -118,7 +121,8 @@ std::optional<Flag> blended_evaluation_set(Reader& c) {
 }
 
 void check_empty_evaluation_set(Context& c) {
-  if (c[flag::eval_iters] != 0 || !builds_gpt_datasets(c) || c.is(flag::dataloader_type, "external")) {
+  if (c[flag::eval_iters] != 0 || !builds_gpt_datasets(c) || c.is(flag::dataloader_type, "external") ||
+      c.on(flag::full_validation) || c.on(flag::multiple_validation_sets)) {
     return;
   }
   if (const std::optional<Flag> cause = blended_evaluation_set(c)) {
@@ -130,6 +134,58 @@ void check_empty_evaluation_set(Context& c) {
     finding.fix(flag::eval_iters, 1);
   }
 }
+
+constexpr Rule k_empty_evaluation_set{
+  .name = "empty-blended-evaluation-set",
+  .moment = Moment::train,
+  .stacks = k_megatron | k_mindspeed,
+  .before = release::megatron(0, 16),
+  .when = "when the data loaders are built",
+  .why =
+    "A blend holds exactly the samples that are asked of it, and the sampler refuses an empty dataset even if "
+    "it will never be read.",
+  .upstream = "Megatron-LM:megatron/legacy/data/data_samplers.py:MegatronPretrainingSampler.__init__",
+  .bad = "--data-path 0.5 a 0.5 b --split 98,2,0 --eval-iters 0 without --mock-data",
+  .good = "--data-path 0.5 a 0.5 b --split 100,0,0 --eval-iters 0 without --mock-data",
+  .check = check_empty_evaluation_set,
+};
+
+constexpr Rule k_workers_negative{
+  .name = "data-workers-negative",
+  .moment = Moment::train,
+  .before = release::megatron(0, 16),
+  .when = "when the data loaders are built",
+  .why = "PyTorch's data loader takes a number of worker processes, and 0 to load in the main one.",
+  .upstream = "Megatron-LM:megatron/legacy/data/data_samplers.py:build_pretraining_data_loader",
+  .bad = "--num-workers -1",
+  .good = "--num-workers 0",
+  .check =
+    [](Context& c) {
+      if (c[flag::num_workers] < 0 && !c.on(flag::perform_rl_step) && !c.is(flag::dataloader_type, "external")) {
+        c.report(flag::num_workers, "{} must be 0 or more", c.shown(flag::num_workers))
+          .fix_by_removing(flag::num_workers);
+      }
+    },
+};
+
+constexpr Rule k_external_dataloader{
+  .name = "external-dataloader-with-stock-entry",
+  .moment = Moment::train,
+  .stacks = k_megatron | k_mindspeed,
+  .before = release::megatron(0, 16),
+  .when = "when the data loaders are built",
+  .why = "The type is for entry scripts that supply their own iterators, and the stock ones supply datasets.",
+  .upstream = "Megatron-LM:megatron/legacy/data/data_samplers.py:build_pretraining_data_loader",
+  .bad = "pretrain_gpt.py --dataloader-type external",
+  .good = "pretrain_gpt.py --dataloader-type cyclic",
+  .check =
+    [](Context& c) {
+      if (c.is(flag::dataloader_type, "external") && c.is_entry_given() && builds_gpt_datasets(c)) {
+        c.report(flag::dataloader_type, "--dataloader-type external cannot be used with {}", c.entry())
+          .fix_by_removing(flag::dataloader_type);
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Rule{
@@ -165,7 +221,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         for (const Flag file : {flag::data_args_path, flag::per_split_data_args_path}) {
-          if (c.has(file) && builds_gpt_datasets(c)) {
+          if (c.has(file) && builds_gpt_datasets(c) && !c.on(flag::sft)) {
             c.require_off(file, flag::mock_data);
           }
         }
@@ -233,22 +289,17 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "empty-blended-evaluation-set",
-    .moment = Moment::train,
-    .stacks = k_megatron | k_mindspeed,
-    .when = "when the data loaders are built",
-    .why = "A blend holds exactly the samples that are asked of it, and the sampler refuses an empty dataset even if "
-           "it will never be read.",
-    .upstream = "Megatron-LM:megatron/legacy/data/data_samplers.py:MegatronPretrainingSampler.__init__",
-    .bad = "--data-path 0.5 a 0.5 b --split 98,2,0 --eval-iters 0 without --mock-data",
-    .good = "--data-path 0.5 a 0.5 b --split 100,0,0 --eval-iters 0 without --mock-data",
-    .check = check_empty_evaluation_set,
-  },
+  k_empty_evaluation_set,
+  variant_of(
+    k_empty_evaluation_set,
+    {.stacks = k_megatron | k_mindspeed,
+     .since = release::megatron(0, 16),
+     .upstream = "Megatron-LM:megatron/training/datasets/data_samplers.py:MegatronPretrainingSampler.__init__"}),
   Rule{
     .name = "mock-tokens-beyond-vocabulary",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .before = release::megatron(0, 16),
     .why = "Mock documents use token ids up to 4094 whatever the tokenizer. Without tensor parallelism, an id with no "
            "row in the embedding is an indexing fault on the device.",
     .upstream = "Megatron-LM:megatron/core/datasets/gpt_dataset.py:MockGPTLowLevelDataset",
@@ -265,36 +316,31 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  k_workers_negative,
+  variant_of(k_workers_negative, {.since = release::megatron(0, 16), .upstream = k_data_loader}),
+  k_external_dataloader,
+  variant_of(k_external_dataloader,
+             {.stacks = k_megatron | k_mindspeed, .since = release::megatron(0, 16), .upstream = k_data_loader}),
   Rule{
-    .name = "data-workers-negative",
+    .name = "index-cache-options-incomplete",
     .moment = Moment::train,
-    .when = "when the data loaders are built",
-    .why = "PyTorch's data loader takes a number of worker processes, and 0 to load in the main one.",
-    .upstream = "Megatron-LM:megatron/legacy/data/data_samplers.py:build_pretraining_data_loader",
-    .bad = "--num-workers -1",
-    .good = "--num-workers 0",
+    .since = release::megatron(0, 16),
+    .when = "when the datasets are built",
+    .why = "These flags trust index files that an earlier run left in the cache. Loading them unchecked also needs "
+           "each split to have data of its own.",
+    .upstream = k_dataset_config,
+    .bad = "--dataloader-defer-npy-index-mmap",
+    .good = "--dataloader-defer-npy-index-mmap --data-cache-path cache",
     .check =
       [](Context& c) {
-        if (c[flag::num_workers] < 0 && !c.is(flag::dataloader_type, "external")) {
-          c.report(flag::num_workers, "{} must be 0 or more", c.shown(flag::num_workers))
-            .fix_by_removing(flag::num_workers);
+        for (const Flag option : {flag::dataloader_fast_cache_load, flag::dataloader_defer_npy_index_mmap}) {
+          if (c.on(option) && builds_gpt_datasets(c) && !c.has(flag::data_cache_path)) {
+            c.require_on(option, flag::data_cache_path);
+          }
         }
-      },
-  },
-  Rule{
-    .name = "external-dataloader-with-stock-entry",
-    .moment = Moment::train,
-    .stacks = k_megatron | k_mindspeed,
-    .when = "when the data loaders are built",
-    .why = "The type is for entry scripts that supply their own iterators, and the stock ones supply datasets.",
-    .upstream = "Megatron-LM:megatron/legacy/data/data_samplers.py:build_pretraining_data_loader",
-    .bad = "pretrain_gpt.py --dataloader-type external",
-    .good = "pretrain_gpt.py --dataloader-type cyclic",
-    .check =
-      [](Context& c) {
-        if (c.is(flag::dataloader_type, "external") && c.is_entry_given() && builds_gpt_datasets(c)) {
-          c.report(flag::dataloader_type, "--dataloader-type external cannot be used with {}", c.entry())
-            .fix_by_removing(flag::dataloader_type);
+        if (c.on(flag::dataloader_fast_cache_load) && builds_gpt_datasets(c) && has_blend(c)) {
+          c.require_off(flag::dataloader_fast_cache_load,
+                        c.has(flag::data_path) ? Flag(flag::data_path) : Flag(flag::data_args_path));
         }
       },
   },

@@ -4,6 +4,7 @@
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
 #include "job/training_run.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::flop_count {
 namespace {
@@ -38,10 +39,26 @@ void check_llm_pattern(Context& c) {
   }
 }
 
+constexpr Rule k_pattern_not_counted{
+  .name = "moe-layer-freq-cannot-be-counted",
+  .moment = Moment::train,
+  .stacks = k_llm,
+  .since = release::llm(2, 3),
+  .when = k_after_first_step,
+  .why =
+    "MindSpeed-LLM builds its layers without these values, but counts their operations as Megatron does: by a "
+    "period that it divides by, or by one entry for each layer.",
+  .upstream = "MindSpeed-LLM:mindspeed_llm/training/training.py:num_floating_point_operations",
+  .bad = "--num-experts 8 --disable-bias-linear --moe-layer-freq 0",
+  .good = "--num-experts 8 --disable-bias-linear --moe-layer-freq 1",
+  .check = check_llm_pattern,
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "mla-with-group-query-attention",
     .moment = Moment::train,
+    .before = release::megatron(0, 16),
     .when = k_after_first_step,
     .why = "Latent attention has no key/value groups. The layers ignore the switch, but the count of operations that "
            "follows every step refuses it.",
@@ -76,18 +93,11 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "moe-layer-freq-cannot-be-counted",
-    .moment = Moment::train,
-    .stacks = k_llm,
-    .when = k_after_first_step,
-    .why = "MindSpeed-LLM builds its layers without these values, but counts their operations as Megatron does: by a "
-           "period that it divides by, or by one entry for each layer.",
-    .upstream = "MindSpeed-LLM:mindspeed_llm/training/training.py:num_floating_point_operations",
-    .bad = "--num-experts 8 --disable-bias-linear --moe-layer-freq 0",
-    .good = "--num-experts 8 --disable-bias-linear --moe-layer-freq 1",
-    .check = check_llm_pattern,
-  },
+  k_pattern_not_counted,
+  variant_of(k_pattern_not_counted,
+             {.stacks = k_llm,
+              .before = release::llm(2, 3),
+              .upstream = "Megatron-LM:megatron/training/training.py:num_floating_point_operations"}),
 };
 
 const Registration k_registration(part::flop_count, k_steps);

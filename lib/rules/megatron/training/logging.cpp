@@ -2,12 +2,14 @@
 
 #include "engine/context.hpp"
 #include "job/training_run.hpp"
+#include "rules/megatron/upstream.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::logging {
 namespace {
 
 constexpr std::string_view k_wandb = "Megatron-LM:megatron/training/global_vars.py:_set_wandb_writer";
+constexpr Int k_usual_interval = 1000;
 constexpr Int k_largest_numpy_seed = 4'294'967'295;
 
 /// MindSpeed-LLM's validation refuses a named run without its own switch, before any of this can happen.
@@ -29,7 +31,8 @@ void check_intervals(Context& c) {
     refuse_zero(c, flag::log_interval);
   }
   if (c.is_given(flag::tensorboard_log_interval) && c[flag::tensorboard_log_interval] == 0 &&
-      (c.on(flag::log_timers_to_tensorboard) || c.on(flag::tensorboard_dir))) {
+      ((c.on(flag::log_timers_to_tensorboard) && !c.is_since(release::megatron(0, 15))) ||
+       c.on(flag::tensorboard_dir))) {
     refuse_zero(c, flag::tensorboard_log_interval);
   }
   if (!c.is_stack(k_llm)) {
@@ -42,8 +45,9 @@ void check_profiler(Context& c) {
     return;
   }
   // The directory is first needed when the trace is written, which a shorter run never comes to.
-  if (const Int end = c[flag::profile_step_end];
-      !c.has(flag::tensorboard_dir) && end <= c.value_or(flag::train_iters, end)) {
+  if (const Int end = c[flag::profile_step_end]; !c.is_since(release::megatron(0, 17)) &&
+                                                 !c.has(flag::tensorboard_dir) &&
+                                                 end <= c.value_or(flag::train_iters, end)) {
     c.require_on(flag::use_pytorch_profiler, flag::tensorboard_dir);
   }
   if (c[flag::profile_step_end] <= c[flag::profile_step_start]) {
@@ -51,6 +55,11 @@ void check_profiler(Context& c) {
              c[flag::profile_step_end], c[flag::profile_step_start])
       .fix(flag::profile_step_end, c[flag::profile_step_start] + 1);
   }
+}
+
+bool divides_by_interval(Reader& c) {
+  return training_run::builds_datasets(c) && !c.on(flag::full_validation) &&
+         !(c.is_since(release::megatron(0, 16)) && c.on(flag::skip_train));
 }
 
 constexpr Rule k_run_name_missing{
@@ -117,6 +126,24 @@ constexpr Rule k_without_tensorboard{
 
 constexpr Step k_steps[] = {
   Rule{
+    .name = "memory-log-interval-not-multiple",
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 16),
+    .why = "Memory is reported together with the other figures, so only in iterations that are logged.",
+    .upstream = k_validate_args,
+    .upstream_names = "log_memory_interval",
+    .bad = "--log-interval 10 --log-memory-interval 15",
+    .good = "--log-interval 10 --log-memory-interval 20",
+    .check =
+      [](Context& c) {
+        if (c.has(flag::log_memory_interval) && c[flag::log_interval] == 0) {
+          refuse_zero(c, flag::log_interval);
+        } else if (c.has(flag::log_memory_interval)) {
+          c.require_multiple(flag::log_memory_interval, flag::log_interval);
+        }
+      },
+  },
+  Rule{
     .name = "seed-out-of-range",
     .moment = Moment::tokenizer,
     .when = "at start-up",
@@ -171,6 +198,15 @@ constexpr Step k_steps[] = {
     k_without_tensorboard,
     {
       .stacks = k_llm,
+      .before = release::llm(2, 3),
+      .bad = "--use-wandb --wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs",
+      .good = "--use-wandb --wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs --tensorboard-dir logs",
+    }),
+  variant_of(
+    k_without_tensorboard,
+    {
+      .stacks = k_llm,
+      .since = release::llm(2, 3),
       .upstream = "MindSpeed-LLM:mindspeed_llm/training/training.py:training_log",
       .bad = "--use-wandb --wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs",
       .good = "--use-wandb --wandb-project llm --wandb-exp-name run1 --wandb-save-dir logs --tensorboard-dir logs",
@@ -185,10 +221,31 @@ constexpr Step k_steps[] = {
     .good = "--eval-interval 1000",
     .check =
       [](Context& c) {
-        if (c[flag::eval_interval] == 0 && !training_run::only_converts(c)) {
+        if (c.value_or(flag::eval_interval, 1) == 0 && divides_by_interval(c)) {
           c.report(flag::eval_interval, "--eval-interval 0 ends the job with a ZeroDivisionError")
             .note("evaluation is switched off with --eval-iters 0")
-            .fix_by_removing(flag::eval_interval);
+            .fix_by_removing(flag::eval_interval)
+            .fix(flag::eval_interval, k_usual_interval);
+        }
+      },
+  },
+  Rule{
+    .name = "eval-interval-missing",
+    .moment = Moment::train,
+    .since = release::megatron(0, 16),
+    .when = "when the datasets are built",
+    .why = "The interval has no default, and the size of the validation set is worked out by dividing by it, even when "
+           "nothing is evaluated. Python stops with a TypeError.",
+    .upstream = "Megatron-LM:megatron/training/training.py:get_train_valid_test_num_samples",
+    .bad = "without --eval-interval",
+    .good = "--eval-interval 1000",
+    .check =
+      [](Context& c) {
+        if (!c.has(flag::eval_interval) && divides_by_interval(c)) {
+          training_run::expect_in_input(c, flag::eval_interval);
+          c.report(flag::eval_interval, "--eval-interval is required")
+            .missing(flag::eval_interval)
+            .fix(flag::eval_interval, k_usual_interval);
         }
       },
   },
@@ -223,7 +280,8 @@ constexpr Step k_steps[] = {
     .moment = Moment::train,
     .stacks = k_megatron,
     .when = "when profiling starts or writes its trace",
-    .why = "PyTorch's profiler records at least one step, and writes its trace into the TensorBoard directory.",
+    .why = "PyTorch's profiler records at least one step. Up to Megatron-LM 0.16 it writes its trace into the "
+           "TensorBoard directory.",
     .upstream = "Megatron-LM:megatron/training/training.py:train",
     .bad = "--profile --use-pytorch-profiler --tensorboard-dir logs --profile-step-end 10",
     .good = "--profile --use-pytorch-profiler --tensorboard-dir logs",

@@ -3,15 +3,21 @@
 #include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/training_run.hpp"
+#include "rules/megatron/training/tokenizer.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::paths {
 namespace {
 
 constexpr std::string_view k_load = "Megatron-LM:megatron/training/checkpointing.py:load_checkpoint";
 
+bool is_remote(std::string_view path) {
+  return path.starts_with("s3://") || path.starts_with("msc://");
+}
+
 /// The path that a flag names, if it is to be checked.
 std::optional<std::string> path_of(Reader& c, TextFlag flag) {
-  return c.checks_paths() && c.has(flag) ? std::optional(std::string(c[flag])) : std::nullopt;
+  return c.checks_paths() && c.has(flag) && !is_remote(c[flag]) ? std::optional(std::string(c[flag])) : std::nullopt;
 }
 
 std::string shown_path(std::string_view path) {
@@ -34,10 +40,13 @@ void check_tokenizer_files(Context& c) {
   if (!c.checks_paths()) {
     return;
   }
-  if (c.is_one_of(flag::tokenizer_type, {"BertWordPieceLowerCase", "BertWordPieceCase", "GPT2BPETokenizer"})) {
+  // Megatron Core leaves these files to Hugging Face's loader, which may do without them.
+  const bool opens_vocabulary = !c.is_since(tokenizer::k_core_only);
+  if (opens_vocabulary &&
+      c.is_one_of(flag::tokenizer_type, {"BertWordPieceLowerCase", "BertWordPieceCase", "GPT2BPETokenizer"})) {
     require_file(c, flag::vocab_file);
   }
-  if (c.is(flag::tokenizer_type, "GPT2BPETokenizer")) {
+  if (opens_vocabulary && c.is(flag::tokenizer_type, "GPT2BPETokenizer")) {
     require_file(c, flag::merge_file);
   }
   // The Hugging Face types are left out, because they also take the name of a model on the hub.
@@ -59,9 +68,9 @@ void check_config_files(Context& c) {
 }
 
 void check_prefix(Context& c, Flag flag, const std::string& prefix) {
-  // MindSpeed-LLM converts raw data by itself, and Megatron can read from S3.
+  // MindSpeed-LLM converts raw data by itself, and Megatron can read from object stores.
   const bool is_raw = c.is_stack(k_llm) && (c.files().is_regular_file(prefix) || c.files().is_folder(prefix));
-  if (is_raw || prefix.starts_with("s3://")) {
+  if (is_raw || is_remote(prefix)) {
     return;
   }
   for (const char* suffix : {".idx", ".bin"}) {
@@ -78,7 +87,8 @@ void check_prefix(Context& c, Flag flag, const std::string& prefix) {
 }
 
 void check_data_files(Context& c) {
-  if (!c.checks_paths() || !training_run::builds_gpt_datasets(c)) {
+  // The data of --sft is JSON lines, and has no index.
+  if (!c.checks_paths() || !training_run::builds_gpt_datasets(c) || c.on(flag::sft)) {
     return;
   }
   if (!c.is_stack(k_llm)) {
@@ -98,16 +108,17 @@ void check_data_files(Context& c) {
 /// Whether --load names a place with nothing to load. Non-persistent checkpoints and --ckpt-step need no tracker
 /// file there, and MindSpeed-LLM may convert a Hugging Face model first.
 bool loads_nothing(Reader& c) {
-  return c.checks_paths() && c.has(flag::load) && !holds_checkpoint(c, flag::load) &&
-         !c.has(flag::non_persistent_ckpt_type) && !c.on(flag::ckpt_step) && !c.on(flag::enable_hf2mg_convert);
+  return path_of(c, flag::load) && !holds_checkpoint(c, flag::load) && !c.has(flag::non_persistent_ckpt_type) &&
+         !c.on(flag::ckpt_step) && !c.on(flag::enable_hf2mg_convert);
 }
 
 void check_required_checkpoint(Context& c) {
-  if (!c.checks_paths() || c.on(flag::moe_use_upcycling) || holds_checkpoint(c, flag::load)) {
+  if (!c.checks_paths() || c.on(flag::moe_use_upcycling) || holds_checkpoint(c, flag::load) ||
+      (c.has(flag::load) && is_remote(c[flag::load]))) {
     return;
   }
   if (c.has(flag::pretrained_checkpoint)) {
-    if (!holds_checkpoint(c, flag::pretrained_checkpoint)) {
+    if (path_of(c, flag::pretrained_checkpoint) && !holds_checkpoint(c, flag::pretrained_checkpoint)) {
       c.report(flag::pretrained_checkpoint, "there is no checkpoint in {}", shown_path(c[flag::pretrained_checkpoint]));
     }
   } else if (c.on(flag::exit_on_missing_checkpoint) && loads_nothing(c)) {
@@ -125,6 +136,17 @@ void check_optional_checkpoint(Context& c) {
   }
 }
 
+constexpr Rule k_tokenizer_file_not_found{
+  .name = "tokenizer-file-not-found",
+  .moment = Moment::tokenizer,
+  .before = release::megatron(0, 17),
+  .why = "Every rank builds the tokenizer from its files. This is checked only with --check-paths.",
+  .upstream = tokenizer::k_build,
+  .bad = "--tokenizer-type Llama2Tokenizer --tokenizer-model absent.model",
+  .good = "--mock-data",
+  .check = check_tokenizer_files,
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "config-file-not-found",
@@ -135,15 +157,8 @@ constexpr Step k_steps[] = {
     .good = "--mock-data",
     .check = check_config_files,
   },
-  Rule{
-    .name = "tokenizer-file-not-found",
-    .moment = Moment::tokenizer,
-    .why = "Every rank builds the tokenizer from its files. This is checked only with --check-paths.",
-    .upstream = "Megatron-LM:megatron/training/tokenizer/tokenizer.py:build_tokenizer",
-    .bad = "--tokenizer-type Llama2Tokenizer --tokenizer-model absent.model",
-    .good = "--mock-data",
-    .check = check_tokenizer_files,
-  },
+  k_tokenizer_file_not_found,
+  variant_of(k_tokenizer_file_not_found, {.since = release::megatron(0, 17), .upstream = tokenizer::k_core_build}),
   Rule{
     .name = "dataset-not-found",
     .moment = Moment::train,

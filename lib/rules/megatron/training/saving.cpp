@@ -21,14 +21,17 @@ constexpr Step k_steps[] = {
     .name = "async-save-without-torch-dist",
     .moment = Moment::train,
     .when = "at the first checkpoint",
-    .why = "Only the torch_dist format can be written in the background. MindSpeed-LLM always saves in the torch "
+    .why = "Only the torch_dist format can be written in the background, and from Megatron-LM 0.17 the other "
+           "distributed ones. MindSpeed-LLM always saves in the torch "
            "format, whatever --ckpt-format says.",
     .upstream = k_save,
     .bad = "--save out --save-interval 50 --async-save --ckpt-format torch",
     .good = "--save out --save-interval 50 --ckpt-format torch",
     .check =
       [](Context& c) {
-        if (c.on(flag::async_save) && saves_checkpoints(c) && !c.is(flag::ckpt_format, "torch_dist")) {
+        if (c.on(flag::async_save) && saves_checkpoints(c) &&
+            (c.is_since(release::megatron(0, 17)) ? c.is(flag::ckpt_format, "torch")
+                                                  : !c.is(flag::ckpt_format, "torch_dist"))) {
           c.report(flag::async_save, "--async-save cannot write checkpoints in the {} format", c[flag::ckpt_format])
             .fix(flag::ckpt_format, "torch_dist")
             .fix_by_removing(flag::async_save);
@@ -38,6 +41,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "save-interval-zero",
     .moment = Moment::train,
+    .before = release::megatron(0, 14),
     .when = "after the last step, with nothing saved",
     .why = "Zero switches the periodic checkpoints off, but the test for the final one divides by it.",
     .upstream = "Megatron-LM:megatron/training/training.py:pretrain",
@@ -101,6 +105,7 @@ constexpr Step k_steps[] = {
     .name = "serial-save-without-gloo",
     .moment = Moment::train,
     .stacks = k_megatron | k_mindspeed,
+    .before = release::megatron(0, 15),
     .when = "at the first checkpoint",
     .why = "Without the fully parallel save, even a distributed checkpoint collects the optimizer's state over Gloo "
            "groups. Validation tests only the format.",

@@ -1,4 +1,4 @@
-// What each type of tokenizer needs, and the size of the padded vocabulary.
+// What each type of tokenizer needs.
 
 #include <algorithm>
 #include <utility>
@@ -6,16 +6,13 @@
 #include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/training_run.hpp"
+#include "rules/megatron/training/tokenizer.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::tokenizer {
 namespace {
 
-constexpr std::string_view k_build = "Megatron-LM:megatron/training/tokenizer/tokenizer.py:build_tokenizer";
 constexpr std::string_view k_tiktoken = "Megatron-LM:megatron/training/tokenizer/tokenizer.py:CustomTikTokenizer";
-constexpr Int k_default_tiktoken_size = 131'072;
-/// Datasets store token ids in 32 bits.
-constexpr Int k_largest_token_id = 2'147'483'647;
 
 struct Input {
   std::string_view type;
@@ -34,19 +31,33 @@ constexpr Input k_inputs[] = {
   {"Llama2Tokenizer", flag::tokenizer_model},
   {"TikTokenizer", flag::tokenizer_model},
   {"TikTokenizer", flag::tiktoken_pattern},
+  {"SFTTokenizer", flag::tokenizer_model},
   {"NullTokenizer", flag::vocab_size},
   {"NullMultimodalTokenizer", flag::vocab_size},
 };
 
-bool is_null_tokenizer(Reader& c) {
-  return c.is_one_of(flag::tokenizer_type, {"NullTokenizer", "NullMultimodalTokenizer"});
+/// Whether the job builds one of Megatron Core's tokenizers. Releases 0.15 and 0.16 do so for the datasets alone.
+bool builds_core_tokenizer(Reader& c) {
+  return c.is_since(k_core_only) || (c.is_since(release::megatron(0, 15)) && !c.on(flag::legacy_tokenizer) &&
+                                     training_run::builds_gpt_datasets(c));
+}
+
+/// Megatron Core downloads the stock BERT and GPT-2 files, and has a default pattern.
+bool has_stand_in(Reader& c, Flag input) {
+  return c.is_since(k_core_only) &&
+         (input == flag::vocab_file || input == flag::merge_file || input == flag::tiktoken_pattern);
+}
+
+/// The flag that the user gave. Validation copies the older one into the newer.
+TextsFlag special_tokens_flag(const Reader& c) {
+  return c.is_given(flag::tokenizer_special_tokens) ? flag::tokenizer_special_tokens : flag::tiktoken_special_tokens;
 }
 
 void check_inputs(Context& c) {
   std::vector<Flag> absent;
   std::vector<std::string> names;
   for (const auto& [type, flag] : k_inputs) {
-    if (c.is(flag::tokenizer_type, type) && !c.has(flag)) {
+    if (c.is(flag::tokenizer_type, type) && !c.has(flag) && !has_stand_in(c, flag)) {
       training_run::expect_in_input(c, flag);
       absent.push_back(flag);
       names.emplace_back(c.spelling(flag));
@@ -71,12 +82,15 @@ void check_tiktoken(Context& c) {
     c.require_one_of(flag::tokenizer_type, flag::tiktoken_pattern, {"v1", "v2"});
   }
   std::vector<std::string_view> tokens = {"</s>", "<s>", "<unk>"};
-  if (c.has(flag::tiktoken_special_tokens)) {
-    const std::vector<std::string_view> needed = std::exchange(tokens, c[flag::tiktoken_special_tokens]);
+  if (builds_core_tokenizer(c)) {
+    tokens = {"</s>", "<cls>", "<mask>", "<pad>", "<s>", "<sep>", "<unk>"};
+  }
+  if (const TextsFlag named = special_tokens_flag(c); c.has(named)) {
+    const std::vector<std::string_view> needed = std::exchange(tokens, c[named]);
     std::ranges::sort(tokens);
     if (!std::ranges::includes(tokens, needed) || std::ranges::adjacent_find(tokens) != tokens.end()) {
-      c.report(flag::tiktoken_special_tokens,
-               "the special tokens must include <unk>, <s> and </s>, and must all differ");
+      c.report(named, "the special tokens must include {}, and must all differ",
+               join_prose(std::vector<std::string>(needed.rbegin(), needed.rend()), "and"));
     }
   }
   const Int reserved = c[flag::tiktoken_num_special_tokens];
@@ -91,33 +105,11 @@ void check_tiktoken(Context& c) {
   }
 }
 
-/// Empty where only the tokenizer's files know it.
-std::optional<Int> token_count(Reader& c) {
-  if (is_null_tokenizer(c)) {
-    // One more token ends a document, until the last of the vocabulary takes that job.
-    const bool adds_token = !c.is_since(release::megatron(0, 18)) || !c.is(flag::tokenizer_type, "NullTokenizer");
-    return c[flag::vocab_size] + (adds_token ? 1 : 0);
-  }
-  if (c.is(flag::tokenizer_type, "TikTokenizer")) {
-    return c.value_or(flag::vocab_size, k_default_tiktoken_size);
-  }
-  return c.has(flag::tokenizer_size) ? std::optional(c[flag::tokenizer_size]) : std::nullopt;
-}
-
-void pad_vocabulary(Context& c) {
-  if (c.has(flag::padded_vocab_size)) {
-    c.set(flag::padded_vocabulary, c[flag::padded_vocab_size]);
-  } else if (const std::optional<Int> tokens = token_count(c)) {
-    const Int unit = c[flag::make_vocab_size_divisible_by] * c[flag::tensor_model_parallel_size];
-    // Python's ceil, which rounds the other way for a negative unit.
-    c.set(flag::padded_vocabulary, (0 - (0 - *tokens) / unit) * unit);
-  }
-}
-
 constexpr Rule k_type_missing{
   .name = "tokenizer-type-missing",
   .moment = Moment::tokenizer,
   .stacks = k_megatron | k_mindspeed,
+  .before = release::megatron(0, 17),
   .when = "when the tokenizer is built",
   .why = "Every job builds a tokenizer, even one with mock data, and this entry script has no default type.",
   .upstream = k_build,
@@ -131,6 +123,52 @@ constexpr Rule k_type_missing{
     },
 };
 
+constexpr Rule k_input_missing{
+  .name = "tokenizer-input-missing",
+  .moment = Moment::tokenizer,
+  .before = release::megatron(0, 17),
+  .when = "when the tokenizer is built",
+  .why = "Each type of tokenizer is built from its own flags, and ignores those of the other types.",
+  .upstream = k_build,
+  .bad = "--tokenizer-type Llama2Tokenizer",
+  .good = "--tokenizer-type Llama2Tokenizer --tokenizer-model tokenizer.model",
+  .check = check_inputs,
+};
+
+constexpr Rule k_multimodal_without_flags{
+  .name = "multimodal-tokenizer-without-its-flags",
+  .moment = Moment::tokenizer,
+  .before = release::megatron(0, 17),
+  .when = "when the tokenizer is built",
+  .why =
+    "It reads a prompt format and image tags from flags that only the multimodal example's entry script adds. "
+    "Elsewhere Python stops with an AttributeError.",
+  .upstream = k_build,
+  .bad = "pretrain_gpt.py --tokenizer-type MultimodalTokenizer --tokenizer-model hf",
+  .good = "pretrain_gpt.py --tokenizer-type HuggingFaceTokenizer --tokenizer-model hf",
+  .check =
+    [](Context& c) {
+      if (c.is(flag::tokenizer_type, "MultimodalTokenizer") && c.is_entry_given()) {
+        training_run::expect_in_input(c, flag::tokenizer_type);
+        c.report(flag::tokenizer_type, "MultimodalTokenizer cannot be used with {}", c.entry());
+      }
+    },
+};
+
+constexpr Rule k_tiktoken_invalid{
+  .name = "tiktoken-options-invalid",
+  .moment = Moment::tokenizer,
+  .before = release::megatron(0, 17),
+  .when = "when the tokenizer is built",
+  .why =
+    "TikTokenizer has two built-in patterns, reads a JSON vocabulary, and reserves its first ids for special "
+    "tokens, some of which it looks up by name.",
+  .upstream = k_tiktoken,
+  .bad = "--tokenizer-type TikTokenizer --tokenizer-model vocab.json --tiktoken-pattern v3",
+  .good = "--tokenizer-type TikTokenizer --tokenizer-model vocab.json --tiktoken-pattern v2",
+  .check = check_tiktoken,
+};
+
 constexpr Step k_steps[] = {
   k_type_missing,
   variant_of(k_type_missing,
@@ -139,95 +177,66 @@ constexpr Step k_steps[] = {
                .bad = "without --tokenizer-type",
                .good = "--tokenizer-type NullTokenizer",
              }),
-  Rule{
-    .name = "tokenizer-input-missing",
-    .moment = Moment::tokenizer,
-    .when = "when the tokenizer is built",
-    .why = "Each type of tokenizer is built from its own flags, and ignores those of the other types.",
-    .upstream = k_build,
-    .bad = "--tokenizer-type Llama2Tokenizer",
-    .good = "--tokenizer-type Llama2Tokenizer --tokenizer-model tokenizer.model",
-    .check = check_inputs,
-  },
-  Rule{
-    .name = "tiktoken-options-invalid",
-    .moment = Moment::tokenizer,
-    .when = "when the tokenizer is built",
-    .why = "TikTokenizer has two built-in patterns, reads a JSON vocabulary, and reserves its first ids for special "
-           "tokens, three of which it looks up by name.",
-    .upstream = k_tiktoken,
-    .bad = "--tokenizer-type TikTokenizer --tokenizer-model vocab.json --tiktoken-pattern v3",
-    .good = "--tokenizer-type TikTokenizer --tokenizer-model vocab.json --tiktoken-pattern v2",
-    .check = check_tiktoken,
-  },
-  Rule{
-    .name = "multimodal-tokenizer-without-its-flags",
-    .moment = Moment::tokenizer,
-    .when = "when the tokenizer is built",
-    .why = "It reads a prompt format and image tags from flags that only the multimodal example's entry script adds. "
-           "Elsewhere Python stops with an AttributeError.",
-    .upstream = k_build,
-    .bad = "pretrain_gpt.py --tokenizer-type MultimodalTokenizer --tokenizer-model hf",
-    .good = "pretrain_gpt.py --tokenizer-type HuggingFaceTokenizer --tokenizer-model hf",
-    .check =
-      [](Context& c) {
-        if (c.is(flag::tokenizer_type, "MultimodalTokenizer") && c.is_entry_given()) {
-          training_run::expect_in_input(c, flag::tokenizer_type);
-          c.report(flag::tokenizer_type, "MultimodalTokenizer cannot be used with {}", c.entry());
-        }
-      },
-  },
-  Rule{
-    .name = "vocabulary-size-invalid",
-    .moment = Moment::tokenizer,
-    .when = "when the tokenizer is built",
-    .why = "The embedding has one row for each token, rounded up to a multiple of --make-vocab-size-divisible-by times "
-           "TP. A multiple of 1 switches the padding off.",
-    .upstream = "Megatron-LM:megatron/training/tokenizer/tokenizer.py:_vocab_size_with_padding",
-    .bad = "--make-vocab-size-divisible-by 0",
-    .good = "--make-vocab-size-divisible-by 1",
-    .check =
-      [](Context& c) {
-        if (c.has(flag::padded_vocab_size)) {
-          if (c[flag::padded_vocab_size] < 1) {
-            c.report(flag::padded_vocab_size, "{} leaves no room for any token", c.shown(flag::padded_vocab_size))
-              .invalidates(flag::padded_vocab_size);
-          }
-        } else if (c[flag::make_vocab_size_divisible_by] == 0) {
-          c.report(flag::make_vocab_size_divisible_by, "the vocabulary cannot be padded to a multiple of 0")
-            .fix(flag::make_vocab_size_divisible_by, 1)
-            .invalidates(flag::make_vocab_size_divisible_by);
-        } else if (is_null_tokenizer(c) && (c[flag::vocab_size] < 0 || c[flag::vocab_size] > k_largest_token_id)) {
-          c.report(flag::vocab_size, "{} is not between 0 and {}", c.shown(flag::vocab_size), k_largest_token_id)
-            .invalidates(flag::vocab_size);
-        }
-      },
-  },
+  k_input_missing,
+  variant_of(k_input_missing, {.since = release::megatron(0, 17), .upstream = k_core_build}),
+  k_tiktoken_invalid,
+  variant_of(
+    k_tiktoken_invalid,
+    {.since = release::megatron(0, 17),
+     .upstream = "Megatron-LM:megatron/core/tokenizers/text/libraries/tiktoken_tokenizer.py:TikTokenTokenizer.__init__",
+     .bad = "--tokenizer-type TikTokenizer --tokenizer-model vocab.json --tiktoken-num-special-tokens 3"}),
+  k_multimodal_without_flags,
+  variant_of(k_multimodal_without_flags, {.since = release::megatron(0, 17), .upstream = k_core_build}),
   Rewrite{
-    .moment = Moment::tokenizer,
-    .sets = {flag::padded_vocabulary},
-    .because = "the vocabulary is padded to a multiple of --make-vocab-size-divisible-by times TP",
-    .apply = pad_vocabulary,
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 16),
+    .before = release::megatron(0, 18),
+    .sets = {flag::tokenizer_special_tokens},
+    .because = "it is the new name of --tiktoken-special-tokens",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::tiktoken_special_tokens) && !c.on(flag::tokenizer_special_tokens)) {
+          c.set(flag::tokenizer_special_tokens, c.value(flag::tiktoken_special_tokens));
+        }
+      },
   },
   Rule{
-    .name = "padded-vocabulary-below-tokenizer",
-    .severity = Severity::warning,
-    .moment = Moment::tokenizer,
-    .stacks = k_llm,
-    .why = "--padded-vocab-size is taken as it is, so the tokenizer's last ids have no row in the embedding. "
-           "NullTokenizer has one token more than --vocab-size, to end documents.",
-    .upstream = "MindSpeed-LLM:mindspeed_llm/training/tokenizer/tokenizer.py:build_tokenizer",
-    .bad = "--padded-vocab-size 32000",
-    .good = "--padded-vocab-size 32128",
+    .name = "tokenizer-type-needs-legacy-tokenizer",
+    .moment = Moment::train,
+    .since = release::megatron(0, 15),
+    .before = release::megatron(0, 17),
+    .when = "when the datasets are built",
+    .why = "The entry script builds a second tokenizer for its datasets, from Megatron Core's family, which does not "
+           "yet have these types.",
+    .upstream = "Megatron-LM:megatron/core/tokenizers/text/utils/build_tokenizer.py:build_tokenizer",
+    .bad = "--tokenizer-type SFTTokenizer --tokenizer-model hf",
+    .good = "--tokenizer-type SFTTokenizer --tokenizer-model hf --legacy-tokenizer",
     .check =
       [](Context& c) {
-        if (!c.has(flag::padded_vocab_size)) {
-          return;
+        if (c.is_one_of(flag::tokenizer_type, {"SFTTokenizer", "NullMultimodalTokenizer"}) &&
+            builds_core_tokenizer(c)) {
+          c.require_on(flag::tokenizer_type, flag::legacy_tokenizer);
         }
-        if (const std::optional<Int> tokens = token_count(c); tokens && *tokens > c[flag::padded_vocab_size]) {
-          c.report(flag::padded_vocab_size, "the embedding has {} rows, but the tokenizer has {} tokens",
-                   c[flag::padded_vocab_size], *tokens)
-            .fix_by_removing(flag::padded_vocab_size);
+      },
+  },
+  Rule{
+    .name = "special-tokens-with-sentencepiece",
+    .moment = Moment::tokenizer,
+    .since = release::megatron(0, 16),
+    .when = "when the tokenizer is built",
+    .why = "A SentencePiece model holds its own special tokens. Megatron adds others only in its legacy mode.",
+    .upstream =
+      "Megatron-LM:megatron/core/tokenizers/text/libraries/sentencepiece_tokenizer.py:SentencePieceTokenizer.__init__",
+    .bad = "--tokenizer-type Llama2Tokenizer --tokenizer-model tokenizer.model --tokenizer-special-tokens x",
+    .good = "--tokenizer-type Llama2Tokenizer --tokenizer-model tokenizer.model --tokenizer-special-tokens x "
+            "--tokenizer-sentencepiece-legacy",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::tokenizer_special_tokens) && !c.has(flag::tokenizer_metadata) &&
+            c.is_one_of(flag::tokenizer_type,
+                        {"SentencePieceTokenizer", "GPTSentencePieceTokenizer", "Llama2Tokenizer"}) &&
+            builds_core_tokenizer(c)) {
+          c.require_on(special_tokens_flag(c), flag::tokenizer_sentencepiece_legacy);
         }
       },
   },

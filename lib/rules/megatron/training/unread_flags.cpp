@@ -24,7 +24,9 @@ constexpr Dependency k_dependencies[] = {
 
 void check_dependencies(Context& c) {
   for (const auto& [option, owner] : k_dependencies) {
-    if (c.is_given(option) && c.on(option) && !c.on(owner)) {
+    // Megatron-FSDP switches the overlap on by itself.
+    if (c.is_given(option) && c.on(option) && !c.on(owner) &&
+        !(owner == flag::overlap_grad_reduce && c.on(flag::use_megatron_fsdp))) {
       c.report(option, "{} has no effect without {}", c.spelling(option), c.spelling(owner))
         .missing(owner)
         .fix_by_removing(option);
@@ -88,6 +90,7 @@ constexpr Step k_steps[] = {
     .name = "flag-never-read",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .before = release::megatron(0, 18),
     .why = "The flag is left over from an earlier release. The parser takes it, and no code looks at its value.",
     .upstream = "Megatron-LM:megatron/training/arguments.py:parse_args",
     .bad = "--no-scatter-gather-tensors-in-pipeline",
