@@ -101,6 +101,12 @@ bool uses_swap_attention(Reader& c) {
   return c.on(flag::swap_attention) && c.is_installed(feature::swap_attention);
 }
 
+bool swaps_layer_inputs(Reader& c) {
+  // Swap-attention takes the checkpoints away, and only a layer inside one sends its input off.
+  return is_enabled_by(c, flag::swap_layer_input) && c.is(flag::recompute_granularity, "full") &&
+         !uses_swap_attention(c);
+}
+
 bool swaps_mlp(Reader& c) {
   return contains(c[flag::swap_modules], "mlp");
 }

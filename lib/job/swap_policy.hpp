@@ -25,6 +25,8 @@ struct ChunkSwaps {
 };
 
 bool uses_swap_attention(Reader& c);
+/// Whether the inputs of fully recomputed layers wait on the host. That of a stage's last layer never does.
+bool swaps_layer_inputs(Reader& c);
 /// Upstream looks for each module's name anywhere in the text of --swap-modules, and never recomputes what it swaps.
 bool swaps_mlp(Reader& c);
 /// Like upstream it assumes stages of equal size, whatever the real placement is.

@@ -118,7 +118,7 @@ private:
 
   static void note_defect(Check& check, bool applies, std::string_view defect) {
     if (applies) {
-      check.notes.push_back(fmt::format("this ran the intended computation; MindSpeed 26.0.0's own code {}", defect));
+      check.notes.push_back(fmt::format("this ran the intended computation; MindSpeed's own code {}", defect));
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "rules/mindspeed/basic/early_parse.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::alibi {
 namespace {
@@ -31,6 +32,28 @@ void check_bias_is_applied(Context& c) {
       .fix(flag::alibi_fusion_attn_type, 2);
   }
 }
+
+constexpr Rule k_dropout_under_cp{
+  .name = "alibi-under-cp-with-dropout",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .stacks = k_mindspeed,
+  .since = release::mindspeed(26, 0),
+  .why =
+    "The feature's guide rules out attention dropout for ALiBi under context parallelism. No code checks, and "
+    "Megatron's default is 0.1.",
+  .upstream = "MindSpeed:docs/zh/features/alibi.md",
+  .bad = "--position-embedding-type alibi --alibi-fusion-attn-type 2 --context-parallel-size 2",
+  .good = "--position-embedding-type alibi --alibi-fusion-attn-type 2 --context-parallel-size 2 --attention-dropout 0",
+  .check =
+    [](Context& c) {
+      if (is_alibi(c) && c[flag::context_parallel_size] > 1 && c[flag::attention_dropout] > 0) {
+        c.report(flag::attention_dropout, "ALiBi under context parallelism does not support {}",
+                 c.shown(flag::attention_dropout))
+          .fix(flag::attention_dropout, Value(0.0));
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Patches{
@@ -133,26 +156,13 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "alibi-under-cp-with-dropout",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .stacks = k_mindspeed,
-    .why = "The feature's guide rules out attention dropout for ALiBi under context parallelism. No code checks, and "
-           "Megatron's default is 0.1.",
-    .upstream = "MindSpeed:docs/zh/features/alibi.md",
-    .bad = "--position-embedding-type alibi --alibi-fusion-attn-type 2 --context-parallel-size 2",
-    .good =
-      "--position-embedding-type alibi --alibi-fusion-attn-type 2 --context-parallel-size 2 --attention-dropout 0",
-    .check =
-      [](Context& c) {
-        if (is_alibi(c) && c[flag::context_parallel_size] > 1 && c[flag::attention_dropout] > 0) {
-          c.report(flag::attention_dropout, "ALiBi under context parallelism does not support {}",
-                   c.shown(flag::attention_dropout))
-            .fix(flag::attention_dropout, Value(0.0));
-        }
-      },
-  },
+  k_dropout_under_cp,
+  variant_of(k_dropout_under_cp,
+             {
+               .stacks = k_mindspeed,
+               .before = release::mindspeed(26, 0),
+               .upstream = "MindSpeed:docs/features/alibi.md",
+             }),
 };
 
 const Registration k_registration({.id = feature::alibi, .is_installed = is_alibi, .steps = k_steps});

@@ -71,6 +71,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "transformer-engine-without-flash-attention",
     .moment = Moment::train,
+    .since = release::mindspeed(26, 0),
     .when = "in the first step",
     .why = "MindSpeed's Transformer Engine attention is the fused kernel and nothing else. It refuses to build its "
            "causal mask unless flash attention was asked for.",

@@ -1,6 +1,7 @@
 // --use-fusion-attn-v2: the version of the attention kernel that takes a position bias.
 
 #include "engine/context.hpp"
+#include "rules/mindspeed/basic/engine_attention.hpp"
 
 namespace trainplan::features::fusion_attention_v2 {
 namespace {
@@ -37,7 +38,7 @@ constexpr Step k_steps[] = {
     .good = "--use-fusion-attn-v2 --use-flash-attn",
     .check =
       [](Context& c) {
-        if (c.is_installed(feature::fusion_attention_v2) && c.is(flag::transformer_impl, "local") &&
+        if (c.is_installed(feature::fusion_attention_v2) && !uses_engine_attention(c) &&
             !c.is_installed(feature::fusion_attention) && !c.is_installed(feature::context_parallel) &&
             !c.is_installed(feature::alibi)) {
           c.report(flag::use_fusion_attn_v2,

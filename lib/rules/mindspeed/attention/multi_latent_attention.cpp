@@ -1,6 +1,8 @@
 // Multi-head latent attention on Ascend: MindSpeed's older flag names, and MindSpeed-LLM's memory and overlap options.
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
+#include "job/cp_algorithm.hpp"
 
 namespace trainplan::features::multi_latent_attention {
 namespace {
@@ -101,6 +103,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "mla-padded-base-length-not-positive",
     .stacks = k_llm,
+    .since = release::llm(26, 0),
     .why = "Head sizes are padded up to a multiple of this length for the attention kernel.",
     .upstream = k_llm_validator,
     .bad = "--position-embedding-type rope --multi-latent-attention --padded-base-length 0",
@@ -117,6 +120,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "mla-up-projection-overlap-without-companions",
     .stacks = k_llm,
+    .since = release::llm(26, 0),
     .why =
       "The overlap hides the gathers of sequence parallelism behind the separate matmuls that --mla-mm-split makes "
       "of the up-projection.",
@@ -142,6 +146,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "mla-up-projection-recompute-without-overlap",
     .stacks = k_llm,
+    .since = release::llm(26, 0),
     .why = "Only the overlapped up-projection knows how to recompute itself.",
     .upstream = k_llm_validator,
     .bad = "--position-embedding-type rope --multi-latent-attention --recompute-mla-up-proj",
@@ -157,6 +162,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "mla-up-projection-recompute-with-zero-memory",
     .stacks = k_llm,
+    .since = release::llm(26, 0),
     .why = "--mla-zero-memory already recomputes the whole projection, and both would discard the same tensors.",
     .upstream = k_llm_validator,
     .bad = "--position-embedding-type rope --multi-latent-attention --recompute-mla-up-proj --mla-zero-memory",
@@ -171,6 +177,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "mla-swap-without-overlapped-dualpipev",
     .stacks = k_llm,
+    .since = release::llm(26, 0),
     .why = "The swapped attention output is fetched back by the forward-backward overlap of the DualPipeV schedule.",
     .upstream = k_llm_validator,
     .bad = "--position-embedding-type rope --multi-latent-attention --mla-swap-core-attn-out",
@@ -180,6 +187,30 @@ constexpr Step k_steps[] = {
         if (is_latent_with(c, flag::mla_swap_core_attn_out)) {
           c.require_one_of(flag::mla_swap_core_attn_out, flag::schedules_method, {"dualpipev"});
           c.require_on(flag::mla_swap_core_attn_out, flag::moe_fb_overlap);
+        }
+      },
+  },
+  Rule{
+    .name = "latent-attention-loses-ulysses-exchange",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .stacks = k_mindspeed,
+    .before = release::mindspeed(26, 0),
+    .why = "Latent attention builds its core a second time, after the first was wrapped in the Ulysses all-to-all. The "
+           "job then trains with each rank blind to the tokens of the rest of its Ulysses group.",
+    .upstream = "MindSpeed:mindspeed/core/transformer/multi_head_latent_attention/adaptor.py:"
+                "multi_latent_attention_init_impl",
+    .bad = "--position-embedding-type rope --multi-latent-attention --context-parallel-size 2 "
+           "--context-parallel-algo ulysses_cp_algo",
+    .good = "--position-embedding-type rope --multi-latent-attention --context-parallel-size 2",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::multi_latent_attention) && c.is_installed(feature::context_parallel) && ulysses_ranks(c) > 1 &&
+            architecture::layer_spec(c) == architecture::Spec::stock) {
+          c.report(flag::context_parallel_algo,
+                   "with latent attention, {} exchanges nothing: each token sees 1/{} of the sequence",
+                   c.shown(flag::context_parallel_algo), ulysses_ranks(c))
+            .fix(flag::context_parallel_algo, "megatron_cp_algo");
         }
       },
   },

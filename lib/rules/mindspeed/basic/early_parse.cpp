@@ -26,7 +26,7 @@ void check_patches_are_chosen(Context& c) {
       !c.on(flag::use_flash_attn)) {
     report(flag::position_embedding_type, "attention that adds the bias");
   }
-  if (is_joined_to_value(c, flag::fp8)) {
+  if (is_joined_to_value(c, flag::fp8) && c.is_since(release::llm(26, 0))) {
     report(flag::fp8, "FP8 layers");
   }
 }

@@ -22,20 +22,46 @@ constexpr PatchRow k_shared[] = {
 };
 
 constexpr PatchRow k_mindspeed_only[] = {
-  {"megatron.core.transformer.transformer_config.TransformerConfig.__init_subclass__",
-   "transformer_config_init_subclass"},
   {"megatron.core.dist_checkpointing.strategies.filesystem_async.FileSystemWriterAsync.preload_tensors",
    "preload_tensors"},
   {"megatron.core.optimizer.distrib_optimizer.DistributedOptimizer.load_state_dict", "dist_optim_load_state_dict"},
 };
 
-constexpr PatchRow k_llm_only[] = {
+constexpr PatchRow k_state_loaders[] = {
+  {"megatron.core.optimizer.distrib_optimizer.DistributedOptimizer.load_parameter_state", "load_parameter_state"},
+  {"megatron.core.optimizer.optimizer.ChainedOptimizer.load_parameter_state", "load_parameter_state"},
+};
+
+constexpr PatchRow k_bucket_transfers[] = {
   {"megatron.core.distributed.param_and_grad_buffer._ParamAndGradBucketGroup.start_param_sync", "start_param_sync"},
   {"megatron.core.distributed.param_and_grad_buffer._ParamAndGradBucketGroup.finish_param_sync", "finish_param_sync"},
   {"megatron.core.distributed.param_and_grad_buffer._ParamAndGradBucketGroup.start_grad_sync", "start_grad_sync"},
   {"megatron.core.distributed.param_and_grad_buffer._ParamAndGradBucketGroup.finish_grad_sync", "finish_grad_sync"},
-  {"megatron.core.transformer.transformer_layer.TransformerLayer", "TransformerLayer"},
 };
+
+void patch_mindspeed(Context& c) {
+  if (c.is_since(release::mindspeed(26, 0))) {
+    c.patch("megatron.core.transformer.transformer_config.TransformerConfig.__init_subclass__",
+            "transformer_config_init_subclass");
+  } else {
+    c.patch(k_bucket_transfers);
+  }
+  c.patch(k_mindspeed_only);
+  if (c.is_since(release::mindspeed(26, 1))) {
+    c.patch(k_state_loaders);
+  }
+}
+
+void patch_llm(Context& c) {
+  c.patch(k_bucket_transfers);
+  c.patch("megatron.core.transformer.transformer_layer.TransformerLayer", "TransformerLayer");
+  if (c.is_since(release::llm(26, 1))) {
+    c.patch("megatron.core.distributed.param_and_grad_buffer._ParamAndGradBuffer.__init__",
+            "param_and_grad_buffer_init");
+    c.patch("megatron.core.transformer.transformer_layer.TransformerLayerSubmodules",
+            "CustomTransformerLayerSubmodules");
+  }
+}
 
 void drop_single_virtual_stage(Context& c) {
   const bool is_interleaved = c.has(flag::num_layers_per_virtual_pipeline_stage) ||
@@ -67,8 +93,8 @@ void check_virtual_stage_size(Context& c) {
 
 constexpr Step k_steps[] = {
   Patches{.apply = [](Context& c) { c.patch(k_shared); }},
-  Patches{.stacks = k_mindspeed, .apply = [](Context& c) { c.patch(k_mindspeed_only); }},
-  Patches{.stacks = k_llm, .apply = [](Context& c) { c.patch(k_llm_only); }},
+  Patches{.stacks = k_mindspeed, .apply = patch_mindspeed},
+  Patches{.stacks = k_llm, .apply = patch_llm},
   Rewrite{
     .sets = {flag::virtual_pipeline_model_parallel_size, flag::overlap_p2p_comm},
     .because = "one virtual stage per rank is the plain pipeline schedule",
@@ -76,6 +102,7 @@ constexpr Step k_steps[] = {
   },
   Rule{
     .name = "virtual-stage-fills-pipeline-stage",
+    .since = release::mindspeed(2, 3),
     .why = "Interleaving needs at least two chunks on each rank. Megatron tolerates one, and MindSpeed does not.",
     .upstream = k_validator,
     .bad = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 2",
@@ -84,6 +111,7 @@ constexpr Step k_steps[] = {
   },
   Rule{
     .name = "deferred-embedding-wgrad-on-ascend",
+    .since = release::mindspeed(2, 3),
     .why = "MindSpeed has not ported the deferred weight gradient of the output layer, and rejects the flag outright.",
     .upstream = k_validator,
     .bad = "--pipeline-model-parallel-size 2 --defer-embedding-wgrad-compute",

@@ -1,6 +1,7 @@
 // Stand-ins for the CUDA libraries that Megatron imports, among them its optimizer.
 
 #include "engine/context.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::requirements_basic {
 namespace {
@@ -50,11 +51,32 @@ void patch_optimizers(Context& c) {
   c.patch("apex.optimizers.FusedSGD", "SGD");
 }
 
+constexpr Rule k_o2_without_bf16{
+  .name = "o2-optimizer-without-bf16",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .stacks = k_llm,
+  .since = release::mindspeed(26, 0),
+  .why = "O2AdamW keeps both Adam moments in bf16. Its guide allows it for bf16 training only, and no code checks.",
+  .upstream = "MindSpeed-LLM:docs/zh/pytorch/features/mcore/o2.md",
+  .bad = "--o2-optimizer --fp16 without --bf16",
+  .good = "--o2-optimizer",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::o2_optimizer) && !c.on(flag::bf16)) {
+        c.report(flag::o2_optimizer, "--o2-optimizer is meant for bf16 training, and this job trains in {}",
+                 c.on(flag::fp16) ? "fp16" : "fp32")
+          .fix_by_removing(flag::o2_optimizer);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Patches{.is_early = true, .apply = [](Context& c) { c.patch(k_libraries); }},
   Patches{.is_early = true, .apply = patch_optimizers},
   Patches{
     .stacks = k_llm,
+    .since = release::llm(2, 3),
     .is_early = true,
     .apply =
       [](Context& c) {
@@ -83,24 +105,13 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "o2-optimizer-without-bf16",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .stacks = k_llm,
-    .why = "O2AdamW keeps both Adam moments in bf16. Its guide allows it for bf16 training only, and no code checks.",
-    .upstream = "MindSpeed-LLM:docs/zh/pytorch/features/mcore/o2.md",
-    .bad = "--o2-optimizer --fp16 without --bf16",
-    .good = "--o2-optimizer",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::o2_optimizer) && !c.on(flag::bf16)) {
-          c.report(flag::o2_optimizer, "--o2-optimizer is meant for bf16 training, and this job trains in {}",
-                   c.on(flag::fp16) ? "fp16" : "fp32")
-            .fix_by_removing(flag::o2_optimizer);
-        }
-      },
-  },
+  k_o2_without_bf16,
+  variant_of(k_o2_without_bf16,
+             {
+               .stacks = k_llm,
+               .before = release::mindspeed(26, 0),
+               .upstream = "MindSpeed-LLM:docs/pytorch/features/o2.md",
+             }),
   Rule{
     .name = "o2-gradient-has-no-effect",
     .severity = Severity::warning,

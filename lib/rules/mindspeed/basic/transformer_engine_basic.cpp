@@ -1,6 +1,7 @@
-// MindSpeed's own Transformer Engine modules, and FP8 on top of them.
+// MindSpeed's own Transformer Engine modules.
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 
 namespace trainplan::features::transformer_engine_basic {
 namespace {
@@ -8,6 +9,8 @@ namespace {
 constexpr std::string_view k_validator =
   "MindSpeed:mindspeed/features_manager/megatron_basic/transformer_engine_basic.py:validate_args";
 constexpr std::string_view k_column_linear = "megatron.core.extensions.transformer_engine.TEColumnParallelLinear";
+constexpr std::string_view k_norm_linear =
+  "megatron.core.extensions.transformer_engine.TELayerNormColumnParallelLinear";
 constexpr std::string_view k_row_linear = "megatron.core.extensions.transformer_engine.TERowParallelLinear";
 
 constexpr PatchRow k_grouped_linears[] = {
@@ -40,8 +43,7 @@ constexpr PatchRow k_fp8[] = {
 };
 
 void patch_linears(Context& c) {
-  c.patch("megatron.core.extensions.transformer_engine.TELayerNormColumnParallelLinear",
-          "MindSpeedTELayerNormColumnParallelLinear");
+  c.patch(k_norm_linear, "MindSpeedTELayerNormColumnParallelLinear");
   if (c.on(flag::fp8)) {
     c.patch(k_fp8);
     // The early parse holds Megatron's flags as text, in which even "0" is true.
@@ -58,6 +60,16 @@ void patch_linears(Context& c) {
   }
 }
 
+/// Before 26.0 there are no FP8 modules, and attention is Megatron's local one.
+void patch_early_modules(Context& c) {
+  // MC2 brings its own.
+  if (!c.on(flag::use_ascend_mc2)) {
+    c.patch(k_column_linear, "ColumnParallelLinear");
+    c.patch(k_row_linear, "RowParallelLinear");
+  }
+  c.patch(k_norm_linear, "MindSpeedTELayerNormColumnParallelLinear");
+}
+
 void patch_checkpointed_forward(Context& c) {
   if (!c.on(flag::swap_attention) && !c.is(flag::recompute_method, "block")) {
     c.patch("megatron.core.transformer.transformer_block.TransformerBlock._checkpointed_forward",
@@ -70,6 +82,7 @@ constexpr Step k_steps[] = {
           .apply = [](Context& c) { c.patch("transformer_engine.pytorch.tensor.QuantizedTensor", "Module"); }},
   Patches{
     .stacks = k_mindspeed,
+    .since = release::mindspeed(26, 0),
     .apply =
       [](Context& c) {
         c.patch("megatron.core.transformer.transformer_block.TransformerBlock.forward", "transformer_block_forward");
@@ -78,9 +91,10 @@ constexpr Step k_steps[] = {
   },
   Patches{
     .stacks = k_llm,
+    .since = release::mindspeed(26, 0),
     .apply =
       [](Context& c) {
-        if (c.on(flag::fp8)) {
+        if (c.on(flag::fp8) && c.value_or(flag::n_hash_layers, 0) < 1) {
           patch_checkpointed_forward(c);
         }
       },
@@ -89,31 +103,20 @@ constexpr Step k_steps[] = {
     .apply =
       [](Context& c) { c.patch(c.is(flag::te_gmm_mode, "performance") ? k_fast_grouped_linears : k_grouped_linears); },
   },
-  Patches{.apply = patch_linears},
+  Patches{.since = release::mindspeed(26, 0), .apply = patch_linears},
+  Patches{.before = release::mindspeed(26, 0), .apply = patch_early_modules},
   Patches{
     .apply =
       [](Context& c) {
         if (c[flag::context_parallel_size] == 1) {
           c.patch("megatron.core.extensions.transformer_engine.TEDotProductAttention",
-                  "MindSpeedTEDotProductAttention");
-        }
-      },
-  },
-  Rule{
-    .name = "fp8-with-local-layers-on-ascend",
-    .why = "Only the Transformer Engine modules have FP8 kernels.",
-    .upstream = k_validator,
-    .bad = "--fp8-format e4m3 --use-flash-attn",
-    .good = "--fp8-format e4m3 --use-flash-attn --transformer-impl transformer_engine",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::fp8)) {
-          c.require_one_of(flag::fp8, flag::transformer_impl, {"transformer_engine"});
+                  c.is_since(release::mindspeed(26, 0)) ? "MindSpeedTEDotProductAttention" : "DotProductAttention");
         }
       },
   },
   Rule{
     .name = "coc-with-transformer-engine",
+    .since = release::mindspeed(26, 0),
     .why = "CoC replaces Megatron's local linear layers, and has no version of the Transformer Engine ones.",
     .upstream = k_validator,
     .bad = "--use-ascend-coc --use-flash-attn --transformer-impl transformer_engine",
@@ -126,22 +129,8 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
-    .name = "mc2-with-fp8-recipe",
-    .why = "The fused matmul and communication kernels take FP8 inputs in the MX block format only.",
-    .upstream = k_validator,
-    .bad = "--tensor-model-parallel-size 2 --sequence-parallel --use-ascend-mc2 --use-flash-attn "
-           "--transformer-impl transformer_engine --fp8-format e4m3",
-    .good = "--tensor-model-parallel-size 2 --sequence-parallel --use-ascend-mc2 --use-flash-attn "
-            "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe mxfp8",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::use_ascend_mc2) && c.on(flag::fp8)) {
-          c.require_one_of(flag::use_ascend_mc2, flag::fp8_recipe, {"mxfp8"});
-        }
-      },
-  },
-  Rule{
     .name = "legacy-model-with-transformer-engine-on-ascend",
+    .since = release::mindspeed(26, 0),
     .why = "MindSpeed's Transformer Engine modules fit the Megatron Core models only, and they are the default.",
     .upstream = k_validator,
     .bad = "--use-legacy-models --ckpt-format torch --transformer-impl transformer_engine",
@@ -154,83 +143,27 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
-    .name = "hif8-without-tensorwise-recipe",
-    .why = "HiFloat8 is implemented with one current scale per tensor, and with no other recipe.",
-    .upstream = k_validator,
-    .bad = "--use-flash-attn --transformer-impl transformer_engine --fp8-format hif8",
-    .good = "--use-flash-attn --transformer-impl transformer_engine --fp8-format hif8 --fp8-recipe tensorwise",
-    .check =
-      [](Context& c) {
-        if (c.is(flag::fp8, "hif8")) {
-          c.require_one_of(flag::fp8, flag::fp8_recipe, {"tensorwise"});
-        }
-      },
-  },
-  Rule{
-    .name = "fp8-weight-reuse-without-fp8",
-    .stacks = k_mindspeed,
-    .why = "Without FP8 no weight is quantized, so there is nothing to reuse.",
-    .upstream = k_validator,
-    .bad = "--fp8-reuse-quantized-weight --te-gmm-mode performance",
-    .good = "--fp8-reuse-quantized-weight --te-gmm-mode performance --use-flash-attn "
-            "--transformer-impl transformer_engine --fp8-format e4m3",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::fp8_reuse_quantized_weight)) {
-          c.require_on(flag::fp8_reuse_quantized_weight, flag::fp8);
-        }
-      },
-  },
-  Rule{
-    .name = "fp8-weight-reuse-in-compatible-mode",
-    .stacks = k_mindspeed,
-    .why = "The default grouped matmul cannot take a cached quantized weight. The performance mode can, and so can the "
-           "experts of --moe-fb-overlap.",
-    .upstream = k_validator,
-    .bad = "--fp8-reuse-quantized-weight --use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3",
-    .good = "--fp8-reuse-quantized-weight --use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3 "
-            "--te-gmm-mode performance",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::fp8_reuse_quantized_weight) && !c.on(flag::moe_fb_overlap)) {
-          c.require_one_of(flag::fp8_reuse_quantized_weight, flag::te_gmm_mode, {"performance"});
-        }
-      },
-  },
-  Rule{
-    .name = "fp8-param-gather-on-mindspeed",
-    .moment = Moment::model,
-    .stacks = k_mindspeed,
-    .why = "The context in which FP8 parameters are created reads a setting that MindSpeed's FP8 state never defines, "
-           "so the first layer dies with an AttributeError.",
-    .upstream = "MindSpeed:mindspeed/te/pytorch/fp8/fp8.py:fp8_model_init",
-    .bad = "--use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3 --use-distributed-optimizer "
-           "--fp8-param-gather",
-    .good = "--use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3 --use-distributed-optimizer",
-    .check =
-      [](Context& c) {
-        // Only Megatron's own layer builder enters that context.
-        if (c.on(flag::fp8_param_gather) && c.on(flag::fp8) &&
-            c.replacement_of("megatron.core.transformer.transformer_block.TransformerBlock._build_layers").empty()) {
-          c.report(flag::fp8_param_gather, "--fp8-param-gather crashes in this release of MindSpeed")
-            .fix_by_removing(flag::fp8_param_gather);
-        }
-      },
-  },
-  Rule{
-    .name = "fp8-recipe-not-implemented",
+    .name = "engine-layer-norm-cannot-run",
     .moment = Moment::train,
-    .stacks = k_llm,
+    .before = release::mindspeed(26, 0),
     .when = "in the first step",
-    .why = "MindSpeed-LLM's parser offers a groupwise recipe for which MindSpeed has no scaling class.",
-    .upstream = "MindSpeed:mindspeed/core/fp8_utils.py:get_fp8_context",
-    .bad = "--use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe groupwise",
-    .good = "--use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe blockwise",
+    .why =
+      "The module that joins a norm to the next linear layer calls PyTorch's layer norm without the shape to "
+      "normalize, which is a TypeError. Its RMSNorm works. Both LayerNorm and these layers are Megatron's defaults.",
+    .upstream = "MindSpeed:mindspeed/te/pytorch/module/layernorm_column_parallel_linear.py:"
+                "MindSpeedTELayerNormColumnParallelLinear.forward",
+    .bad = "--transformer-impl transformer_engine --use-flash-attn",
+    .good = "--transformer-impl transformer_engine --use-flash-attn --normalization RMSNorm",
     .check =
       [](Context& c) {
-        if (c.on(flag::fp8) && c.is(flag::fp8_recipe, "groupwise")) {
-          c.report(flag::fp8_recipe, "--fp8-recipe groupwise is accepted but not implemented")
-            .fix(flag::fp8_recipe, "blockwise");
+        if (c.is(flag::normalization, "LayerNorm") && architecture::uses_transformer_engine(c) &&
+            architecture::layer_spec(c) == architecture::Spec::stock && !architecture::has_latent_attention(c)) {
+          c.report(flag::transformer_impl,
+                   "--transformer-impl transformer_engine{} cannot run LayerNorm in this release",
+                   c.is_given(flag::transformer_impl) ? "" : ", the default,")
+            .also(flag::normalization)
+            .missing(flag::normalization)
+            .fix(flag::transformer_impl, "local");
         }
       },
   },

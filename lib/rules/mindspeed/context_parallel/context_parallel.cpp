@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "job/cp_algorithm.hpp"
+#include "rules/mindspeed/basic/engine_attention.hpp"
 #include "rules/mindspeed/context_parallel/all_to_all.hpp"
 
 namespace trainplan::features::context_parallel {
@@ -22,7 +23,8 @@ constexpr PatchRow k_sequence_split[] = {
 
 void patch_mindspeed(Context& c) {
   c.patch(k_local_attention, "MindSpeedCPDotProductAttention");
-  const bool has_te_version = c.is_one_of(flag::context_parallel_algo, {"kvallgather_cp_algo", "ulysses_cp_algo"});
+  const bool has_te_version = c.is_since(release::mindspeed(26, 0)) &&
+                              c.is_one_of(flag::context_parallel_algo, {"kvallgather_cp_algo", "ulysses_cp_algo"});
   // Without context parallelism this collides on the stock release. TP-2D reports that, and the plan is as intended.
   const PatchRow te_row{k_te_attention,
                         has_te_version ? "MindSpeedTEDotProductAttention" : "MindSpeedCPDotProductAttention",
@@ -41,8 +43,7 @@ void patch_llm(Context& c) {
   if (c.is(flag::context_parallel_algo, "kvallgather_cp_algo")) {
     c.patch("megatron.core.transformer.dot_product_attention.DotProductAttention.forward", "forward");
   }
-  c.patch(k_te_attention,
-          c.is(flag::transformer_impl, "transformer_engine") ? "TECPDotProductAttention" : "CPDotProductAttention");
+  c.patch(k_te_attention, uses_engine_attention(c) ? "TECPDotProductAttention" : "CPDotProductAttention");
 }
 
 bool is_hybrid(Reader& c) {
@@ -98,7 +99,7 @@ void check_general_mask(Context& c) {
     return;
   }
   // The Transformer Engine attention, which Ulysses otherwise uses, fetches a mask by itself.
-  if (has_ring(c) || (uses_cp_algo(c, "ulysses_cp_algo") && c.is(flag::transformer_impl, "local"))) {
+  if (has_ring(c) || (uses_cp_algo(c, "ulysses_cp_algo") && !uses_engine_attention(c))) {
     c.report(flag::attention_mask_type,
              "--attention-mask-type general leaves context-parallel attention unmasked, so tokens attend to later ones")
       .fix_by_removing(flag::attention_mask_type);
@@ -172,6 +173,7 @@ constexpr Step k_steps[] = {
   },
   Rule{
     .name = "kv-allgather-with-general-mask",
+    .since = release::mindspeed(26, 0),
     .why = "After gathering the keys and values, each rank picks those that its queries may see by causal order alone.",
     .upstream = k_validator,
     .bad = "--context-parallel-size 2 --context-parallel-algo kvallgather_cp_algo --use-flash-attn "
@@ -204,6 +206,7 @@ constexpr Step k_steps[] = {
     .name = "kv-allgather-with-local-layers",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .since = release::mindspeed(26, 0),
     .why = "Only the Transformer Engine attention gathers keys and values. The local one has no branch for this "
            "algorithm, so the job trains with each rank blind to the others' tokens.",
     .upstream = "MindSpeed:mindspeed/core/context_parallel/dot_product_attention.py:CPDotProductAttentionImpl.forward",
@@ -229,6 +232,7 @@ constexpr Step k_steps[] = {
     .severity = Severity::warning,
     .moment = Moment::train,
     .stacks = k_mindspeed,
+    .since = release::mindspeed(26, 0),
     .why = "MindSpeed wraps attention in the Ulysses all-to-all for the local layers only, and its Transformer Engine "
            "attention has no hybrid mode. The ring runs alone, so tokens held by the rest of a Ulysses group are never "
            "attended to.",

@@ -3,6 +3,8 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/cp_algorithm.hpp"
+#include "rules/mindspeed/basic/engine_attention.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::context_parallel_kv_cache {
 namespace {
@@ -34,7 +36,7 @@ bool has_policy(Reader& c) {
 
 /// On MindSpeed the Transformer Engine attention has an exchange of its own, without a cache.
 bool has_engine_exchange(Reader& c) {
-  return c.is_stack(k_mindspeed) && architecture::uses_transformer_engine(c);
+  return c.is_stack(k_mindspeed) && uses_engine_attention(c);
 }
 
 bool caches_under_ulysses(Reader& c) {
@@ -74,6 +76,38 @@ void check_attention_caches(Context& c) {
   }
 }
 
+constexpr Rule k_without_flash_attention{
+  .name = "cp-kv-cache-without-flash-attention",
+  .since = release::mindspeed(26, 0),
+  .why =
+    "The cache is part of the flash attention path. The ring and Ulysses algorithms switch that on by "
+    "themselves; the others do so too late or not at all.",
+  .upstream = k_validator,
+  .bad =
+    "--context-parallel-kv-cache-policy full --context-parallel-size 2 --context-parallel-algo kvallgather_cp_algo",
+  .good = "--context-parallel-kv-cache-policy full --context-parallel-size 2",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::context_parallel_kv_cache_policy) && c[flag::context_parallel_size] > 1) {
+        c.require_on(flag::context_parallel_kv_cache_policy, flag::use_flash_attn);
+      }
+    },
+};
+
+constexpr Rule k_cache_ignored{
+  .name = "cp-kv-cache-ignored",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .since = release::mindspeed(26, 0),
+  .why = "Only ring attention without TP-2D and the local Ulysses attention have a cache.",
+  .upstream = "MindSpeed:mindspeed/core/context_parallel/dot_product_attention.py:CPDotProductAttentionImpl.forward",
+  .bad =
+    "--context-parallel-size 2 --context-parallel-algo kvallgather_cp_algo --use-flash-attn "
+    "--transformer-impl transformer_engine --context-parallel-kv-cache-policy full",
+  .good = "--context-parallel-size 2 --context-parallel-kv-cache-policy full",
+  .check = check_attention_caches,
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "cp-kv-cache-without-cp",
@@ -88,21 +122,15 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "cp-kv-cache-without-flash-attention",
-    .why = "The cache is part of the flash attention path. The ring and Ulysses algorithms switch that on by "
-           "themselves; the others do so too late or not at all.",
-    .upstream = k_validator,
-    .bad =
-      "--context-parallel-kv-cache-policy full --context-parallel-size 2 --context-parallel-algo kvallgather_cp_algo",
-    .good = "--context-parallel-kv-cache-policy full --context-parallel-size 2",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::context_parallel_kv_cache_policy) && c[flag::context_parallel_size] > 1) {
-          c.require_on(flag::context_parallel_kv_cache_policy, flag::use_flash_attn);
-        }
-      },
-  },
+  k_without_flash_attention,
+  variant_of(
+    k_without_flash_attention,
+    {
+      .stacks = k_mindspeed,
+      .before = release::mindspeed(26, 0),
+      .bad =
+        "--context-parallel-kv-cache-policy full --context-parallel-size 2 --context-parallel-algo adaptive_cp_algo",
+    }),
   Rule{
     .name = "cp-cache-interval-without-policy",
     .why = "The interval picks the layers that cache, and the policy is what makes any layer cache.",
@@ -199,6 +227,7 @@ constexpr Step k_steps[] = {
     .name = "ulysses-kv-cache-with-transformer-engine",
     .moment = Moment::train,
     .stacks = k_llm,
+    .since = release::llm(26, 0),
     .when = "in the first step",
     .why =
       "The settings of the exchange are left on the Transformer Engine shell, and the attention inside it dies with "
@@ -218,17 +247,14 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "cp-kv-cache-ignored",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .why = "Only ring attention without TP-2D and the local Ulysses attention have a cache.",
-    .upstream = "MindSpeed:mindspeed/core/context_parallel/dot_product_attention.py:CPDotProductAttentionImpl.forward",
-    .bad = "--context-parallel-size 2 --context-parallel-algo kvallgather_cp_algo --use-flash-attn "
-           "--transformer-impl transformer_engine --context-parallel-kv-cache-policy full",
-    .good = "--context-parallel-size 2 --context-parallel-kv-cache-policy full",
-    .check = check_attention_caches,
-  },
+  k_cache_ignored,
+  variant_of(k_cache_ignored,
+             {
+               .stacks = k_mindspeed,
+               .before = release::mindspeed(26, 0),
+               .bad = "--context-parallel-size 2 --context-parallel-algo adaptive_cp_algo --use-flash-attn "
+                      "--context-parallel-kv-cache-policy full",
+             }),
 };
 
 const Registration k_registration({

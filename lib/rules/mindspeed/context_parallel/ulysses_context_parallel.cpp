@@ -3,6 +3,7 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/cp_algorithm.hpp"
+#include "rules/mindspeed/basic/engine_attention.hpp"
 #include "rules/mindspeed/context_parallel/all_to_all.hpp"
 
 namespace trainplan::features::ulysses_context_parallel {
@@ -15,7 +16,7 @@ bool is_ulysses(Reader& c) {
 /// MindSpeed's Transformer Engine attention has an exchange of its own, which takes even shares only.
 bool exchanges_in_engine_attention(Reader& c) {
   return c.is_stack(k_mindspeed) && c.is_installed(feature::ulysses_context_parallel) && !c.on(flag::tp_2d) &&
-         architecture::uses_transformer_engine(c) && architecture::layer_spec(c) == architecture::Spec::stock &&
+         uses_engine_attention(c) && architecture::layer_spec(c) == architecture::Spec::stock &&
          !architecture::has_latent_attention(c);
 }
 
@@ -87,6 +88,7 @@ constexpr Step k_steps[] = {
     .name = "key-value-heads-not-divisible-by-ulysses-cp",
     .moment = Moment::train,
     .stacks = k_mindspeed,
+    .since = release::mindspeed(26, 0),
     .when = "in the first step",
     .why =
       "The Transformer Engine attention, which is the default, deals key/value heads out in equal shares and raises "

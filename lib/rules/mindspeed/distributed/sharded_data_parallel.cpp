@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "engine/resolution.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::sharded_data_parallel {
 namespace {
@@ -9,15 +10,42 @@ namespace {
 constexpr PatchRow k_fsdp2_patches[] = {
   {"megatron.core.distributed.TorchFullyShardedDataParallel.__init__", "torch_fully_sharded_data_parallel_init"},
   {"megatron.training.checkpointing.load_checkpoint", "load_checkpoint"},
-  {"megatron.training.checkpointing.generate_state_dict", "generate_state_dict"},
+};
+
+constexpr PatchRow k_fsdp2_model_patches[] = {
   {"megatron.training.training.get_model", "get_model"},
   {"megatron.core.utils.get_data_parallel_group_if_dtensor", "get_data_parallel_group_if_dtensor"},
+};
+
+constexpr Rule k_with_recompute_flags{
+  .name = "fsdp2-with-recompute-flags",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .since = release::mindspeed(26, 0),
+  .why =
+    "The feature's guide asks for Megatron's recomputation to be off, and no code checks. The FSDP2 settings "
+    "have a list of modules to recompute, which also changes how their weights are prefetched.",
+  .upstream = "MindSpeed:docs/zh/features/fsdp2.md",
+  .bad =
+    "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights "
+    "--recompute-granularity full --recompute-method block --recompute-num-layers 1",
+  .good = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights",
+  .check =
+    [](Context& c) {
+      if (c.is_installed(feature::torch_fsdp2) && c.has(flag::recompute_granularity)) {
+        c.report(flag::recompute_granularity, "--use-torch-fsdp2 is documented as unsupported with {}",
+                 c.shown(flag::recompute_granularity))
+          .also(flag::use_torch_fsdp2)
+          .help("remove the recompute flags, and list recompute_modules in the file of --fsdp2-config-path");
+      }
+    },
 };
 
 constexpr Step k_fsdp2_steps[] = {
   Rule{
     .name = "two-backends-without-fsdp2",
     .moment = Moment::parse,
+    .since = release::mindspeed(2, 3),
     .why = "The parser learns this choice from a patch of the FSDP2 feature, so it is valid only where that feature "
            "is installed.",
     .upstream = "MindSpeed:mindspeed/core/distributed/torch_fully_sharded_data_parallel/arguments.py:"
@@ -34,6 +62,10 @@ constexpr Step k_fsdp2_steps[] = {
       },
   },
   Patches{.apply = [](Context& c) { c.patch(k_fsdp2_patches); }},
+  Patches{
+    .since = release::mindspeed(26, 0),
+    .apply = [](Context& c) { c.patch("megatron.training.checkpointing.generate_state_dict", "generate_state_dict"); }},
+  Patches{.since = release::mindspeed(2, 3), .apply = [](Context& c) { c.patch(k_fsdp2_model_patches); }},
   Rule{
     .name = "fsdp2-config-without-fsdp2",
     .why = "The file says how FSDP2 wraps the model, and nothing else reads it.",
@@ -52,8 +84,8 @@ constexpr Step k_fsdp2_steps[] = {
     .name = "fsdp2-without-config",
     .moment = Moment::train,
     .when = "when the model is wrapped",
-    .why = "On Ascend the wrapper always opens the file of FSDP2 settings, unless the model has a fully_shard method "
-           "of its own. No model of the stock entry scripts has one.",
+    .why = "On Ascend the wrapper opens the file of FSDP2 settings. From 2.3 on a model with a fully_shard method of "
+           "its own can do without, but no model of the stock entry scripts has one.",
     .upstream = "MindSpeed:mindspeed/core/distributed/torch_fully_sharded_data_parallel/"
                 "torch_fully_sharded_data_parallel_adaptor.py:torch_fully_sharded_data_parallel_init",
     .bad = "pretrain_gpt.py --use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights",
@@ -68,26 +100,12 @@ constexpr Step k_fsdp2_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "fsdp2-with-recompute-flags",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .why = "The feature's guide asks for Megatron's recomputation to be off, and no code checks. The FSDP2 settings "
-           "have a list of modules to recompute, which also changes how their weights are prefetched.",
-    .upstream = "MindSpeed:docs/zh/features/fsdp2.md",
-    .bad = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights "
-           "--recompute-granularity full --recompute-method block --recompute-num-layers 1",
-    .good = "--use-torch-fsdp2 --no-gradient-accumulation-fusion --untie-embeddings-and-output-weights",
-    .check =
-      [](Context& c) {
-        if (c.is_installed(feature::torch_fsdp2) && c.has(flag::recompute_granularity)) {
-          c.report(flag::recompute_granularity, "--use-torch-fsdp2 is documented as unsupported with {}",
-                   c.shown(flag::recompute_granularity))
-            .also(flag::use_torch_fsdp2)
-            .help("remove the recompute flags, and list recompute_modules in the file of --fsdp2-config-path");
-        }
-      },
-  },
+  k_with_recompute_flags,
+  variant_of(k_with_recompute_flags,
+             {
+               .before = release::mindspeed(26, 0),
+               .upstream = "MindSpeed:docs/features/fsdp2.md",
+             }),
 };
 
 constexpr PatchRow k_custom_patches[] = {

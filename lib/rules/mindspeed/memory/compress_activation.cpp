@@ -170,7 +170,7 @@ constexpr Step k_steps[] = {
     .name = "compress-activation-revalidated",
     .severity = Severity::warning,
     .is_stock_defect = true,
-    .why = "A defect of MindSpeed 26.0.0: validation turns the text into a list, and then runs again inside "
+    .why = "A defect of the stock release: validation turns the text into a list, and then runs again inside "
            "TransformerConfig, where it fails on that list. Every value meets it.",
     .upstream = k_validator,
     .bad = "--compress-activation 1-4",
@@ -179,7 +179,8 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.is_stack(k_mindspeed) && c.on(flag::compress_activation)) {
           c.report(flag::compress_activation,
-                   "stock MindSpeed 26.0.0 stops on any --compress-activation, because it validates the value twice")
+                   "stock MindSpeed {} stops on any --compress-activation, because it validates the value twice",
+                   c.stack().version)
             .help(
               "make the feature's validate_args skip a value that is already a list, then ignore this rule; or use "
               "--compress-dense");

@@ -1,5 +1,6 @@
 // MindSpeed's additions to recomputation: of the activation function alone, of the norms alone, and its block method.
 
+#include "job/architecture.hpp"
 #include "job/layer_roles.hpp"
 #include "rules/two_flag_checks.hpp"
 
@@ -40,6 +41,11 @@ bool norm_forward_runs(Reader& c) {
   return c.is_installed(feature::recompute_norm) && !c.on(flag::moe_fb_overlap) && !c.on(flag::use_legacy_models);
 }
 
+/// MindSpeed 2.2 deals the turns out over a whole stage without being asked to.
+bool takes_turns_per_stage(Reader& c) {
+  return c.is_since(release::mindspeed(2, 3)) ? counts_recompute_per_stage(c) : !uses_dualpipev(c);
+}
+
 /// Whether a layer is both inside a uniform checkpoint and picked for norm recomputation.
 bool recomputes_norm_in_checkpoint(Reader& c) {
   if (!c.is(flag::recompute_method, "uniform") || !c.is(flag::recompute_granularity, "full") || !norm_forward_runs(c) ||
@@ -48,7 +54,7 @@ bool recomputes_norm_in_checkpoint(Reader& c) {
   }
   // The norms of the first --recompute-num-layers layers are left alone, as if the method were block.
   const Int per_rank = c[flag::num_layers] / c[flag::pipeline_model_parallel_size];
-  const Int counted = c.on(flag::enable_recompute_layers_per_pp_rank)
+  const Int counted = c.on(flag::enable_recompute_layers_per_pp_rank) || !c.is_since(release::mindspeed(2, 3))
                         ? per_rank
                         : c.value_or(flag::num_layers_per_virtual_pipeline_stage, per_rank);
   return counted > c[flag::recompute_num_layers];
@@ -58,7 +64,7 @@ bool recomputes_norm_in_checkpoint(Reader& c) {
 bool has_turn_for_norms(Reader& c, const ChunkPlace& chunk, Int number) {
   const Int place = number % c.value_or(flag::num_layers_per_virtual_pipeline_stage,
                                         c[flag::num_layers] / c[flag::pipeline_model_parallel_size]);
-  const Int turn = (counts_recompute_per_stage(c) ? chunk.turn_in_stage(place) : place) - c[flag::recompute_num_layers];
+  const Int turn = (takes_turns_per_stage(c) ? chunk.turn_in_stage(place) : place) - c[flag::recompute_num_layers];
   return turn >= 0 && (!c.has(flag::recompute_norm_num_layers) || turn < c[flag::recompute_norm_num_layers]);
 }
 
@@ -220,7 +226,8 @@ constexpr Step k_norm_steps[] = {
     .moment = Moment::train,
     .when = "in the first step",
     .why = "Norm recomputation means to skip the layers that the block method recomputes, and finds them as if each "
-           "chunk began at a multiple of the even size. Under DualPipeV or Megatron's uneven splits it can pick one, "
+           "chunk began at a multiple of the even size. Under DualPipeV or Megatron's uneven splits, and in 2.2 under "
+           "interleaving, it can pick one, "
            "and PyTorch refuses its gradient hook inside the checkpoint.",
     .upstream = k_priority,
     .bad = "--recompute-norm --recompute-granularity full --recompute-method block --recompute-num-layers 1 "
@@ -228,6 +235,26 @@ constexpr Step k_norm_steps[] = {
     .good = "--recompute-norm --recompute-granularity full --recompute-method block --recompute-num-layers 1 "
             "--pipeline-model-parallel-size 2",
     .check = check_norms_in_blocks,
+  },
+  Rule{
+    .name = "recompute-norm-with-transformer-engine",
+    .moment = Moment::train,
+    .before = release::mindspeed(26, 0),
+    .when = "in the first step",
+    .why = "These layers keep their norm inside the next linear layer, and have an identity in its place. The feature "
+           "frees the identity's output, which is the layer's input, and the residual connection then reads it.",
+    .upstream = k_norm_forward,
+    .bad = "--recompute-norm --transformer-impl transformer_engine --normalization RMSNorm",
+    .good = "--recompute-norm",
+    .check =
+      [](Context& c) {
+        // With a count of whole layers, it may be that no layer is left to pick.
+        if (norm_forward_runs(c) && architecture::uses_transformer_engine(c) &&
+            architecture::layer_spec(c) == architecture::Spec::stock && !architecture::has_latent_attention(c) &&
+            !c.on(flag::recompute_num_layers) && c.value_or(flag::recompute_norm_num_layers, 1) > 0) {
+          c.require_one_of(flag::recompute_norm, flag::transformer_impl, {"local"});
+        }
+      },
   },
   Rule{
     .name = "recompute-norm-drops-scale-depth",

@@ -6,6 +6,7 @@
 #include "engine/context.hpp"
 #include "job/layer_roles.hpp"
 #include "job/swap_policy.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::swap_attention {
 namespace {
@@ -58,6 +59,25 @@ bool swaps_in_stock_layers(Reader& c) {
   return uses_swap_attention(c) && c.is_given(flag::swap_modules) && !c.on(flag::use_legacy_models) &&
          !c.on(flag::spec);
 }
+
+constexpr Rule k_without_flash_attention{
+  .name = "swap-attention-without-flash-attention",
+  .severity = Severity::warning,
+  .moment = Moment::model,
+  .since = release::mindspeed(26, 0),
+  .why =
+    "MindSpeed documents flash attention as a precondition, and nothing checks it. Without it each layer's "
+    "attention scores, which grow with the square of the sequence, cross to the host too.",
+  .upstream = "MindSpeed:docs/zh/features/swap_attention.md",
+  .bad = "--swap-attention",
+  .good = "--swap-attention --use-flash-attn",
+  .check =
+    [](Context& c) {
+      if (uses_swap_attention(c) && !c.on(flag::use_fusion_attn_v2)) {
+        c.require_on(flag::swap_attention, flag::use_flash_attn);
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Patches{.apply = [](Context& c) { c.patch(k_patches); }},
@@ -179,22 +199,12 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "swap-attention-without-flash-attention",
-    .severity = Severity::warning,
-    .moment = Moment::model,
-    .why = "MindSpeed documents flash attention as a precondition, and nothing checks it. Without it each layer's "
-           "attention scores, which grow with the square of the sequence, cross to the host too.",
-    .upstream = "MindSpeed:docs/zh/features/swap_attention.md",
-    .bad = "--swap-attention",
-    .good = "--swap-attention --use-flash-attn",
-    .check =
-      [](Context& c) {
-        if (uses_swap_attention(c) && !c.on(flag::use_fusion_attn_v2)) {
-          c.require_on(flag::swap_attention, flag::use_flash_attn);
-        }
-      },
-  },
+  k_without_flash_attention,
+  variant_of(k_without_flash_attention,
+             {
+               .before = release::mindspeed(26, 0),
+               .upstream = "MindSpeed:docs/features/swap_attention.md",
+             }),
   Rule{
     .name = "swap-modules-without-swap-attention",
     .severity = Severity::warning,

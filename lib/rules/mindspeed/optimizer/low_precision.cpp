@@ -1,9 +1,14 @@
 // --quant-states and --quant-grads: Adam's moments in 8 bits, and gradients in 16.
 
 #include "rules/optimizer_choice.hpp"
+#include "rules/two_flag_checks.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::low_precision {
 namespace {
+
+constexpr std::string_view k_validator =
+  "MindSpeed:mindspeed/features_manager/optimizer/low_precision_optimizer_feature.py:validate_args";
 
 constexpr PatchRow k_patches[] = {
   {"megatron.core.optimizer.optimizer.MixedPrecisionOptimizer.prepare_grads", "prepare_grads_impl", true},
@@ -32,6 +37,28 @@ constexpr PatchRow k_gradient_patches[] = {
   {"megatron.core.optimizer.clip_grads.get_grad_norm_fp32", "get_grad_norm_fp32", true},
 };
 
+constexpr Rule k_fused_overlap_accumulation{
+  .name = "quant-grads-with-fused-overlap-accumulation",
+  .before = release::mindspeed(26, 1),
+  .why =
+    "Under --moe-fb-overlap the fused kernel adds weight gradients straight into an fp32 buffer, which "
+    "--quant-grads has made fp16.",
+  .upstream = k_validator,
+  .bad =
+    "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+    "--moe-token-dispatcher-type alltoall --moe-fb-overlap --quant-grads",
+  .good = "--quant-grads",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::quant_grads) && c.on(flag::moe_fb_overlap) && c.on(flag::gradient_accumulation_fusion)) {
+        c.report(flag::quant_grads, "--quant-grads with --moe-fb-overlap needs --no-gradient-accumulation-fusion")
+          .missing(flag::gradient_accumulation_fusion)
+          .fix(flag::gradient_accumulation_fusion, false)
+          .fix_by_removing(flag::quant_grads);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Patches{.apply = [](Context& c) { c.patch(k_patches); }},
   Patches{.stacks = k_mindspeed,
@@ -46,21 +73,38 @@ constexpr Step k_steps[] = {
                 c.patch(k_gradient_patches);
               }
             }},
+  k_fused_overlap_accumulation,
+  variant_of(
+    k_fused_overlap_accumulation,
+    {
+      .stacks = k_llm,
+      .since = release::llm(26, 1),
+      .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/low_precision/low_precision_optimizer_feature.py:"
+                  "validate_args",
+    }),
   Rule{
-    .name = "quant-grads-with-fused-overlap-accumulation",
-    .why = "Under --moe-fb-overlap the fused kernel adds weight gradients straight into an fp32 buffer, which "
-           "--quant-grads has made fp16.",
-    .upstream = "MindSpeed:mindspeed/features_manager/optimizer/low_precision_optimizer_feature.py:validate_args",
-    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
-           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --quant-grads",
-    .good = "--quant-grads",
+    .name = "quant-grads-with-fused-accumulation",
+    .stacks = k_mindspeed,
+    .since = release::mindspeed(26, 1),
+    .why =
+      "The fused kernel, which is on by default, adds weight gradients straight into an fp32 buffer. --quant-grads "
+      "has made that buffer fp16.",
+    .upstream = k_validator,
+    .bad = "--quant-grads",
+    .good = "--quant-grads --no-gradient-accumulation-fusion",
+    .check = excludes<flag::quant_grads, flag::gradient_accumulation_fusion>,
+  },
+  Rule{
+    .name = "quantized-optimizer-with-swap-optimizer",
+    .since = release::mindspeed(26, 1),
+    .why = "Swapping frees the optimizer's state between steps, and the low-precision AdamW does not fetch it back.",
+    .upstream = k_validator,
+    .bad = "--quant-states fp8 --swap-optimizer --use-distributed-optimizer",
+    .good = "--quant-states fp8 --use-distributed-optimizer",
     .check =
       [](Context& c) {
-        if (c.on(flag::quant_grads) && c.on(flag::moe_fb_overlap) && c.on(flag::gradient_accumulation_fusion)) {
-          c.report(flag::quant_grads, "--quant-grads with --moe-fb-overlap needs --no-gradient-accumulation-fusion")
-            .missing(flag::gradient_accumulation_fusion)
-            .fix(flag::gradient_accumulation_fusion, false)
-            .fix_by_removing(flag::quant_grads);
+        if (const auto quantizer = flag_quantizing_optimizer(c)) {
+          c.require_off(*quantizer, flag::swap_optimizer);
         }
       },
   },

@@ -3,6 +3,7 @@
 #include "job/optimizer_state.hpp"
 #include "job/training_run.hpp"
 #include "rules/optimizer_choice.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::swap_optimizer {
 namespace {
@@ -15,12 +16,41 @@ constexpr PatchRow k_patches[] = {
   {"mindspeed.core.optimizer.adamw.AdamW.step", "swap_adamw_step"},
 };
 
+void patch_optimizer(Context& c) {
+  if (!c.is_since(release::mindspeed(26, 1)) || c.is(flag::optimizer, "adam")) {
+    c.patch(k_patches);
+  } else if (uses_emerging_optimizer(c)) {
+    c.patch("mindspeed.core.optimizer.muon.emerging_optimizers.TensorParallelMuon.step", "swap_muon_step");
+  }
+}
+
 bool saves_swapped_state(Reader& c) {
   return swaps_optimizer_state(c) && training_run::saves_checkpoints(c) && !c.on(flag::no_save_optim);
 }
 
+constexpr Rule k_another_adam{
+  .name = "swap-optimizer-with-another-adam",
+  .moment = Moment::train,
+  .since = release::mindspeed(26, 0),
+  .when = "in the first step",
+  .why =
+    "The device storage of the weights and moments is freed, and only the step of MindSpeed's default AdamW is "
+    "patched to bring it back. Any other optimizer steps on empty tensors.",
+  .upstream = "MindSpeed:mindspeed/core/optimizer/swap_optimizer/swap_optimizer.py:init_param_opt_state",
+  .bad = "--swap-optimizer --use-distributed-optimizer --optimizer-selection fused_torch_adamw",
+  .good = "--swap-optimizer --use-distributed-optimizer",
+  .check =
+    [](Context& c) {
+      const auto other = swaps_optimizer_state(c) ? flag_choosing_another_adam(c) : std::nullopt;
+      // From 26.1 on, validation refuses the quantized optimizer.
+      if (other && !(c.is_since(release::mindspeed(26, 1)) && other == flag_quantizing_optimizer(c))) {
+        c.require_off(flag::swap_optimizer, *other);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
-  Patches{.apply = [](Context& c) { c.patch(k_patches); }},
+  Patches{.apply = patch_optimizer},
   Rule{
     .name = "swap-optimizer-with-reuse-fp32-param",
     .why = "One frees the fp32 master weights between steps, and the other keeps the model's weights inside them.",
@@ -36,33 +66,47 @@ constexpr Step k_steps[] = {
   },
   Rule{
     .name = "swap-optimizer-without-distributed-optimizer",
+    .since = release::mindspeed(26, 0),
     .why = "The swapping is done by a subclass of the distributed optimizer.",
     .upstream = k_validator,
     .bad = "--swap-optimizer",
     .good = "--swap-optimizer --use-distributed-optimizer",
     .check =
       [](Context& c) {
-        if (c.on(flag::swap_optimizer)) {
+        if (c.on(flag::swap_optimizer) && !uses_layer_wise_optimizer(c)) {
           c.require_on(flag::swap_optimizer, flag::use_distributed_optimizer);
         }
       },
   },
   Rule{
-    .name = "swap-optimizer-with-another-adam",
+    .name = "swap-optimizer-step-without-state",
     .moment = Moment::train,
+    .before = release::mindspeed(26, 0),
     .when = "in the first step",
-    .why = "The device storage of the weights and moments is freed, and only the step of MindSpeed's default AdamW is "
-           "patched to bring it back. Any other optimizer steps on empty tensors.",
-    .upstream = "MindSpeed:mindspeed/core/optimizer/swap_optimizer/swap_optimizer.py:init_param_opt_state",
-    .bad = "--swap-optimizer --use-distributed-optimizer --optimizer-selection fused_torch_adamw",
+    .why = "AdamW's step is replaced by one that looks every parameter up among the host copies. Only the distributed "
+           "optimizer makes those, and only for the fp32 masters of 16-bit weights.",
+    .upstream = "MindSpeed:mindspeed/core/optimizer/swap_optimizer/swap_optimizer.py:swap_adamw_step",
+    .bad = "--swap-optimizer",
     .good = "--swap-optimizer --use-distributed-optimizer",
     .check =
       [](Context& c) {
-        if (const auto other = swaps_optimizer_state(c) ? flag_choosing_another_adam(c) : std::nullopt) {
-          c.require_off(flag::swap_optimizer, *other);
+        if (!c.is_installed(feature::swap_optimizer) || !c.is(flag::optimizer_class, "AdamW") ||
+            !training_run::takes_steps(c)) {
+          return;
+        }
+        c.require_on(flag::swap_optimizer, flag::use_distributed_optimizer);
+        if (c.is(flag::params_dtype, "fp32")) {
+          c.require_on(flag::swap_optimizer, flag::bf16);
         }
       },
   },
+  k_another_adam,
+  variant_of(
+    k_another_adam,
+    {
+      .before = release::mindspeed(26, 0),
+      .upstream = "MindSpeed:mindspeed/core/optimizer/swap_optimizer/swap_optimizer.py:opt_states_initialization",
+    }),
   Rule{
     .name = "swap-optimizer-times-zero",
     .moment = Moment::train,
@@ -101,6 +145,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "swap-optimizer-saves-fp32-model",
     .moment = Moment::train,
+    .since = release::mindspeed(26, 0),
     .when = "at the first checkpoint",
     .why = "The save takes every master weight from the host. An fp32 weight is its own master and has no copy there, "
            "so the save stops with a KeyError.",

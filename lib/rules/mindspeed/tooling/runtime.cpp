@@ -1,6 +1,7 @@
 // Small features that change how a job runs on the device, and have at most one rule each.
 
 #include "engine/context.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::runtime {
 namespace {
@@ -32,23 +33,56 @@ constexpr Step k_auto_settings_steps[] = {
   },
 };
 
+constexpr PatchRow k_quantizing_linear[] = {
+  {"megatron.core.tensor_parallel.layers.LinearWithGradAccumulationAndAsyncCommunication.forward",
+   "linear_with_grad_accumulation_and_async_w4a16_forward"},
+  {"megatron.core.tensor_parallel.layers.LinearWithGradAccumulationAndAsyncCommunication.backward",
+   "linear_with_grad_accumulation_and_async_w4a16_backward"},
+};
+
+/// The parse that chooses the patches has none of Megatron's defaults, so it sees only what was written.
+bool quantizes_linear_layers(Reader& c) {
+  return c.is_stack(k_llm) && c.is(flag::qat_scheme, "w4a16-mxfp4") && c.is_given(flag::transformer_impl) &&
+         c.is(flag::transformer_impl, "local") && c.parsed(flag::sequence_parallel).is_truthy();
+}
+
+void check_qat_reaches_linear_layers(Context& c) {
+  if (!c.has(flag::qat_scheme) || c[flag::qat_scheme].ends_with("-moe-only") ||
+      c.is_installed(feature::qat_quant_engine)) {
+    return;
+  }
+  Finding& finding = c.report(flag::qat_scheme, "--qat-scheme leaves the attention and dense MLP weights unquantized");
+  if (c.is_stack(k_llm)) {
+    finding.missing(flag::sequence_parallel).help("write both --transformer-impl local and --sequence-parallel");
+  }
+}
+
+constexpr Rule k_qat_skips_layers{
+  .name = "qat-scheme-skips-linear-layers",
+  .severity = Severity::warning,
+  .moment = Moment::patch,
+  .stacks = k_mindspeed,
+  .why =
+    "The feature waits for an attribute that no flag sets, so its quantizing linear layer is never installed. "
+    "Only the experts of --moe-grouped-gemm read the scheme themselves.",
+  .upstream = "MindSpeed:mindspeed/features_manager/qat/qat_quant_engine.py:QATQuantEngineFeature",
+  .bad = "--qat-scheme w4a16-mxfp4",
+  .good = "--bf16",
+  .check = check_qat_reaches_linear_layers,
+};
+
 constexpr Step k_qat_steps[] = {
-  Rule{
-    .name = "qat-scheme-skips-linear-layers",
-    .severity = Severity::warning,
-    .moment = Moment::patch,
-    .why = "The feature waits for an attribute that no flag sets, so its quantizing linear layer is never installed. "
-           "Only the experts of --moe-grouped-gemm read the scheme themselves.",
-    .upstream = "MindSpeed:mindspeed/features_manager/qat/qat_quant_engine.py:QATQuantEngineFeature",
-    .bad = "--qat-scheme w4a16-mxfp4",
-    .good = "--bf16",
-    .check =
-      [](Context& c) {
-        if (c.has(flag::qat_scheme)) {
-          c.report(flag::qat_scheme, "--qat-scheme leaves the attention and dense MLP weights unquantized");
-        }
-      },
-  },
+  Patches{.apply = [](Context& c) { c.patch(k_quantizing_linear); }},
+  k_qat_skips_layers,
+  variant_of(
+    k_qat_skips_layers,
+    {
+      .stacks = k_llm,
+      .why = "The quantizing linear layer is installed only for the local layers with sequence parallelism, and only "
+             "if both are written out. Otherwise just the experts of --moe-grouped-gemm read the scheme.",
+      .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/qat/qat_quant_engine.py:register_patches",
+      .good = "--qat-scheme w4a16-mxfp4 --transformer-impl local --tensor-model-parallel-size 2 --sequence-parallel",
+    }),
 };
 
 /// For features that only a program can switch on: no flag sets the attribute that they wait for.
@@ -73,7 +107,9 @@ const Registration k_auto_settings({
   .steps = k_auto_settings_steps,
 });
 
-const Registration k_qat({.id = feature::qat_quant_engine, .is_installed = never, .steps = k_qat_steps});
+const Registration k_qat({.id = feature::qat_quant_engine,
+                          .is_installed = quantizes_linear_layers,
+                          .steps = k_qat_steps});
 
 const Registration k_ckpt_acceleration({.id = feature::ckpt_acceleration, .is_installed = never});
 

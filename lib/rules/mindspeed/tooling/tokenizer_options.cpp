@@ -91,10 +91,15 @@ constexpr Step k_steps[] = {
     .good = "--prompt-type qwen --tokenizer-type PretrainedFromHF --tokenizer-name-or-path .",
     .check =
       [](Context& c) {
-        if (c.has(flag::prompt_type) && c.has(flag::tokenizer_type) &&
-            !c.is(flag::handler_name, "HunyuanInstructionHandler")) {
+        if (!c.has(flag::prompt_type) || !c.has(flag::tokenizer_type) ||
+            c.is(flag::handler_name, "HunyuanInstructionHandler")) {
+          return;
+        }
+        if (c.is_since(release::llm(2, 3))) {
           c.require_one_of(flag::prompt_type, flag::tokenizer_type,
                            {"PretrainedFromHF", "MagistralTokenizer", "GPTSentencePieceTokenizer"});
+        } else {
+          c.require_one_of(flag::prompt_type, flag::tokenizer_type, {"PretrainedFromHF", "GPTSentencePieceTokenizer"});
         }
       },
   },

@@ -1,0 +1,133 @@
+// --optimizer muon on Ascend: MindSpeed's own copy of Muon, and of the layer-wise optimizer that spreads it over ranks.
+
+#include "engine/context.hpp"
+#include "rules/variant.hpp"
+
+namespace trainplan::features::muon_optimizer {
+namespace {
+
+constexpr std::string_view k_llm_feature =
+  "MindSpeed-LLM:mindspeed_llm/features_manager/optimizer/muon_optimizer_feature.py:MuonOptimizerFeature";
+constexpr std::string_view k_mindspeed_feature =
+  "MindSpeed:mindspeed/features_manager/optimizer/muon_optimizer_feature.py:MuonOptimizerFeature";
+
+constexpr PatchRow k_patches[] = {
+  {"megatron.core.optimizer.muon.get_megatron_muon_optimizer", "get_megatron_muon_optimizer"},
+  {"megatron.core.tensor_parallel.layers.param_is_not_tensor_parallel_duplicate",
+   "param_is_not_tensor_parallel_duplicate"},
+  {"megatron.core.optimizer.optimizer.MegatronOptimizer.get_main_grads_for_grad_norm", "get_main_grads_for_grad_norm"},
+  {"megatron.core.optimizer.clip_grads.count_zeros_fp32", "count_zeros_fp32"},
+  {"megatron.core.optimizer.optimizer.MegatronOptimizer.count_zeros", "megatron_optimizer_count_zeros"},
+  {"megatron.core.optimizer.optimizer.ChainedOptimizer.count_zeros", "chained_optimizer_count_zeros"},
+  {"megatron.core.distributed.param_and_grad_buffer._ParamAndGradBucket.set_layerwise_params_list",
+   "set_layerwise_params_list"},
+};
+
+constexpr PatchRow k_parameter_gathers[] = {
+  {"megatron.core.distributed.param_and_grad_buffer._ParamAndGradBucketGroup.start_param_sync", "start_param_sync"},
+  {"megatron.core.distributed.param_and_grad_buffer._ParamAndGradBucketGroup.finish_param_sync", "finish_param_sync"},
+};
+
+bool is_muon(Reader& c) {
+  return c.is_one_of(flag::optimizer, {"muon", "dist_muon"});
+}
+
+void check_iteration(Context& c) {
+  if (!is_muon(c)) {
+    return;
+  }
+  // "custom" passes the first check, and then asks for coefficients that no flag supplies.
+  c.require_one_of(flag::optimizer, flag::muon_coefficient_type, {"quintic", "simple", "polar_express", "aol"});
+  c.require_at_least(flag::optimizer, flag::muon_num_ns_steps, 1);
+}
+
+// The validator's demands on --overlap-param-gather are left out: Megatron has made the same ones by then.
+constexpr Rule k_unsupported{
+  .name = "ascend-muon-unsupported-combination",
+  .stacks = k_mindspeed,
+  .why = "Muon orthogonalizes whole matrices and has no loss scaling, so it works with neither FSDP's shards nor fp16.",
+  .upstream = k_mindspeed_feature,
+  .bad = "--optimizer muon --fp16 without --bf16",
+  .good = "--optimizer muon",
+  .check =
+    [](Context& c) {
+      if (is_muon(c)) {
+        c.require_off(flag::optimizer, flag::fp16);
+        c.require_off(flag::optimizer, flag::use_custom_fsdp);
+        c.require_off(flag::optimizer, flag::use_torch_fsdp2);
+      }
+    },
+};
+
+constexpr Step k_steps[] = {
+  Patches{.apply = [](Context& c) { c.patch(k_patches); }},
+  Patches{.stacks = k_mindspeed, .apply = [](Context& c) { c.patch(k_parameter_gathers); }},
+  Rewrite{
+    .moment = Moment::post_validate,
+    .sets = {flag::optimizer},
+    .because = "dist_muon is an older name for Muon under the layer-wise optimizer",
+    .apply =
+      [](Context& c) {
+        if (c.is(flag::optimizer, "dist_muon")) {
+          c.set(flag::optimizer, Value("muon"));
+        }
+      },
+  },
+  Rewrite{
+    .moment = Moment::post_validate,
+    .sets = {flag::use_distributed_optimizer},
+    .because = "Muon's state is spread by the layer-wise optimizer instead",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::use_distributed_optimizer) && is_muon(c)) {
+          c.set(flag::use_distributed_optimizer, false);
+        }
+      },
+  },
+  Rewrite{
+    .moment = Moment::post_validate,
+    .sets = {flag::overlap_param_gather_with_optimizer_step},
+    .because = "Muon cannot gather parameters during its step",
+    .apply =
+      [](Context& c) {
+        if (c.on(flag::overlap_param_gather_with_optimizer_step) && is_muon(c)) {
+          c.set(flag::overlap_param_gather_with_optimizer_step, false);
+        }
+      },
+  },
+  k_unsupported,
+  variant_of(k_unsupported, {.stacks = k_llm, .upstream = k_llm_feature}),
+  Rule{
+    .name = "ascend-muon-iteration-invalid",
+    .moment = Moment::train,
+    .when = "when the optimizer is built, or in its first step",
+    .why = "The Newton-Schulz iteration runs at least once, with one of four built-in sets of coefficients. The parser "
+           "checks neither flag.",
+    .upstream = "MindSpeed:mindspeed/core/optimizer/muon/emerging_optimizers.py:TensorParallelMuon.__init__",
+    .bad = "--optimizer muon --muon-coefficient-type cubic",
+    .good = "--optimizer muon --muon-coefficient-type polar_express",
+    .check = check_iteration,
+  },
+  Rule{
+    .name = "ascend-muon-scalar-optimizer-ignored",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .why = "The embeddings, norms and biases always go to Adam. No code reads the flag that names another optimizer.",
+    .upstream = "MindSpeed:mindspeed/core/optimizer/muon/emerging_optimizers.py:_default_param_overrides_factory",
+    .bad = "--optimizer muon --muon-scalar-optimizer lion",
+    .good = "--optimizer muon",
+    .check =
+      [](Context& c) {
+        if (is_muon(c) && !c.is(flag::muon_scalar_optimizer, "adam")) {
+          c.report(flag::muon_scalar_optimizer, "{} is ignored: what Muon does not update goes to Adam",
+                   c.shown(flag::muon_scalar_optimizer))
+            .fix_by_removing(flag::muon_scalar_optimizer);
+        }
+      },
+  },
+};
+
+const Registration k_registration({.id = feature::muon_optimizer, .is_installed = is_muon, .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::muon_optimizer
