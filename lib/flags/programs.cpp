@@ -17,6 +17,7 @@ constexpr std::string_view k_bert_tokenizer = "BertWordPieceLowerCase";
 
 constexpr ReleaseRange k_with_retro{.before = release::megatron(0, 16)};
 constexpr ReleaseRange k_with_legacy_tasks{.before = release::megatron(0, 17)};
+constexpr ReleaseRange k_with_deepseek4{.since = release::llm(26, 1)};
 
 constexpr Program k_programs[] = {
   {"pretrain_gpt.py", pretraining, ProgramFlags::stock, ProgramModel::gpt, k_megatron_scripts, k_gpt_tokenizer},
@@ -43,6 +44,8 @@ constexpr Program k_programs[] = {
    k_with_legacy_tasks},
   {"pretrain_vision_inpaint.py", pretraining, ProgramFlags::stock, ProgramModel::other, k_megatron_scripts, "",
    "cyclic", k_with_legacy_tasks},
+  {"pretrain_deepseek4.py", pretraining, ProgramFlags::stock, ProgramModel::gpt, k_llm, "", "", k_with_deepseek4},
+  {"inference_deepseek4.py", no_training, ProgramFlags::stock, ProgramModel::gpt, k_llm, "", "", k_with_deepseek4},
   {"posttrain_gpt.py", post_training, ProgramFlags::stock, ProgramModel::gpt, k_llm},
   {"inference.py", no_training, ProgramFlags::stock, ProgramModel::gpt, k_llm},
   {"evaluation.py", no_training, ProgramFlags::stock, ProgramModel::gpt, k_llm},

@@ -1,6 +1,7 @@
 // MindSpeed-LLM's own GPT model and its parts, which every job installs.
 
 #include <algorithm>
+#include <vector>
 
 #include "base/text.hpp"
 #include "engine/context.hpp"
@@ -9,10 +10,53 @@ namespace trainplan::features::model_basic {
 namespace {
 
 constexpr std::string_view k_spec_package = "mindspeed_llm.tasks.models.spec.";
-constexpr std::string_view k_stock_specs[] = {
-  "bailing_spec", "deepseek_spec",  "gemma2_spec", "grok_spec",      "hunyuan_spec",    "longcat_spec", "mamba_spec",
-  "minicpm_spec", "phi35_moe_spec", "plm_spec",    "qwen2_moe_spec", "qwen3_next_spec", "qwen3_spec",
+
+struct StockSpec {
+  std::string_view module;
+  Release since = release::llm(2, 2);
 };
+
+constexpr StockSpec k_stock_specs[] = {
+  {"bailing_spec"},
+  {"deepseek4_spec", release::llm(26, 1)},
+  {"deepseek_spec"},
+  {"gemma2_spec"},
+  {"grok_spec"},
+  {"hunyuan_spec"},
+  {"longcat_spec", release::llm(26, 0)},
+  {"mamba_spec"},
+  {"minicpm_spec"},
+  {"phi35_moe_spec"},
+  {"plm_spec", release::llm(2, 3)},
+  {"qwen2_moe_spec"},
+  {"qwen3_next_spec"},
+  {"qwen3_spec"},
+};
+
+void check_spec_module(Context& c, TextsFlag spec) {
+  if (!c.on(spec) || !c[spec].front().starts_with(k_spec_package)) {
+    return;
+  }
+  const std::string_view module = c[spec].front().substr(k_spec_package.size());
+  const auto* found = std::ranges::find(k_stock_specs, module, &StockSpec::module);
+  if (found != std::end(k_stock_specs) && c.is_since(found->since)) {
+    return;
+  }
+  Finding& finding = c.report(spec, "this release has no spec '{}'", abridged(module));
+  if (found != std::end(k_stock_specs)) {
+    finding.help("use a later release of MindSpeed-LLM");
+    return;
+  }
+  std::vector<std::string_view> present;
+  for (const StockSpec& row : k_stock_specs) {
+    if (c.is_since(row.since)) {
+      present.push_back(row.module);
+    }
+  }
+  if (const std::string_view meant = nearest(module, present); !meant.empty()) {
+    finding.help(fmt::format("did you mean {}?", meant));
+  }
+}
 
 constexpr PatchRow k_patches[] = {
   {"megatron.training.global_vars.build_tokenizer", "build_tokenizer"},
@@ -23,6 +67,12 @@ constexpr PatchRow k_patches[] = {
 
 constexpr Step k_model_steps[] = {
   Patches{.apply = [](Context& c) { c.patch(k_patches); }},
+  Patches{.since = release::llm(26, 1),
+          .apply =
+            [](Context& c) {
+              c.patch("megatron.core.dist_checkpointing.strategies.async_utils.TemporalAsyncCaller.schedule_async_call",
+                      "temporal_async_caller_schedule_async_call");
+            }},
   Rule{
     .name = "spec-not-in-release",
     .severity = Severity::warning,
@@ -34,16 +84,8 @@ constexpr Step k_model_steps[] = {
     .good = "--spec mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec",
     .check =
       [](Context& c) {
-        if (!c.on(flag::spec) || !c[flag::spec].front().starts_with(k_spec_package)) {
-          return;
-        }
-        const std::string_view module = c[flag::spec].front().substr(k_spec_package.size());
-        if (std::ranges::count(k_stock_specs, module) == 0) {
-          Finding& finding = c.report(flag::spec, "this release has no spec '{}'", abridged(module));
-          if (const std::string_view meant = nearest(module, k_stock_specs); !meant.empty()) {
-            finding.help(fmt::format("did you mean {}?", meant));
-          }
-        }
+        check_spec_module(c, flag::spec);
+        check_spec_module(c, flag::mtp_spec);
       },
   },
 };

@@ -65,9 +65,12 @@ void check_linear_sizes(Context& c) {
 
 constexpr Step k_steps[] = {
   Patches{.apply = patch},
+  // From 26.1 the global loss never starts, because its patch of the router collides with the one that every job has.
   Rule{
     .name = "global-aux-loss-with-pipeline",
     .moment = Moment::patch,
+    .since = release::llm(26, 0),
+    .before = release::llm(26, 1),
     .why = "The loss is computed from the router scores of all layers together, so one rank must hold them all.",
     .upstream = k_installer,
     .bad = "--use-global-aux-loss --pipeline-model-parallel-size 2",
@@ -77,6 +80,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "global-aux-loss-with-moe-overlap",
     .moment = Moment::patch,
+    .since = release::llm(26, 0),
+    .before = release::llm(26, 1),
     .why =
       "The overlapped MoE layers run their own backward pass, which a loss added at the end of the model bypasses.",
     .upstream = k_installer,
@@ -94,6 +99,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "linear-attention-with-tp-or-cp",
     .moment = Moment::model,
+    .since = release::llm(26, 0),
     .why = "The gated delta-net layer keeps all its heads and the whole sequence on one device.",
     .upstream = k_linear_attention,
     .bad = "--full-attention-interval 4 --tensor-model-parallel-size 2",

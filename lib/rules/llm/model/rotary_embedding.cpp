@@ -18,9 +18,19 @@ constexpr PatchRow k_patches[] = {
   {"megatron.core.models.common.embeddings.rope_utils.apply_rotary_pos_emb", "apply_rotary_pos_emb"},
 };
 
+constexpr std::string_view k_forward =
+  "MindSpeed-LLM:mindspeed_llm/core/models/common/embeddings/rotary_pos_embedding.py:rotary_embedding_forward";
+constexpr std::string_view k_yarn =
+  "MindSpeed-LLM:mindspeed_llm/core/models/common/embeddings/rotary_pos_embedding.py:apply_yarn_scaling";
+
+/// From 2.3, packed documents bring a forward pass of their own.
+bool replaces_forward(Reader& c) {
+  return !c.is_since(release::llm(2, 3)) || !c.on(flag::reset_attention_mask);
+}
+
 void patch(Context& c) {
   c.patch(k_patches);
-  if (!c.on(flag::reset_attention_mask)) {
+  if (replaces_forward(c)) {
     c.patch("megatron.core.models.common.embeddings.rotary_pos_embedding.RotaryEmbedding.forward",
             "rotary_embedding_forward");
   }
@@ -91,8 +101,8 @@ void check_mscale_pair(Context& c) {
 
 void check_factor_count(Context& c) {
   // These features bring another forward pass or another width.
-  if (!builds_table(c, "longrope") || c.on(flag::reset_attention_mask) || c.on(flag::tp_2d) ||
-      c.on(flag::multi_latent_attention) || c.on(flag::partial_rotary_factor)) {
+  if (!builds_table(c, "longrope") || !replaces_forward(c) || c.on(flag::tp_2d) || c.on(flag::multi_latent_attention) ||
+      c.on(flag::partial_rotary_factor)) {
     return;
   }
   Int width = c[flag::kv_channels];
@@ -203,8 +213,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::train,
     .when = "in the first step",
     .why = "The factors are multiplied with the rotary frequencies one by one.",
-    .upstream =
-      "MindSpeed-LLM:mindspeed_llm/core/models/common/embeddings/rotary_pos_embedding.py:rotary_embedding_forward",
+    .upstream = k_forward,
     .bad = "--position-embedding-type rope --kv-channels 8 --rope-scaling-type longrope --long-factor 1,2 "
            "--short-factor 1,1 --rope-scaling-original-max-position-embeddings 2048",
     .good = "--position-embedding-type rope --kv-channels 8 --rope-scaling-type longrope --long-factor 1,2,3,4 "
@@ -215,14 +224,59 @@ constexpr Step k_steps[] = {
     .name = "yarn-scaling-factor-overwritten",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .since = release::llm(2, 3),
     .why = "Only latent attention takes the factor as given. Other models work it out from the two lengths and "
            "overwrite the flag.",
-    .upstream = "MindSpeed-LLM:mindspeed_llm/core/models/common/embeddings/rotary_pos_embedding.py:apply_yarn_scaling",
+    .upstream = k_yarn,
     .bad = "--position-embedding-type rope --rope-scaling-type yarn "
            "--rope-scaling-original-max-position-embeddings 2048 --rope-scaling-factor 4",
     .good = "--position-embedding-type rope --rope-scaling-type yarn "
             "--rope-scaling-original-max-position-embeddings 2048 --rope-scaling-factor 2",
     .check = check_yarn_factor,
+  },
+  Rule{
+    .name = "yarn-ignores-head-width",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .before = release::llm(2, 3),
+    .when = "from the first step",
+    .why = "YaRN takes a head's width for the hidden size over the heads. A wider head is rotated only in part, and a "
+           "narrower one does not fit the table.",
+    .upstream = k_yarn,
+    .bad = "--position-embedding-type rope --rope-scaling-type yarn "
+           "--rope-scaling-original-max-position-embeddings 2048 --kv-channels 128",
+    .good = "--position-embedding-type rope --rope-scaling-type yarn "
+            "--rope-scaling-original-max-position-embeddings 2048 --kv-channels 64",
+    .check =
+      [](Context& c) {
+        if (!builds_table(c, "yarn") || c.on(flag::multi_latent_attention)) {
+          return;
+        }
+        if (const Int width = c[flag::hidden_size] / c[flag::num_attention_heads]; width != c[flag::kv_channels]) {
+          c.report(flag::rope_scaling_type, "YaRN builds its table for heads of width {}, but they have {}", width,
+                   c[flag::kv_channels])
+            .help("use MindSpeed-LLM 2.3.0 or later");
+        }
+      },
+  },
+  Rule{
+    .name = "longrope-factors-discarded",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .before = release::llm(2, 3),
+    .when = "from the first step",
+    .why = "The scaled frequencies are worked out, and then overwritten with the plain ones.",
+    .upstream = k_forward,
+    .bad = "--position-embedding-type rope --kv-channels 8 --rope-scaling-type longrope --long-factor 1,2,3,4 "
+           "--short-factor 1,1,1,1 --rope-scaling-original-max-position-embeddings 2048",
+    .good = "--position-embedding-type rope",
+    .check =
+      [](Context& c) {
+        if (builds_table(c, "longrope") && !c.on(flag::tp_2d)) {
+          c.report(flag::rope_scaling_type, "LongRoPE's factors have no effect in this release")
+            .help("use MindSpeed-LLM 2.3.0 or later");
+        }
+      },
   },
 };
 

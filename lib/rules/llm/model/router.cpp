@@ -18,16 +18,29 @@ constexpr PatchRow k_patches[] = {
   {"megatron.core.transformer.moe.router.z_loss_func", "z_loss_func"},
 };
 
+constexpr PatchRow k_hash_aware_patches[] = {
+  {"megatron.core.transformer.moe.router.TopKRouter.forward", "topk_router_forward_patch"},
+  {"megatron.core.distributed.finalize_model_grads._update_router_expert_bias", "_update_router_expert_bias_for_patch"},
+};
+
 void install(Context& c) {
+  const bool knows_hashing = c.is_since(release::llm(26, 1));
   c.patch(k_patches);
+  if (knows_hashing) {
+    c.patch(k_hash_aware_patches);
+  }
   if (c.on(flag::num_zero_experts)) {
     c.patch(k_moe_forward_target, "zero_experts_moe_forward");
-  } else if (!c.on(flag::moe_alltoall_mc2) && !c.on(flag::moe_allgather_overlap_comm) &&
+  } else if ((knows_hashing || !c.on(flag::moe_alltoall_mc2)) && !c.on(flag::moe_allgather_overlap_comm) &&
              !c.on(flag::moe_alltoall_overlap_comm)) {
     c.patch(k_moe_forward_target, "moe_layer_forward");
   }
   if (c.on(flag::topk_softmax_in_fp32)) {
     c.patch("megatron.core.transformer.moe.moe_utils.topk_softmax_with_capacity", "topk_softmax_with_capacity");
+  }
+  if (knows_hashing && c[flag::n_hash_layers] >= 1) {
+    c.patch("megatron.core.transformer.transformer_block.TransformerBlock._checkpointed_forward",
+            "_checkpointed_forward_patch_input_ids");
   }
 }
 
@@ -133,8 +146,24 @@ constexpr Step k_steps[] = {
     .check = check_gate_width,
   },
   Rule{
+    .name = "llm-expert-bias-without-sigmoid",
+    .before = release::llm(26, 0),
+    .why = "The bias that balances the experts is added to sigmoid scores only. Later releases lift the limit.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/moe/moe_router.py:_validate_aux_loss_free",
+    .bad = "--num-experts 8 --disable-bias-linear --swiglu --moe-router-enable-expert-bias",
+    .good = "--num-experts 8 --disable-bias-linear --swiglu --moe-router-enable-expert-bias "
+            "--moe-router-score-function sigmoid",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::moe_router_enable_expert_bias)) {
+          c.require_one_of(flag::moe_router_enable_expert_bias, flag::moe_router_score_function, {"sigmoid"});
+        }
+      },
+  },
+  Rule{
     .name = "zero-experts-fewer-than-ep",
     .moment = Moment::model,
+    .since = release::llm(26, 0),
     .why = "Zero experts have a dispatcher of their own, which needs at least one of them on each expert-parallel "
            "rank.",
     .upstream = k_zero_experts,
@@ -154,6 +183,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "zero-experts-not-divisible-by-ep",
     .moment = Moment::train,
+    .since = release::llm(26, 0),
     .when = "in the first step",
     .why = "The all-to-all dispatchers reshape the token counts to EP times the zero experts of a rank, which leaves "
            "no room for a remainder.",
@@ -174,6 +204,7 @@ constexpr Step k_steps[] = {
     .name = "zero-experts-skip-shared-expert",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .since = release::llm(26, 0),
     .why = "The forward pass for zero experts never calls the shared expert, so it is built but takes no part in the "
            "model.",
     .upstream =

@@ -1,5 +1,8 @@
 // The further limits that MindSpeed-LLM puts on context parallelism.
 
+#include <algorithm>
+
+#include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "rules/mindspeed/basic/early_parse.hpp"
@@ -32,6 +35,7 @@ constexpr Step k_steps[] = {
     .name = "cp-without-stated-transformer-impl",
     .moment = Moment::patch,
     .stacks = k_llm,
+    .since = release::llm(26, 0),
     .why = "Patches are chosen before Megatron's parser has filled in its defaults. This one reads the implementation "
            "with no fallback, and dies with an AttributeError if the command line does not state it.",
     .upstream =
@@ -107,9 +111,29 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
+    .name = "deepseek4-with-other-cp-algo",
+    .stacks = k_llm,
+    .since = release::llm(26, 1),
+    .why = "DeepSeek-V4's attention gathers the keys of the whole sequence itself, and has no code for the other "
+           "algorithms.",
+    .upstream = k_validator,
+    .bad =
+      "--context-parallel-size 2 --use-flash-attn --spec mindspeed_llm.tasks.models.spec.deepseek4_spec layer_spec",
+    .good = "--context-parallel-size 2 --use-flash-attn --spec mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec",
+    .check =
+      [](Context& c) {
+        if (c.has(flag::spec) && c[flag::context_parallel_size] > 1 &&
+            std::ranges::any_of(c[flag::spec],
+                                [](std::string_view word) { return contains(word, "deepseek4_spec"); })) {
+          c.require_one_of(flag::spec, flag::context_parallel_algo, {"kvallgather_cp_algo"});
+        }
+      },
+  },
+  Rule{
     .name = "kv-allgather-with-other-shape-order",
     .moment = Moment::train,
     .stacks = k_llm,
+    .since = release::llm(26, 0),
     .when = "in the first step",
     .why = "The attention that gathers keys and values knows a name for the SBH layout only, and rejects the others.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/te/pytorch/attention/dot_product_attention/te_cp_dot_product_attention.py:"

@@ -117,8 +117,9 @@ constexpr Step k_steps[] = {
     .good = "--pipeline-model-parallel-size 4 --num-layer-list 1,3,3,1",
     .check =
       [](Context& c) {
-        // On two stages, MindSpeed-LLM's training basics have refused the pair already.
-        if (c.on(flag::num_layer_list) && c[flag::pipeline_model_parallel_size] != 2) {
+        // From 2.3, MindSpeed-LLM's training basics have refused the pair on two stages already.
+        if (c.on(flag::num_layer_list) &&
+            (!c.is_since(release::llm(2, 3)) || c[flag::pipeline_model_parallel_size] != 2)) {
           c.require_off(flag::num_layer_list, flag::num_layers_per_virtual_pipeline_stage);
         }
       },

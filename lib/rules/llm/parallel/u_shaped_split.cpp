@@ -21,6 +21,12 @@ constexpr PatchRow k_patches[] = {
   {"megatron.training.initialize.initialize_megatron", "initialize_megatron"},
 };
 
+constexpr PatchRow k_recompute_patches[] = {
+  {"mindspeed.core.memory.recompute.recompute_common.should_recompute", "should_recompute"},
+  {"mindspeed.core.memory.swap_attention.adaptor.AdaptiveRecomputeSwap.granular_module_allocation",
+   "granular_module_allocation"},
+};
+
 bool splits_by_list(Reader& c) {
   return c.on(k_switch) && c.on(flag::num_layer_list);
 }
@@ -61,6 +67,7 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Patches{.since = release::llm(26, 1), .apply = [](Context& c) { c.patch(k_recompute_patches); }},
   Rule{
     .name = "u-shaped-split-outside-sft",
     .moment = Moment::config,

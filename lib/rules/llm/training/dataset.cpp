@@ -159,9 +159,14 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         // With a prompt type the job has stopped at the same cause already.
         const auto asked = posttraining_sample_switch(c);
-        if (asked && c.has(flag::tokenizer_type) && !c.has(flag::prompt_type)) {
+        if (!asked || !c.has(flag::tokenizer_type) || c.has(flag::prompt_type)) {
+          return;
+        }
+        if (c.is_since(release::llm(2, 3))) {
           c.require_one_of(*asked, flag::tokenizer_type,
                            {"PretrainedFromHF", "MagistralTokenizer", "GPTSentencePieceTokenizer"});
+        } else {
+          c.require_one_of(*asked, flag::tokenizer_type, {"PretrainedFromHF", "GPTSentencePieceTokenizer"});
         }
       },
   },

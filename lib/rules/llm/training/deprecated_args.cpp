@@ -32,6 +32,12 @@ constexpr Renamed k_renamed[] = {
   {flag::deprecated_rope_scaling_beta_slow, flag::beta_slow, Renamed::Winner::old_name},
 };
 
+/// Before 26.0 the old name of the scaling factor hands on the value of --topk-group in place of its own.
+Flag source_of(const Reader& c, Flag old_name) {
+  const bool is_miscopied = old_name == flag::deprecated_routed_scaling_factor && !c.is_since(release::llm(26, 0));
+  return is_miscopied ? Flag(flag::deprecated_topk_group) : old_name;
+}
+
 /// A rewrite for each row, so that one unknown value leaves the other flags known.
 template <std::size_t Row>
 constexpr Rewrite copy_to_new_name() {
@@ -42,7 +48,7 @@ constexpr Rewrite copy_to_new_name() {
       [](Context& c) {
         const Renamed& row = k_renamed[Row];
         if (c.on(row.old_name) && (row.winner == Renamed::Winner::old_name || !c.on(row.new_name))) {
-          c.set(row.new_name, c.value(row.old_name));
+          c.set(row.new_name, c.value(source_of(c, row.old_name)));
         }
       },
   };
@@ -79,6 +85,28 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "old-scaling-factor-miscopied",
+    .severity = Severity::warning,
+    .before = release::llm(26, 0),
+    .why = "The line that should copy --routed-scaling-factor to its new name copies --topk-group instead.",
+    .upstream = k_validator,
+    .bad = "--routed-scaling-factor 2.5",
+    .good = "--moe-router-topk-scaling-factor 2.5",
+    .check =
+      [](Context& c) {
+        constexpr RealFlag k_old = flag::deprecated_routed_scaling_factor;
+        if (!c.on(k_old) || c.on(flag::moe_router_topk_scaling_factor)) {
+          return;
+        }
+        const Int copied = c.value_or(flag::deprecated_topk_group, 0);
+        if (copied.real() != c[k_old]) {
+          c.report(k_old, "{} is lost: the experts' scores are {}", c.shown(k_old),
+                   copied == 0 ? "not scaled" : fmt::format("scaled by {}, the value of --topk-group", copied))
+            .fix({Edit(k_old, Value()), Edit(flag::moe_router_topk_scaling_factor, Value(c[k_old]))});
+        }
+      },
+  },
   copy_to_new_name<0>(),
   copy_to_new_name<1>(),
   copy_to_new_name<2>(),
@@ -93,6 +121,7 @@ constexpr Step k_steps[] = {
   copy_to_new_name<11>(),
   Rule{
     .name = "router-group-topk-zero",
+    .since = release::llm(26, 0),
     .why = "A token that may pick from no group of experts has nowhere to go.",
     .upstream = k_validator,
     .bad = "--moe-router-group-topk 0",

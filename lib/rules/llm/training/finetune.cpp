@@ -4,6 +4,7 @@
 #include "engine/resolution.hpp"
 #include "job/cp_algorithm.hpp"
 #include "job/training_run.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::finetune {
 namespace {
@@ -12,7 +13,20 @@ constexpr std::string_view k_launcher = "MindSpeed-LLM:mindspeed_llm/tasks/postt
 
 using training_run::posttrains;
 
+/// The switch that pads a batch only as far as its longest sample needs.
+BoolFlag short_padding_switch(const Reader& c) {
+  return c.has_flag(flag::no_pad_to_seq_lengths) ? flag::no_pad_to_seq_lengths : flag::variable_seq_lengths;
+}
+
+/// Megatron resets --variable-seq-lengths, so this reads what was parsed.
+bool pads_to_longest_sample(Reader& c) {
+  return c.parsed(short_padding_switch(c)).is_truthy();
+}
+
 bool lengths_vary(Reader& c) {
+  if (!c.is_since(release::llm(2, 3))) {
+    return pads_to_longest_sample(c);
+  }
   return c.on(flag::no_pad_to_seq_lengths) ||
          (c.on(flag::reset_attention_mask) && uses_cp_algo(c, "megatron_cp_algo") &&
           c.is(flag::attention_mask_type, "causal"));
@@ -27,6 +41,32 @@ Int pieces_of_sequence(Reader& c) {
   return c[flag::context_parallel_size] * within_rank * (needs_halving ? 2 : 1);
 }
 
+constexpr Rule k_padding_multiple{
+  .name = "padding-multiple-does-not-split",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .since = release::llm(2, 3),
+  .when = "at the first batch whose length does not divide",
+  .why =
+    "A batch is padded only to a multiple of --pad-to-multiple-of, and sequence and context parallelism then "
+    "cut it into equal pieces.",
+  .upstream = "MindSpeed-LLM:mindspeed_llm/legacy/data/data_samplers.py:build_pretraining_data_loader",
+  .bad = "--no-pad-to-seq-lengths --tensor-model-parallel-size 4 --sequence-parallel --pad-to-multiple-of 2",
+  .good = "--no-pad-to-seq-lengths --tensor-model-parallel-size 4 --sequence-parallel --pad-to-multiple-of 4",
+  .check =
+    [](Context& c) {
+      if (!pads_to_longest_sample(c) || c.on(flag::reset_attention_mask)) {
+        return;
+      }
+      if (const Int pieces = pieces_of_sequence(c); c[flag::pad_to_multiple_of] % pieces != 0) {
+        c.report(short_padding_switch(c), "batches are padded to a multiple of {}, but cut into {} pieces",
+                 c[flag::pad_to_multiple_of], pieces)
+          .also(flag::pad_to_multiple_of)
+          .fix_to_multiple(flag::pad_to_multiple_of, pieces);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Rewrite{
     .moment = Moment::pre_validate,
@@ -34,7 +74,7 @@ constexpr Step k_steps[] = {
     .because = "the FLOPs of a step cannot be worked out when its length varies",
     .apply =
       [](Context& c) {
-        if (c.on(flag::no_pad_to_seq_lengths)) {
+        if (pads_to_longest_sample(c)) {
           c.set(flag::log_throughput, false);
         }
       },
@@ -48,6 +88,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "variable-seq-lengths-ignored",
     .severity = Severity::warning,
+    .since = release::llm(2, 3),
     .why = "Megatron resets this flag, and MindSpeed-LLM pads every sample to --seq-length unless it is told "
            "otherwise by a newer one.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/finetune/finetune.py:post_validate_args",
@@ -62,35 +103,20 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "padding-multiple-does-not-split",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .when = "at the first batch whose length does not divide",
-    .why = "A batch is padded only to a multiple of --pad-to-multiple-of, and sequence and context parallelism then "
-           "cut it into equal pieces.",
-    .upstream = "MindSpeed-LLM:mindspeed_llm/legacy/data/data_samplers.py:build_pretraining_data_loader",
-    .bad = "--no-pad-to-seq-lengths --tensor-model-parallel-size 4 --sequence-parallel --pad-to-multiple-of 2",
-    .good = "--no-pad-to-seq-lengths --tensor-model-parallel-size 4 --sequence-parallel --pad-to-multiple-of 4",
-    .check =
-      [](Context& c) {
-        if (!c.on(flag::no_pad_to_seq_lengths) || c.on(flag::reset_attention_mask)) {
-          return;
-        }
-        if (const Int pieces = pieces_of_sequence(c); c[flag::pad_to_multiple_of] % pieces != 0) {
-          c.report(flag::no_pad_to_seq_lengths, "batches are padded to a multiple of {}, but cut into {} pieces",
-                   c[flag::pad_to_multiple_of], pieces)
-            .also(flag::pad_to_multiple_of)
-            .fix_to_multiple(flag::pad_to_multiple_of, pieces);
-        }
-      },
-  },
+  k_padding_multiple,
+  variant_of(
+    k_padding_multiple,
+    {
+      .before = release::llm(2, 3),
+      .bad = "--variable-seq-lengths --tensor-model-parallel-size 4 --sequence-parallel --pad-to-multiple-of 2",
+      .good = "--variable-seq-lengths --tensor-model-parallel-size 4 --sequence-parallel --pad-to-multiple-of 4",
+    }),
   Rule{
     .name = "posttraining-stage-unsupported",
     .moment = Moment::train,
     .when = "before the model is built",
-    .why = "posttrain_gpt.py has trainers for sft and dpo only, and calls None for anything else. The ray stages "
-           "belong to rlhf_gpt.py.",
+    .why = "posttrain_gpt.py picks its trainer by the stage, and calls None if there is none. The ray stages "
+           "belong to another script.",
     .upstream = k_launcher,
     .bad = "posttrain_gpt.py",
     .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
@@ -101,7 +127,7 @@ constexpr Step k_steps[] = {
           return;
         }
         c.require_given(flag::stage);
-        if (c.has(flag::stage) && !c.is_one_of(flag::stage, {"sft", "dpo"})) {
+        if (c.has(flag::stage) && c[flag::stage].starts_with("ray_")) {
           c.report(flag::stage, "posttrain_gpt.py cannot run {}", c.shown(flag::stage)).help("use sft or dpo");
         }
       },

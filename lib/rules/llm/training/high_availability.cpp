@@ -59,12 +59,37 @@ void check_replicas(Context& c) {
   }
 }
 
+void install(Context& c) {
+  if (c.is_since(release::llm(26, 0))) {
+    c.patch(k_patches);
+  }
+  if (c.is_since(release::llm(26, 1)) && c.has(flag::mtp_num_layers)) {
+    c.patch("megatron.core.transformer.multi_token_prediction.MTPLossLoggingHelper.track_mtp_metrics",
+            "track_mtp_metrics");
+  }
+  c.need_from_machine("mindio_ttp");
+}
+
+void check_unsupported_features(Context& c) {
+  struct Refused {
+    Flag flag;
+    Release since;
+  };
+  static constexpr Refused k_refused[] = {
+    {flag::swap_attention, release::llm(2, 3)},
+    {flag::disable_gloo_group, release::llm(26, 0)},
+    {flag::swap_optimizer, release::llm(2, 2)},
+    {flag::lora_target_modules, release::llm(26, 0)},
+  };
+  for (const auto& [other, since] : k_refused) {
+    if (c.on(flag::enable_high_availability) && c.is_since(since)) {
+      c.require_off(flag::enable_high_availability, other);
+    }
+  }
+}
+
 constexpr Step k_steps[] = {
-  Patches{.apply =
-            [](Context& c) {
-              c.patch(k_patches);
-              c.need_from_machine("mindio_ttp");
-            }},
+  Patches{.apply = install},
   Rewrite{
     .moment = Moment::pre_validate,
     .sets = {flag::enable_high_availability, flag::enable_worker_reboot, flag::enable_hbmfault_repair,
@@ -78,7 +103,7 @@ constexpr Step k_steps[] = {
            "keeps.",
     .upstream = k_validator,
     .bad = "--enable-hbmfault-repair",
-    .good = "--enable-hbmfault-repair --enable-high-availability",
+    .good = "--enable-hbmfault-repair --enable-high-availability --ckpt-format torch",
     .check =
       [](Context& c) {
         for (const Flag option : {flag::enable_hbmfault_repair, flag::enable_elastic_training}) {
@@ -93,15 +118,22 @@ constexpr Step k_steps[] = {
     .why = "A rank is rebuilt from the device memory of its replica, with the help of Gloo groups. That does not "
            "cover state which was swapped to the host, nor a model wrapped for LoRA.",
     .upstream = k_validator,
-    .bad = "--enable-high-availability --disable-gloo-group",
-    .good = "--enable-high-availability",
+    .bad = "--enable-high-availability --ckpt-format torch --use-distributed-optimizer --swap-optimizer",
+    .good = "--enable-high-availability --ckpt-format torch",
+    .check = check_unsupported_features,
+  },
+  Rule{
+    .name = "high-availability-with-distributed-checkpoint",
+    .since = release::llm(26, 1),
+    .why = "The checkpoint that is written after a fault has the per-rank torch format. Megatron's default format is "
+           "torch_dist, which earlier releases of MindSpeed-LLM overwrote.",
+    .upstream = k_validator,
+    .bad = "--enable-high-availability",
+    .good = "--enable-high-availability --ckpt-format torch",
     .check =
       [](Context& c) {
         if (c.on(flag::enable_high_availability)) {
-          c.require_off(flag::enable_high_availability, flag::swap_attention);
-          c.require_off(flag::enable_high_availability, flag::disable_gloo_group);
-          c.require_off(flag::enable_high_availability, flag::swap_optimizer);
-          c.require_off(flag::enable_high_availability, flag::lora_target_modules);
+          c.require_one_of(flag::enable_high_availability, flag::ckpt_format, {"torch"});
         }
       },
   },
@@ -111,7 +143,7 @@ constexpr Step k_steps[] = {
            "layout of its state.",
     .upstream = k_validator,
     .bad = "--enable-high-availability --enable-elastic-training",
-    .good = "--enable-high-availability --enable-elastic-training --use-distributed-optimizer",
+    .good = "--enable-high-availability --ckpt-format torch --enable-elastic-training --use-distributed-optimizer",
     .check =
       [](Context& c) {
         if (c.on(flag::enable_elastic_training)) {
@@ -128,7 +160,7 @@ constexpr Step k_steps[] = {
     .upstream = k_validator,
     .bad = "--enable-high-availability --enable-elastic-training --use-distributed-optimizer --num-experts 8 "
            "--expert-model-parallel-size 2",
-    .good = "--enable-high-availability --enable-elastic-training --use-distributed-optimizer",
+    .good = "--enable-high-availability --ckpt-format torch --enable-elastic-training --use-distributed-optimizer",
     .check =
       [](Context& c) {
         if (c.on(flag::enable_elastic_training)) {
@@ -140,11 +172,12 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "high-availability-replicas-uneven",
     .moment = Moment::groups,
+    .since = release::llm(2, 3),
     .why = "The distributed optimizer keeps a whole copy of its state in each half of every data-parallel group, "
            "counted with context parallelism.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/high_availability/tft_replica_group.py:build_dp_cp_replica_group",
     .bad = "--enable-high-availability --use-distributed-optimizer --tensor-model-parallel-size 8",
-    .good = "--enable-high-availability --use-distributed-optimizer --tensor-model-parallel-size 4",
+    .good = "--enable-high-availability --ckpt-format torch --use-distributed-optimizer --tensor-model-parallel-size 4",
     .check = check_replicas,
   },
 };

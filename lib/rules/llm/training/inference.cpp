@@ -29,13 +29,17 @@ constexpr PatchRow k_patches[] = {
   {"megatron.inference.text_generation.forward_step._allocate_recv_buffer", "_allocate_recv_buffer"},
 };
 
-void check_tasks(Context& c, std::string_view entry, std::span<const std::string_view> known) {
-  if (c.entry() != entry || !c.has(flag::task)) {
+bool generates(const Reader& c) {
+  return c.entry() == "inference.py" || (c.entry() == "inference_deepseek4.py" && c.is_since(release::llm(26, 1)));
+}
+
+void check_tasks(Context& c, std::span<const std::string_view> known) {
+  if (!c.has(flag::task)) {
     return;
   }
   for (const std::string_view task : c[flag::task]) {
     if (std::ranges::count(known, task) == 0) {
-      c.report(flag::task, "{} has no task '{}'", entry, abridged(task))
+      c.report(flag::task, "{} has no task '{}'", c.entry(), abridged(task))
         .help(fmt::format("its tasks are {}", join_prose(std::vector<std::string>(known.begin(), known.end()), "and")));
       return;
     }
@@ -82,7 +86,7 @@ constexpr Step k_inference_steps[] = {
     .good = "inference.py --use-kv-cache --tensor-model-parallel-size 2",
     .check =
       [](Context& c) {
-        if (c.entry() == "inference.py" && c.on(flag::use_kv_cache)) {
+        if (generates(c) && c.on(flag::use_kv_cache)) {
           c.require_off(flag::use_kv_cache, flag::sequence_parallel);
         }
       },
@@ -90,6 +94,7 @@ constexpr Step k_inference_steps[] = {
   Rule{
     .name = "inference-with-virtual-stages",
     .moment = Moment::model,
+    .since = release::llm(2, 3),
     .why = "Generation passes each token through one chunk per device, so an interleaved checkpoint must be converted "
            "first.",
     .upstream = k_provider,
@@ -98,8 +103,8 @@ constexpr Step k_inference_steps[] = {
     .check =
       [](Context& c) {
         constexpr Flag chunk = flag::num_layers_per_virtual_pipeline_stage;
-        if (c.entry() == "inference.py" && c.has(chunk)) {
-          c.report(chunk, "inference.py cannot run with {}", c.spelling(chunk)).fix_by_removing(chunk);
+        if (generates(c) && c.has(chunk)) {
+          c.report(chunk, "{} cannot run with {}", c.entry(), c.spelling(chunk)).fix_by_removing(chunk);
         }
       },
   },
@@ -111,7 +116,12 @@ constexpr Step k_inference_steps[] = {
     .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/inference/infer_base.py:task_factory",
     .bad = "inference.py --task sample",
     .good = "inference.py --task do_sample",
-    .check = [](Context& c) { check_tasks(c, "inference.py", k_generation_tasks); },
+    .check =
+      [](Context& c) {
+        if (generates(c)) {
+          check_tasks(c, k_generation_tasks);
+        }
+      },
   },
 };
 
@@ -146,7 +156,12 @@ constexpr Step k_evaluation_steps[] = {
     .upstream = k_evaluator,
     .bad = "evaluation.py --tokenizer-name-or-path . --task humaneval",
     .good = "evaluation.py --tokenizer-name-or-path . --task human_eval",
-    .check = [](Context& c) { check_tasks(c, "evaluation.py", k_benchmarks); },
+    .check =
+      [](Context& c) {
+        if (c.entry() == "evaluation.py") {
+          check_tasks(c, k_benchmarks);
+        }
+      },
   },
 };
 

@@ -9,6 +9,13 @@ constexpr std::string_view k_overwriter = "MindSpeed-LLM:mindspeed_llm/training/
 
 constexpr Step k_steps[] = {
   Rewrite{
+    .before = release::llm(26, 0),
+    .sets = {flag::transformer_impl},
+    .because = "MindSpeed-LLM only builds Megatron's own layers",
+    .apply = [](Context& c) { c.set(flag::transformer_impl, Value("local")); },
+  },
+  Rewrite{
+    .before = release::llm(26, 1),
     .sets = {flag::ckpt_format, flag::use_dist_ckpt},
     .because = "MindSpeed-LLM only has the per-rank torch checkpoint format",
     .apply =
@@ -23,9 +30,27 @@ constexpr Step k_steps[] = {
     .apply = [](Context& c) { c.set(flag::output_layer_slice_num, 1); },
   },
   Rule{
+    .name = "transformer-impl-overwritten",
+    .severity = Severity::warning,
+    .before = release::llm(26, 0),
+    .why = "MindSpeed-LLM sets the implementation to local after Megatron's validation, whatever was asked.",
+    .upstream = k_overwriter,
+    .bad = "--transformer-impl transformer_engine",
+    .good = "--transformer-impl local",
+    .check =
+      [](Context& c) {
+        if (c.is_given(flag::transformer_impl) && c.parsed(flag::transformer_impl).text() != "local") {
+          c.report(flag::transformer_impl,
+                   "--transformer-impl transformer_engine is ignored: this release always builds the local layers")
+            .fix(flag::transformer_impl, "local");
+        }
+      },
+  },
+  Rule{
     .name = "ckpt-format-overwritten",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .before = release::llm(26, 1),
     .when = "at the first checkpoint",
     .why = "MindSpeed-LLM sets the format to torch whatever was asked. Those checkpoints have one file per rank, and "
            "load only under the parallel sizes that wrote them.",

@@ -7,6 +7,8 @@
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::lora {
 namespace {
@@ -74,6 +76,28 @@ void check_noop_chunks(Context& c) {
   }
 }
 
+constexpr Rule k_fusion_with_overlap{
+  .name = "lora-fusion-with-overlap-param-gather",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .since = release::llm(26, 0),
+  .when = "during training",
+  .why =
+    "Upstream documents the pair as a conflict, and no code checks it. The fused forward reads the adapters' "
+    "weights directly, past the hooks that wait for their gather.",
+  .upstream = "MindSpeed-LLM:docs/zh/pytorch/features/mcore/cc_lora.md:CCLoRA",
+  .bad =
+    "--lora-target-modules linear_qkv --lora-fusion --use-distributed-optimizer --overlap-grad-reduce "
+    "--overlap-param-gather",
+  .good = "--lora-target-modules linear_qkv --lora-fusion --use-distributed-optimizer --overlap-grad-reduce",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::lora_fusion) && has_adapters(c)) {
+        c.require_off(flag::lora_fusion, flag::overlap_param_gather);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Patches{.apply =
             [](Context& c) {
@@ -96,6 +120,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "lora-chunk-all-noop",
     .moment = Moment::pre_validate,
+    .since = release::llm(26, 0),
     .why = "Adapters are added to each chunk of the model on its own, and a chunk with no real layer has no module "
            "to take one.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/training/utils.py:check_pipeline_config",
@@ -109,8 +134,8 @@ constexpr Step k_steps[] = {
     .upstream = k_validator,
     .bad =
       "--lora-target-modules linear_qkv --num-experts 8 --disable-bias-linear --moe-token-dispatcher-type alltoall",
-    .good =
-      "--lora-target-modules linear_qkv --num-experts 8 --disable-bias-linear --moe-token-dispatcher-type alltoall_seq",
+    .good = "--lora-target-modules linear_qkv --num-experts 8 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall_seq",
     .check =
       [](Context& c) {
         if (has_adapters(c) && c.on(flag::num_experts)) {
@@ -120,6 +145,7 @@ constexpr Step k_steps[] = {
   },
   Rule{
     .name = "lora-with-tp-extend-ep",
+    .since = release::llm(2, 3),
     .why = "The adapters of an expert are split over the tensor-parallel group, which --moe-tp-extend-ep uses to "
            "hold different experts.",
     .upstream = k_validator,
@@ -129,6 +155,25 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (has_adapters(c)) {
           c.require_off(flag::lora_target_modules, flag::moe_tp_extend_ep);
+        }
+      },
+  },
+  Rule{
+    .name = "lora-moe-without-grouped-gemm",
+    .moment = Moment::model,
+    .before = release::llm(2, 3),
+    .why = "LoRA's constructor for MoE layers builds the experts only in their grouped form. Otherwise the layer has "
+           "none, and the job stops with an AttributeError.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/moe/moe_layer.py:lora_moe_layer_init",
+    .bad = "--lora-target-modules linear_qkv --num-experts 8 --disable-bias-linear --swiglu "
+           "--moe-token-dispatcher-type alltoall_seq",
+    .good = "--lora-target-modules linear_qkv --num-experts 8 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall_seq",
+    .check =
+      [](Context& c) {
+        if (has_adapters(c) && architecture::has_stock_moe_layers(c) &&
+            c.is(flag::moe_token_dispatcher_type, "alltoall_seq")) {
+          c.require_on(flag::lora_target_modules, flag::moe_grouped_gemm);
         }
       },
   },
@@ -208,24 +253,9 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "lora-fusion-with-overlap-param-gather",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .when = "during training",
-    .why = "Upstream documents the pair as a conflict, and no code checks it. The fused forward reads the adapters' "
-           "weights directly, past the hooks that wait for their gather.",
-    .upstream = "MindSpeed-LLM:docs/zh/pytorch/features/mcore/cc_lora.md:CCLoRA",
-    .bad = "--lora-target-modules linear_qkv --lora-fusion --use-distributed-optimizer --overlap-grad-reduce "
-           "--overlap-param-gather",
-    .good = "--lora-target-modules linear_qkv --lora-fusion --use-distributed-optimizer --overlap-grad-reduce",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::lora_fusion) && has_adapters(c)) {
-          c.require_off(flag::lora_fusion, flag::overlap_param_gather);
-        }
-      },
-  },
+  k_fusion_with_overlap,
+  variant_of(k_fusion_with_overlap,
+             {.before = release::llm(26, 0), .upstream = "MindSpeed-LLM:docs/pytorch/features/cc_lora.md:CCLoRA"}),
 };
 
 constexpr std::string_view k_lu_scheduler =

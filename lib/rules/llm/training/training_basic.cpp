@@ -1,6 +1,7 @@
 // MindSpeed-LLM's training loop: where the attention mask is made, and interleaving on two pipeline stages.
 
 #include "engine/context.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::training_basic {
 namespace {
@@ -10,13 +11,21 @@ constexpr std::string_view k_pre_validator =
 constexpr std::string_view k_post_validator =
   "MindSpeed-LLM:mindspeed_llm/features_manager/megatron_basic/training_basic.py:post_validate_args";
 
+/// The switch that packs several documents into one sequence.
+BoolFlag packing_switch(const Reader& c) {
+  return c.is_since(release::llm(2, 3)) ? flag::reset_attention_mask : flag::reset_position_ids;
+}
+
 bool needs_mask_from_loader(Reader& c) {
   const bool is_general = c.is(flag::attention_mask_type, "general");
   if (c.on(flag::reset_attention_mask)) {
-    if (!is_general || c.is(flag::context_parallel_algo, "ulysses_cp_algo")) {
+    if (!is_general || (c.is_since(release::llm(2, 3)) && c.is(flag::context_parallel_algo, "ulysses_cp_algo"))) {
       return false;
     }
-  } else if (is_general) {
+    if (!c.is_since(release::llm(26, 0))) {
+      return true;
+    }
+  } else if (is_general && c.is_since(release::llm(26, 0))) {
     return true;
   }
   return (c.is(flag::position_embedding_type, "alibi") && !c.on(flag::use_flash_attn)) ||
@@ -29,12 +38,28 @@ bool interleaves_two_stages(Reader& c) {
          c[flag::num_layers_per_virtual_pipeline_stage] != 0;
 }
 
+constexpr Rule k_neat_pack{
+  .name = "neat-pack-without-mask-reset",
+  .moment = Moment::pre_validate,
+  .since = release::llm(2, 3),
+  .why = "Neat packing keeps the samples of a pack from attending to each other, which takes a mask per sample.",
+  .upstream = k_pre_validator,
+  .bad = "--neat-pack",
+  .good = "--neat-pack --reset-attention-mask --use-flash-attn",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::neat_pack)) {
+        c.require_on(flag::neat_pack, packing_switch(c));
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Patches{.apply =
             [](Context& c) {
               c.patch("megatron.training.training.build_pretraining_data_loader", "build_pretraining_data_loader");
               c.patch("megatron.training.training.train", "train");
-              if (!c.on(flag::reset_attention_mask)) {
+              if (!c.is_since(release::llm(2, 3)) || !c.on(flag::reset_attention_mask)) {
                 c.patch("megatron.training.utils.get_batch_on_this_tp_rank", "get_batch_on_this_tp_rank");
               }
             }},
@@ -44,7 +69,7 @@ constexpr Step k_steps[] = {
     .because = "packed documents reach attention as one run of tokens",
     .apply =
       [](Context& c) {
-        if (c.on(flag::reset_attention_mask)) {
+        if (c.on(packing_switch(c))) {
           c.set(flag::shape_order, Value("TND"));
         }
       },
@@ -55,23 +80,12 @@ constexpr Step k_steps[] = {
     .because = "MindSpeed-LLM has the loader make a mask only where attention cannot make its own",
     .apply = [](Context& c) { c.set(flag::create_attention_mask_in_dataloader, needs_mask_from_loader(c)); },
   },
-  Rule{
-    .name = "neat-pack-without-mask-reset",
-    .moment = Moment::pre_validate,
-    .why = "Neat packing keeps the samples of a pack from attending to each other, which takes a mask per sample.",
-    .upstream = k_pre_validator,
-    .bad = "--neat-pack",
-    .good = "--neat-pack --reset-attention-mask --use-flash-attn",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::neat_pack)) {
-          c.require_on(flag::neat_pack, flag::reset_attention_mask);
-        }
-      },
-  },
+  k_neat_pack,
+  variant_of(k_neat_pack, {.before = release::llm(2, 3), .good = "--neat-pack --reset-position-ids --use-flash-attn"}),
   Rule{
     .name = "two-stage-interleaving-with-layer-list",
     .moment = Moment::post_validate,
+    .since = release::llm(2, 3),
     .why = "Interleaving cuts every stage into equal chunks, so the stages cannot have sizes of their own.",
     .upstream = k_post_validator,
     .bad = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2 --num-layer-list 4,4",
