@@ -22,4 +22,10 @@ constexpr Rule variant_of(Rule rule, const Rule& changes) {
   return rule;
 }
 
+/// For a variant whose releases meet the problem at another point of the start.
+constexpr Rule met_at(Moment moment, Rule rule) {
+  rule.moment = moment;
+  return rule;
+}
+
 }  // namespace trainplan

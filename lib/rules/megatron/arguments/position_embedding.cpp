@@ -11,6 +11,24 @@ bool shows_mtp(Reader& c) {
   return c.on(flag::mtp_num_layers) && !(c.is_stack(k_llm) && c[flag::context_parallel_size] > 1);
 }
 
+void check_mtp_positions(Context& c) {
+  if (!shows_mtp(c)) {
+    return;
+  }
+  c.require_one_of(flag::mtp_num_layers, flag::position_embedding_type, {"rope", "none"});
+  // From this release the check comes before the old switch is translated.
+  if (c.is_since(release::megatron(0, 17)) && c.on(flag::use_rotary_position_embeddings)) {
+    if (const Value& given = c.parsed(flag::position_embedding_type);
+        given != Value("rope") && given != Value("none")) {
+      c.report(
+         flag::use_rotary_position_embeddings,
+         "--mtp-num-layers needs --position-embedding-type rope, and does not see --use-rotary-position-embeddings")
+        .missing(flag::position_embedding_type)
+        .fix(flag::position_embedding_type, "rope");
+    }
+  }
+}
+
 constexpr Step k_steps[] = {
   Rewrite{
     .moment = Moment::arguments,
@@ -26,6 +44,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "interleaved-rope-with-fusion",
     .moment = Moment::arguments,
+    .before = release::megatron(0, 14),
     .why = "The fused kernel rotates the two halves of a head, not neighbouring pairs. Fusion is on by default.",
     .upstream = k_validate_args,
     .upstream_names = "rotary_interleaved",
@@ -107,17 +126,13 @@ constexpr Step k_steps[] = {
     .upstream_names = "mtp_num_layers",
     .bad = "--mtp-num-layers 1 --transformer-impl transformer_engine --use-flash-attn",
     .good = "--mtp-num-layers 1 --position-embedding-type rope --transformer-impl transformer_engine --use-flash-attn",
-    .check =
-      [](Context& c) {
-        if (shows_mtp(c)) {
-          c.require_one_of(flag::mtp_num_layers, flag::position_embedding_type, {"rope", "none"});
-        }
-      },
+    .check = check_mtp_positions,
   },
   Rule{
     .name = "mtp-with-context-parallel",
     .moment = Moment::arguments,
     .stacks = k_megatron | k_mindspeed,
+    .before = release::megatron(0, 14),
     .why = "Multi-token prediction shifts the labels along the sequence, and Megatron cannot shift them across "
            "context-parallel ranks.",
     .upstream = k_validate_args,

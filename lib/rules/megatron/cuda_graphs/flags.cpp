@@ -1,11 +1,9 @@
 // How validation reads the flags for CUDA graphs, and turns their older spellings into the newest.
 
-#include <algorithm>
-
-#include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "rules/megatron/cuda_graphs/capture.hpp"
+#include "rules/megatron/model/module_names.hpp"
 #include "rules/megatron/upstream.hpp"
 #include "rules/variant.hpp"
 
@@ -26,20 +24,9 @@ void check_scope_words(Context& c) {
     if (!c.is_given(scope)) {
       continue;
     }
-    const std::vector<std::string_view> words = capture::words_of(c.value(scope));
-    const auto wrong = std::ranges::find_if(words, [&](auto word) { return std::ranges::count(known, word) == 0; });
-    if (wrong == words.end()) {
-      continue;
-    }
-    const std::string_view meant = nearest(*wrong, known);
-    Finding& finding = c.report(scope, "`{}` is not a part that a CUDA graph can capture", abridged(*wrong));
-    finding.invalidates(scope);
-    if (contains(*wrong, ",")) {
-      finding.help("put blanks between the parts, and no commas");
-    } else if (meant.empty()) {
-      finding.help("choose from " + join_prose(std::vector<std::string>(known.begin(), known.end()), "and"));
-    } else {
-      finding.help(fmt::format("did you mean `{}`?", meant));
+    if (Finding* finding = report_unknown_module(c, scope, capture::words_of(c.value(scope)), known,
+                                                 "a part that a CUDA graph can capture")) {
+      finding->invalidates(scope);
     }
   }
 }
@@ -121,18 +108,6 @@ constexpr Rule k_two_kinds{
     },
 };
 
-/// Validation took this check over from the layer.
-constexpr Rule k_two_kinds_in_validation = [] {
-  Rule rule = variant_of(k_two_kinds, {
-                                        .since = release::megatron(0, 14),
-                                        .upstream = k_validate_args,
-                                        .upstream_names = "external_cuda_graph",
-                                        .check = check_one_switch,
-                                      });
-  rule.moment = Moment::arguments;
-  return rule;
-}();
-
 constexpr Rule k_full_scope_not_alone{
   .name = "cuda-graph-full-scope-not-alone",
   .moment = Moment::arguments,
@@ -152,20 +127,34 @@ constexpr Rule k_full_scope_not_alone{
     },
 };
 
+constexpr Rule k_unknown_scope{
+  .name = "unknown-cuda-graph-scope",
+  .moment = Moment::parse,
+  .since = release::megatron(0, 16),
+  .before = release::megatron(0, 18),
+  .why = "The parser looks each word up in an enum, and stops with a KeyError at one that is not there.",
+  .upstream = "Megatron-LM:megatron/training/arguments.py:_add_inference_args",
+  .upstream_names = "CudaGraphScope",
+  .bad = "--cuda-graph-impl local --cuda-graph-scope attention",
+  .good = "--cuda-graph-impl local --cuda-graph-scope attn mlp",
+  .check = check_scope_words,
+};
+
 constexpr Step k_steps[] = {
-  Rule{
-    .name = "unknown-cuda-graph-scope",
-    .moment = Moment::parse,
-    .since = release::megatron(0, 16),
-    .why = "The parser looks each word up in an enum, and stops with a KeyError at one that is not there.",
-    .upstream = "Megatron-LM:megatron/training/arguments.py:_add_inference_args",
-    .upstream_names = "CudaGraphScope _parse_cuda_graph_modules_arg",
-    .bad = "--cuda-graph-impl local --cuda-graph-scope attention",
-    .good = "--cuda-graph-impl local --cuda-graph-scope attn mlp",
-    .check = check_scope_words,
-  },
+  k_unknown_scope,
+  variant_of(k_unknown_scope,
+             {
+               .since = release::megatron(0, 18),
+               .upstream = "Megatron-LM:megatron/training/arguments.py:_parse_cuda_graph_modules_arg",
+             }),
   k_two_kinds,
-  k_two_kinds_in_validation,
+  met_at(Moment::arguments, variant_of(k_two_kinds,
+                                       {
+                                         .since = release::megatron(0, 14),
+                                         .upstream = k_validate_args,
+                                         .upstream_names = "external_cuda_graph",
+                                         .check = check_one_switch,
+                                       })),
   Rule{
     .name = "cuda-graph-switch-with-impl",
     .moment = Moment::arguments,

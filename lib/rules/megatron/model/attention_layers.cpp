@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/number.hpp"
-#include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
@@ -14,57 +12,9 @@ namespace {
 
 using architecture::layer_spec;
 using architecture::Spec;
-using architecture::uses_transformer_engine;
-
-constexpr std::string_view k_engine_attention =
-  "Megatron-LM:megatron/core/extensions/transformer_engine.py:TEDotProductAttention.__init__";
-
-constexpr std::string_view k_layer_scaling_variable = "NVTE_APPLY_QK_LAYER_SCALING";
-constexpr std::string_view k_nondeterminism_variable = "NVTE_ALLOW_NONDETERMINISTIC_ALGO";
-
-struct BackendVariable {
-  std::string_view name;
-  std::string_view backend;
-};
-
-constexpr BackendVariable k_backend_variables[] = {
-  {"NVTE_FLASH_ATTN", "flash"},
-  {"NVTE_FUSED_ATTN", "fused"},
-  {"NVTE_UNFUSED_ATTN", "unfused"},
-};
-
-bool has_engine_attention(Reader& c) {
-  return uses_transformer_engine(c) && layer_spec(c) == Spec::stock;
-}
 
 bool has_local_attention(Reader& c) {
-  return !uses_transformer_engine(c) && layer_spec(c) == Spec::stock;
-}
-
-/// Whether the input sets the variable to something that `bool(int(value))` does not turn into `wanted`.
-bool is_set_against(Reader& c, std::string_view variable, bool wanted) {
-  const std::optional<std::string_view> text = c.env(variable);
-  if (!text) {
-    return false;
-  }
-  const std::optional<std::int64_t> number = parse_python_int(*text);
-  return !number || (*number != 0) != wanted;
-}
-
-void check_backend_variables(Context& c) {
-  for (const BackendVariable& variable : k_backend_variables) {
-    const std::optional<std::string_view> text = c.env(variable.name);
-    if (!text || !architecture::builds_gpt(c)) {
-      continue;
-    }
-    const std::string_view wanted = c.is_one_of(flag::attention_backend, {"auto", variable.backend}) ? "1" : "0";
-    if (*text != wanted) {
-      c.report_env(variable.name, "{}={} contradicts {}, which needs it to be {}", variable.name, abridged(*text),
-                   c.shown(flag::attention_backend), wanted)
-        .missing(flag::attention_backend)
-        .help(fmt::format("unset {}, and choose with --attention-backend alone", variable.name));
-    }
-  }
+  return c.is(flag::transformer_impl, "local") && layer_spec(c) == Spec::stock;
 }
 
 void check_latent_ranks(Context& c) {
@@ -158,6 +108,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::model,
     // MindSpeed-LLM keeps a whole down projection on every rank.
     .stacks = k_megatron | k_mindspeed,
+    .before = release::megatron(0, 14),
     .why = "The down projections of latent attention are split by their outputs across the tensor-parallel ranks.",
     .upstream = "Megatron-LM:megatron/core/transformer/multi_latent_attention.py:MLASelfAttention.__init__",
     .bad =
@@ -171,6 +122,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "cp-comm-type-per-layer",
     .moment = Moment::model,
+    .before = release::megatron(0, 17),
     .why = "Validation wants one entry for each layer, but layers count from 1 when they look theirs up, so the last "
            "reads past the end of the list.",
     .upstream = "Megatron-LM:megatron/core/transformer/transformer_layer.py:TransformerLayer.__init__",
@@ -208,66 +160,6 @@ constexpr Step k_steps[] = {
     .bad = "--use-flash-attn --qk-layernorm",
     .good = "--use-flash-attn --qk-layernorm --spec mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec",
     .check = check_options_need_spec,
-  },
-  Rule{
-    .name = "attention-backend-contradicts-environment",
-    .moment = Moment::model,
-    // MindSpeed-LLM's model skips the constructor that has this check.
-    .stacks = k_megatron | k_mindspeed,
-    .why = "Megatron sets Transformer Engine's three back-end variables from the flag, and refuses to overwrite "
-           "another value. The default, `auto`, wants all three to be 1.",
-    .upstream = "Megatron-LM:megatron/core/models/common/language_module/language_module.py:_set_attention_backend",
-    .bad = "NVTE_FUSED_ATTN=0 --use-flash-attn --transformer-impl transformer_engine",
-    .good = "NVTE_FUSED_ATTN=0 --use-flash-attn --transformer-impl transformer_engine --attention-backend flash",
-    .check = check_backend_variables,
-  },
-  Rule{
-    .name = "layer-scaling-contradicts-environment",
-    .moment = Moment::model,
-    .stacks = k_megatron,
-    .why = "Transformer Engine takes this setting only from the environment, so Megatron insists that the two agree.",
-    .upstream = k_engine_attention,
-    .bad = "NVTE_APPLY_QK_LAYER_SCALING=1 --transformer-impl transformer_engine",
-    .good = "NVTE_APPLY_QK_LAYER_SCALING=0 --transformer-impl transformer_engine",
-    .check =
-      [](Context& c) {
-        const bool scales = c.on(flag::apply_query_key_layer_scaling);
-        if (is_set_against(c, k_layer_scaling_variable, scales) && has_engine_attention(c)) {
-          c.report_env(k_layer_scaling_variable, "{} must be {} {} --apply-query-key-layer-scaling",
-                       k_layer_scaling_variable, scales ? 1 : 0, scales ? "with" : "without")
-            .missing(flag::apply_query_key_layer_scaling);
-        }
-      },
-  },
-  Rule{
-    .name = "deterministic-mode-contradicts-environment",
-    .moment = Moment::model,
-    .stacks = k_megatron,
-    .why = "Transformer Engine picks deterministic attention kernels only when its own variable tells it to.",
-    .upstream = k_engine_attention,
-    .bad = "NVTE_ALLOW_NONDETERMINISTIC_ALGO=1 --transformer-impl transformer_engine --deterministic-mode",
-    .good = "NVTE_ALLOW_NONDETERMINISTIC_ALGO=0 --transformer-impl transformer_engine --deterministic-mode",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::deterministic_mode) && is_set_against(c, k_nondeterminism_variable, false) &&
-            has_engine_attention(c)) {
-          c.report_env(k_nondeterminism_variable, "--deterministic-mode needs {}=0", k_nondeterminism_variable);
-        }
-      },
-  },
-  Rewrite{
-    .moment = Moment::model,
-    .stacks = k_megatron,
-    .because = "Transformer Engine reads these settings from the environment",
-    .apply =
-      [](Context& c) {
-        if (c.on(flag::apply_query_key_layer_scaling) && has_engine_attention(c)) {
-          c.need_env(k_layer_scaling_variable, "1");
-        }
-        if (c.on(flag::deterministic_mode) && has_engine_attention(c)) {
-          c.need_env(k_nondeterminism_variable, "0");
-        }
-      },
   },
   Rule{
     .name = "heads-not-divisible-by-query-groups",

@@ -2,11 +2,16 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::model_layers {
 namespace {
 
 using architecture::Spec;
+
+bool has_local_layers(Reader& c) {
+  return c.is(flag::transformer_impl, "local") && architecture::layer_spec(c) == Spec::stock;
+}
 
 void check_spec_words(Context& c) {
   if (!c.has(flag::spec) || !architecture::builds_gpt(c)) {
@@ -23,8 +28,7 @@ void check_spec_words(Context& c) {
 }
 
 void check_torch_rms_norm(Context& c) {
-  if (!c.is(flag::normalization, "RMSNorm") || architecture::uses_transformer_engine(c) ||
-      architecture::layer_spec(c) != Spec::stock) {
+  if (!c.is(flag::normalization, "RMSNorm") || !has_local_layers(c)) {
     return;
   }
   const auto refuse = [&c](Flag option, bool is_at_fault) {
@@ -49,22 +53,48 @@ void check_dropout(Context& c) {
     if ((c[rate] >= 0 && c[rate] <= 1) || !architecture::is_known_model(c)) {
       continue;
     }
-    if (rate == flag::hidden_dropout || !architecture::uses_transformer_engine(c)) {
+    if (rate == flag::hidden_dropout || c.is(flag::transformer_impl, "local")) {
       c.report(rate, "{} is not a probability between 0 and 1", c.shown(rate)).fix_by_removing(rate);
     }
   }
 }
 
+constexpr Rule k_fp8_ignored{
+  .name = "fp8-ignored-by-local-layers",
+  .severity = Severity::warning,
+  .moment = Moment::model,
+  // The Ascend stacks refuse this in validation.
+  .stacks = k_megatron,
+  .before = release::megatron(0, 17),
+  .why =
+    "Only Transformer Engine's layers look at the FP8 or FP4 context. Megatron's local layers compute as without it.",
+  .upstream = "Megatron-LM:megatron/core/models/gpt/gpt_layer_specs.py:get_gpt_layer_local_spec",
+  .bad = "--fp8-format e4m3",
+  .good = "--fp8-format e4m3 --transformer-impl transformer_engine",
+  .check =
+    [](Context& c) {
+      const Flag format = c.on(flag::fp4) ? flag::fp4 : flag::fp8;
+      if (c.on(format) && has_local_layers(c)) {
+        c.report(format, "no layer computes in {} with --transformer-impl local", format == flag::fp4 ? "FP4" : "FP8")
+          .fix(flag::transformer_impl, "transformer_engine");
+      }
+    },
+};
+
+constexpr Rule k_spec_not_two_words{
+  .name = "spec-not-module-and-name",
+  .moment = Moment::model,
+  .before = release::megatron(0, 19),
+  .why = "The GPT scripts import the layer spec from a module by name. Only the BERT script knows the word `local`.",
+  .upstream = "Megatron-LM:megatron/core/transformer/spec_utils.py:import_module",
+  .bad = "pretrain_gpt.py --spec local",
+  .good = "pretrain_gpt.py --spec my_model.specs layer_spec",
+  .check = check_spec_words,
+};
+
 constexpr Step k_steps[] = {
-  Rule{
-    .name = "spec-not-module-and-name",
-    .moment = Moment::model,
-    .why = "The GPT scripts import the layer spec from a module by name. Only the BERT script knows the word `local`.",
-    .upstream = "Megatron-LM:megatron/core/transformer/spec_utils.py:import_module",
-    .bad = "pretrain_gpt.py --spec local",
-    .good = "pretrain_gpt.py --spec my_model.specs layer_spec",
-    .check = check_spec_words,
-  },
+  k_spec_not_two_words,
+  met_at(Moment::config, variant_of(k_spec_not_two_words, {.since = release::megatron(0, 19)})),
   Rule{
     .name = "vocabulary-not-divisible-by-tp",
     .moment = Moment::model,
@@ -123,25 +153,12 @@ constexpr Step k_steps[] = {
     .good = "--hidden-dropout 0.1",
     .check = check_dropout,
   },
-  Rule{
-    .name = "fp8-ignored-by-local-layers",
-    .severity = Severity::warning,
-    .moment = Moment::model,
-    // The Ascend stacks refuse this in validation.
-    .stacks = k_megatron,
-    .why = "Only Transformer Engine's layers look at the FP8 context. Megatron's local layers compute as without it.",
-    .upstream = "Megatron-LM:megatron/core/models/gpt/gpt_layer_specs.py:get_gpt_layer_local_spec",
-    .bad = "--fp8-format e4m3",
-    .good = "--fp8-format e4m3 --transformer-impl transformer_engine",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::fp8) && !architecture::uses_transformer_engine(c) &&
-            architecture::layer_spec(c) == Spec::stock) {
-          c.report(flag::fp8, "no layer computes in FP8 with --transformer-impl local")
-            .fix(flag::transformer_impl, "transformer_engine");
-        }
-      },
-  },
+  k_fp8_ignored,
+  variant_of(k_fp8_ignored,
+             {
+               .since = release::megatron(0, 17),
+               .upstream = "Megatron-LM:megatron/core/models/gpt/gpt_layer_specs.py:get_gpt_layer_local_submodules",
+             }),
 };
 
 const Registration k_registration({.id = feature::model_layers, .steps = k_steps});

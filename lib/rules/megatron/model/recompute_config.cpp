@@ -1,20 +1,15 @@
 // TransformerConfig's checks on recomputing activations.
 
-#include <algorithm>
-
-#include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "rules/megatron/model/citations.hpp"
+#include "rules/megatron/model/module_names.hpp"
 
 namespace trainplan::features::recompute_config {
 namespace {
 
 using architecture::runs_stock_config_checks;
-
-constexpr std::string_view k_post_init =
-  "Megatron-LM:megatron/core/transformer/transformer_config.py:TransformerConfig.__post_init__";
-
-constexpr std::string_view k_modules[] = {"core_attn", "moe_act", "layernorm", "mla_up_proj", "mlp", "moe"};
+using cited::k_post_init;
 
 bool checks_modules(Reader& c) {
   return c.has(flag::recompute_modules) && c.is(flag::recompute_granularity, "selective") &&
@@ -25,12 +20,26 @@ void check_module_names(Context& c) {
   if (!checks_modules(c)) {
     return;
   }
-  for (const std::string_view name : c[flag::recompute_modules]) {
-    if (std::ranges::count(k_modules, name) == 0) {
-      const std::string_view meant = nearest(name, k_modules);
-      const std::vector<std::string> known(std::begin(k_modules), std::end(k_modules));
-      c.report(flag::recompute_modules, "`{}` is not a module that can be recomputed", abridged(name))
-        .help(meant.empty() ? "choose from " + join_prose(known, "and") : fmt::format("did you mean `{}`?", meant));
+  std::vector<std::string_view> known{"core_attn", "moe_act", "layernorm", "mla_up_proj", "mlp", "moe"};
+  if (c.is_since(release::megatron(0, 14))) {
+    known.emplace_back("shared_experts");
+  }
+  if (c.is_since(release::megatron(0, 19))) {
+    known.emplace_back("gdn_norm_out");
+  }
+  report_unknown_module(c, flag::recompute_modules, c[flag::recompute_modules], known,
+                        "a module that can be recomputed");
+}
+
+void check_modules_under_fp8(Context& c) {
+  const bool has_other_recipes = c.is_since(release::megatron(0, 14));
+  for (const std::string_view module : {"moe_act", "layernorm"}) {
+    if (recomputes(c, module) && c.on(flag::fp8) && (!has_other_recipes || c.is(flag::fp8_recipe, "delayed"))) {
+      c.report(flag::recompute_modules, "`{}` cannot be recomputed with {}", module,
+               has_other_recipes ? "the delayed FP8 recipe" : "FP8")
+        .missing(flag::fp8_recipe)
+        .fix(flag::fp8_recipe, "tensorwise")
+        .help(fmt::format("take `{}` out of --recompute-modules", module));
       return;
     }
   }
@@ -137,7 +146,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "unknown-recompute-module",
     .moment = Moment::config,
-    .why = "Selective recompute is written into six particular modules, and knows them by fixed names.",
+    .why = "Selective recompute is written into particular modules, and knows them by fixed names.",
     .upstream = k_post_init,
     .upstream_names = "recompute_modules",
     .bad = "--recompute-granularity selective --recompute-modules attention",
@@ -168,6 +177,57 @@ constexpr Step k_steps[] = {
     .check = [](Context& c) { require_for_module(c, "mla_up_proj", flag::multi_latent_attention); },
   },
   Rule{
+    .name = "recompute-delta-net-without-delta-net",
+    .moment = Moment::config,
+    .since = release::megatron(0, 19),
+    .why = "Only the gated delta net has the output norm that `gdn_norm_out` names.",
+    .upstream = k_post_init,
+    .upstream_names = "recompute_modules",
+    .bad = "--recompute-granularity selective --recompute-modules gdn_norm_out",
+    .good = "--recompute-granularity selective --recompute-modules gdn_norm_out --transformer-impl transformer_engine "
+            "--experimental-attention-variant gated_delta_net --linear-attention-freq 4",
+    .check =
+      [](Context& c) {
+        if (recomputes(c, "gdn_norm_out")) {
+          c.require_one_of(flag::recompute_modules, flag::experimental_attention_variant, {"gated_delta_net"});
+        }
+      },
+  },
+  Rule{
+    .name = "recompute-shared-experts-with-overlap",
+    .moment = Moment::config,
+    .since = release::megatron(0, 14),
+    .why = "The overlap cuts the shared expert into steps that the dispatcher runs, so it is no longer one module.",
+    .upstream = k_post_init,
+    .upstream_names = "recompute_modules",
+    .bad = "--num-experts 8 --disable-bias-linear --moe-token-dispatcher-type alltoall "
+           "--moe-shared-expert-intermediate-size 1024 --recompute-granularity selective --recompute-modules "
+           "shared_experts --moe-shared-expert-overlap",
+    .good =
+      "--num-experts 8 --disable-bias-linear --moe-token-dispatcher-type alltoall "
+      "--moe-shared-expert-intermediate-size 1024 --recompute-granularity selective --recompute-modules shared_experts",
+    .check =
+      [](Context& c) {
+        if (recomputes(c, "shared_experts") && c.has(flag::moe_shared_expert_intermediate_size)) {
+          c.require_off(flag::recompute_modules, flag::moe_shared_expert_overlap);
+        }
+      },
+  },
+  Rule{
+    .name = "recompute-module-with-fp8",
+    .moment = Moment::config,
+    .since = release::megatron(0, 13),
+    .why = "`moe_act` and `layernorm` save memory by dropping the next linear layer's input, of which an FP8 layer "
+           "keeps its own copy. From Megatron-LM 0.14 only the delayed recipe, the default, does so.",
+    .upstream = k_post_init,
+    .upstream_names = "recompute_modules",
+    .bad = "--transformer-impl transformer_engine --fp8-format e4m3 --recompute-granularity selective "
+           "--recompute-modules layernorm",
+    .good = "--transformer-impl transformer_engine --fp8-format e4m3 --recompute-granularity selective "
+            "--recompute-modules mlp",
+    .check = check_modules_under_fp8,
+  },
+  Rule{
     .name = "moe-layer-recompute-with-full-recompute",
     .moment = Moment::config,
     .why = "The flag stands for selective recompute of the MoE layers, and a model has one granularity.",
@@ -188,23 +248,6 @@ constexpr Step k_steps[] = {
     .sets = {flag::recompute_granularity, flag::recompute_modules},
     .because = "--moe-layer-recompute is an old way to ask for selective recompute of the MoE layers",
     .apply = turn_moe_recompute_into_selective,
-  },
-  Rule{
-    .name = "cuda-graph-with-recompute",
-    .moment = Moment::config,
-    .why = "A captured graph replays fixed buffers, and cannot run a forward pass again inside the backward pass.",
-    .upstream = k_post_init,
-    .upstream_names = "enable_cuda_graph",
-    .bad = "--enable-cuda-graph --recompute-granularity selective",
-    .good = "--enable-cuda-graph",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::enable_cuda_graph) && c.on(flag::recompute_granularity) && runs_stock_config_checks(c)) {
-          c.report(flag::enable_cuda_graph, "--enable-cuda-graph cannot be used with {} recompute",
-                   c[flag::recompute_granularity])
-            .fix_by_removing(flag::enable_cuda_graph);
-        }
-      },
   },
 };
 

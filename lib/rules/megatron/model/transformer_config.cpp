@@ -1,16 +1,16 @@
-// TransformerConfig's checks on attention, activations and FP8.
+// TransformerConfig's checks on the kind of model, its heads and FP8.
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "rules/megatron/model/citations.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::transformer_config {
 namespace {
 
 using architecture::runs_stock_config_checks;
-
-constexpr std::string_view k_from_args = "Megatron-LM:megatron/training/arguments.py:core_transformer_config_from_args";
-constexpr std::string_view k_post_init =
-  "Megatron-LM:megatron/core/transformer/transformer_config.py:TransformerConfig.__post_init__";
+using cited::k_from_args;
+using cited::k_post_init;
 
 void require_split_over_tp(Context& c, IntFlag heads, std::string_view noun) {
   const Int ranks = c[flag::tensor_model_parallel_size];
@@ -36,55 +36,67 @@ void check_bf16_layer_counts(Context& c) {
   }
 }
 
+constexpr Rule k_mla_with_heterogeneous{
+  .name = "mla-with-heterogeneous-layers",
+  .moment = Moment::config,
+  .before = cited::k_from_args_moved,
+  .why = "Each of the two needs a config class of its own, and a model has only one.",
+  .upstream = k_from_args,
+  .bad = "--use-flash-attn --multi-latent-attention --heterogeneous-layers-config-path blocks.json",
+  .good =
+    "--use-flash-attn --heterogeneous-layers-config-path blocks.json --swiglu --group-query-attention "
+    "--num-query-groups 8 "
+    "--use-rope-scaling --use-rotary-position-embeddings --position-embedding-type rope --normalization "
+    "RMSNorm --transformer-impl transformer_engine",
+  .check =
+    [](Context& c) {
+      if (c.has(flag::heterogeneous_layers_config_path)) {
+        c.require_off(flag::heterogeneous_layers_config_path, flag::multi_latent_attention);
+      }
+    },
+};
+
+constexpr Rule k_xavier_init{
+  .name = "xavier-init-unsupported",
+  .moment = Moment::config,
+  // MindSpeed's wrapper of the constructor sets unknown arguments aside.
+  .stacks = k_megatron | k_llm,
+  .before = cited::k_from_args_moved,
+  .why = "The flag passes TransformerConfig an argument, scaled_init_method, that the class no longer has.",
+  .upstream = k_from_args,
+  .bad = "--init-method-xavier-uniform",
+  .good = "--init-method-std 0.02",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::init_method_xavier_uniform)) {
+        c.report(flag::init_method_xavier_uniform, "--init-method-xavier-uniform stops this release with a TypeError")
+          .fix_by_removing(flag::init_method_xavier_uniform);
+      }
+    },
+};
+
+constexpr Rule k_query_groups_not_divisible{
+  .name = "query-groups-not-divisible-by-tp",
+  .moment = Moment::config,
+  .before = release::megatron(0, 16),
+  .why = "Each tensor-parallel rank holds a whole number of key/value heads.",
+  .upstream = k_post_init,
+  .upstream_names = "num_query_groups",
+  .bad = "--group-query-attention --num-query-groups 4 --tensor-model-parallel-size 8",
+  .good = "--group-query-attention --num-query-groups 4 --tensor-model-parallel-size 4",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::group_query_attention)) {
+        require_split_over_tp(c, flag::num_query_groups, "query groups");
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
-  Rule{
-    .name = "mla-with-heterogeneous-layers",
-    .moment = Moment::config,
-    .why = "Each of the two needs a config class of its own, and a model has only one.",
-    .upstream = k_from_args,
-    .bad = "--use-flash-attn --multi-latent-attention --heterogeneous-layers-config-path blocks.json",
-    .good = "--use-flash-attn --heterogeneous-layers-config-path blocks.json --swiglu --group-query-attention "
-            "--num-query-groups 8 "
-            "--use-rope-scaling --use-rotary-position-embeddings --position-embedding-type rope --normalization "
-            "RMSNorm --transformer-impl transformer_engine",
-    .check =
-      [](Context& c) {
-        if (c.has(flag::heterogeneous_layers_config_path)) {
-          c.require_off(flag::heterogeneous_layers_config_path, flag::multi_latent_attention);
-        }
-      },
-  },
-  Rule{
-    .name = "squared-relu-with-swiglu",
-    .moment = Moment::config,
-    .why = "Both choose the MLP's activation function.",
-    .upstream = k_from_args,
-    .bad = "--squared-relu --swiglu",
-    .good = "--swiglu",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::swiglu)) {
-          c.require_off(flag::swiglu, flag::squared_relu);
-        }
-      },
-  },
-  Rule{
-    .name = "xavier-init-unsupported",
-    .moment = Moment::config,
-    // MindSpeed's wrapper of the constructor sets unknown arguments aside.
-    .stacks = k_megatron | k_llm,
-    .why = "The flag passes TransformerConfig an argument, scaled_init_method, that the class no longer has.",
-    .upstream = k_from_args,
-    .bad = "--init-method-xavier-uniform",
-    .good = "--init-method-std 0.02",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::init_method_xavier_uniform)) {
-          c.report(flag::init_method_xavier_uniform, "--init-method-xavier-uniform stops this release with a TypeError")
-            .fix_by_removing(flag::init_method_xavier_uniform);
-        }
-      },
-  },
+  k_mla_with_heterogeneous,
+  cited::in_argument_utils(k_mla_with_heterogeneous),
+  k_xavier_init,
+  cited::in_argument_utils(k_xavier_init),
   Rule{
     .name = "heads-not-divisible-by-tp",
     .moment = Moment::config,
@@ -95,21 +107,23 @@ constexpr Step k_steps[] = {
     .good = "--num-attention-heads 4 --tensor-model-parallel-size 4",
     .check = [](Context& c) { require_split_over_tp(c, flag::num_attention_heads, "attention heads"); },
   },
-  Rule{
-    .name = "query-groups-not-divisible-by-tp",
-    .moment = Moment::config,
-    .why = "Each tensor-parallel rank holds a whole number of key/value heads.",
-    .upstream = k_post_init,
-    .upstream_names = "num_query_groups",
-    .bad = "--group-query-attention --num-query-groups 4 --tensor-model-parallel-size 8",
-    .good = "--group-query-attention --num-query-groups 4 --tensor-model-parallel-size 4",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::group_query_attention)) {
-          require_split_over_tp(c, flag::num_query_groups, "query groups");
-        }
-      },
-  },
+  k_query_groups_not_divisible,
+  variant_of(
+    k_query_groups_not_divisible,
+    {
+      .since = release::megatron(0, 16),
+      .why = "Each tensor-parallel rank holds a whole number of key/value heads, or each head goes to a whole number "
+             "of ranks.",
+      .bad = "--num-attention-heads 32 --group-query-attention --num-query-groups 6 --tensor-model-parallel-size 4",
+      .good = "--group-query-attention --num-query-groups 4 --tensor-model-parallel-size 8",
+      .check =
+        [](Context& c) {
+          if (c.on(flag::group_query_attention) &&
+              c[flag::tensor_model_parallel_size] % c[flag::num_query_groups] != 0) {
+            require_split_over_tp(c, flag::num_query_groups, "query groups");
+          }
+        },
+    }),
   Rule{
     .name = "bf16-end-layers-with-delayed-scaling",
     .moment = Moment::config,
@@ -147,6 +161,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "fp8-param-gather-with-mxfp8",
     .moment = Moment::config,
+    .before = release::megatron(0, 13),
     .why = "This release cannot keep or gather weights in the block-scaled MXFP8 form.",
     .upstream = k_post_init,
     .upstream_names = "fp8_param",
@@ -175,54 +190,6 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(flag::fp8_param_gather) && runs_stock_config_checks(c)) {
           c.require_on(flag::fp8_param_gather, flag::fp8);
-        }
-      },
-  },
-  Rule{
-    .name = "squared-relu-with-bias-fusion",
-    .moment = Moment::config,
-    .why = "Fusing the bias into the activation is on by default, and its kernels exist only for GELU and SwiGLU.",
-    .upstream = k_post_init,
-    .upstream_names = "bias_activation_fusion",
-    .bad = "--squared-relu",
-    .good = "--squared-relu --no-bias-gelu-fusion",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::squared_relu) && !c.on(flag::swiglu)) {
-          c.require_off(flag::squared_relu, flag::bias_gelu_fusion);
-        }
-      },
-  },
-  Rule{
-    .name = "mla-with-rope-fusion",
-    .moment = Moment::config,
-    // Both Ascend stacks hide the fusion from this check.
-    .stacks = k_megatron,
-    .why = "Latent attention rotates only a part of each head, which the fused kernel, on by default, cannot do.",
-    .upstream = k_post_init,
-    .upstream_names = "apply_rope_fusion",
-    .bad = "--transformer-impl transformer_engine --multi-latent-attention --position-embedding-type rope",
-    .good = "--transformer-impl transformer_engine --multi-latent-attention --position-embedding-type rope "
-            "--no-rope-fusion",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::multi_latent_attention)) {
-          c.require_off(flag::multi_latent_attention, flag::apply_rope_fusion);
-        }
-      },
-  },
-  Rule{
-    .name = "mla-with-interleaved-rotary",
-    .moment = Moment::config,
-    .why = "Latent attention lays out the rotary part of each head in its own way.",
-    .upstream = k_post_init,
-    .upstream_names = "rotary_interleaved",
-    .bad = "--use-flash-attn --transformer-impl transformer_engine --multi-latent-attention --rotary-interleaved",
-    .good = "--use-flash-attn --transformer-impl transformer_engine --multi-latent-attention",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::multi_latent_attention) && runs_stock_config_checks(c)) {
-          c.require_off(flag::multi_latent_attention, flag::rotary_interleaved);
         }
       },
   },

@@ -1,0 +1,81 @@
+// FP4, and the FP8 options that came with it.
+
+#include "engine/context.hpp"
+#include "rules/megatron/model/citations.hpp"
+#include "rules/megatron/upstream.hpp"
+#include "rules/two_flag_checks.hpp"
+
+namespace trainplan::features::quantization {
+namespace {
+
+void require_factory(Context& c, Flag format, TextFlag recipe, Flag factory) {
+  if (c.on(format) && c.is(recipe, "custom") && !c.is_set(factory)) {
+    c.require_on(recipe, factory);
+  }
+}
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "fp4-with-fp8",
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 15),
+    .why = "The layers run inside one quantization context, which has one recipe.",
+    .upstream = k_validate_args,
+    .upstream_names = "fp4",
+    .bad = "--transformer-impl transformer_engine --fp4-format e2m1 --fp8-format e4m3",
+    .good = "--transformer-impl transformer_engine --fp4-format e2m1",
+    .check = excludes<flag::fp4, flag::fp8>,
+  },
+  Rule{
+    .name = "fp4-param-gather-without-fp4",
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 15),
+    .why = "Weights can be stored and gathered in FP4 only if the layers compute in FP4.",
+    .upstream = k_validate_args,
+    .upstream_names = "fp4",
+    .bad = "--transformer-impl transformer_engine --use-distributed-optimizer --fp4-param-gather",
+    .good = "--transformer-impl transformer_engine --use-distributed-optimizer --fp4-param-gather --fp4-format e2m1",
+    .check = needs<flag::fp4_param_gather, flag::fp4>,
+  },
+  Rule{
+    .name = "custom-recipe-without-factory",
+    .moment = Moment::config,
+    .since = release::megatron(0, 16),
+    .why = "A custom recipe gets its quantizers from a Python function, whose name has no default.",
+    .upstream = cited::k_post_init,
+    .upstream_names = "fp8_quantizer_factory fp4_quantizer_factory",
+    .bad = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe custom",
+    .good = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe custom --fp8-quantizer-factory "
+            "recipes.make_quantizers",
+    .check =
+      [](Context& c) {
+        require_factory(c, flag::fp8, flag::fp8_recipe, flag::fp8_quantizer_factory);
+        require_factory(c, flag::fp4, flag::fp4_recipe, flag::fp4_quantizer_factory);
+      },
+  },
+  Rule{
+    .name = "fp8-output-layer-without-mxfp8",
+    .moment = Moment::config,
+    .since = release::megatron(0, 18),
+    .why = "The output layer has an FP8 form only in the block-scaled MXFP8 recipe.",
+    .upstream = cited::k_post_init,
+    .upstream_names = "fp8_output_proj",
+    .bad = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-output-proj",
+    .good = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-output-proj --fp8-recipe mxfp8",
+    .check =
+      [](Context& c) {
+        if (!c.on(flag::fp8_output_proj)) {
+          return;
+        }
+        c.require_on(flag::fp8_output_proj, flag::fp8);
+        if (c.on(flag::fp8)) {
+          c.require_one_of(flag::fp8_output_proj, flag::fp8_recipe, {"mxfp8"});
+        }
+      },
+  },
+};
+
+const Registration k_registration({.id = feature::quantization, .steps = k_steps});
+
+}  // namespace
+}  // namespace trainplan::features::quantization
