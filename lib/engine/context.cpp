@@ -62,7 +62,7 @@ void Context::require_one_of(Flag subject, TextFlag other, std::initializer_list
     return;
   }
   const std::string choices = join_prose(std::vector<std::string>(allowed.begin(), allowed.end()), "or");
-  const std::string actual = has(other) ? ", not " + abridged((*this)[other]) : "";
+  const std::string actual = has(other) ? ", not " + abridged(value(other).to_string()) : "";
   Finding& finding = report(other, "{} needs {} {}{}", shown(subject), spelling(other), choices, actual).also(subject);
   finding.missing(other);
   for (const std::string_view choice : allowed) {

@@ -53,6 +53,14 @@ const Value& Reader::settled(Flag flag) {
   return found;
 }
 
+const Value& Reader::single(Flag flag) {
+  const Value& found = settled(flag);
+  if (found.type() == Value::Type::list) {
+    throw Undecided{fmt::format("a single value for {}", spelling(flag))};
+  }
+  return found;
+}
+
 bool Reader::on(Flag flag) {
   return value(flag).is_truthy();
 }
@@ -85,15 +93,15 @@ bool Reader::includes(TextsFlag flag, std::string_view text) {
 }
 
 Int Reader::operator[](IntFlag flag) {
-  return settled(flag).integer();
+  return single(flag).integer();
 }
 
 double Reader::operator[](RealFlag flag) {
-  return settled(flag).real();
+  return single(flag).real();
 }
 
 std::string_view Reader::operator[](TextFlag flag) {
-  return settled(flag).text();
+  return single(flag).text();
 }
 
 std::vector<Int> Reader::operator[](IntsFlag flag) {

@@ -37,7 +37,8 @@ public:
   /// Python's `text in (args.x or [])`.
   bool includes(TextsFlag flag, std::string_view text);
 
-  /// These throw Undecided for None too, so ask has() first where None is normal.
+  /// These throw Undecided for None too, so ask has() first where None is normal. Those for one value also throw it
+  /// for a list, which a few such flags take in later releases.
   Int operator[](IntFlag flag);
   double operator[](RealFlag flag);
   std::string_view operator[](TextFlag flag);
@@ -94,6 +95,7 @@ protected:
 
 private:
   const Value& settled(Flag flag);
+  const Value& single(Flag flag);
 
   const Resolution& m_resolution;
   std::vector<Flag> m_reads;

@@ -13,8 +13,12 @@ bool compresses_optimizer_state(Reader& c) {
   return is_enabled_by(c, flag::compress_optimizer) && c.is(flag::optimizer_class, "AdamW");
 }
 
+Flag megatron_fsdp_switch(const Reader& c) {
+  return c.has_flag(flag::use_megatron_fsdp) ? flag::use_megatron_fsdp : flag::use_custom_fsdp;
+}
+
 bool replaces_data_parallelism(Reader& c) {
-  return c.on(flag::use_torch_fsdp2) || c.on(flag::use_custom_fsdp) || is_enabled_by(c, flag::layerzero);
+  return c.on(flag::use_torch_fsdp2) || c.on(megatron_fsdp_switch(c)) || is_enabled_by(c, flag::layerzero);
 }
 
 bool uses_emerging_optimizer(Reader& c) {
@@ -26,6 +30,17 @@ bool uses_layer_wise_optimizer(Reader& c) {
   return uses_emerging_optimizer(c) &&
          (c.parsed(flag::optimizer) == Value("dist_muon") ||
           (c.parsed(flag::use_distributed_optimizer).is_truthy() && !c.on(flag::use_distributed_optimizer)));
+}
+
+bool builds_optimizer(Reader& c) {
+  if (!c.is_since(release::megatron(0, 16)) || !c.on(flag::skip_train)) {
+    return true;
+  }
+  return c.is_since(release::megatron(0, 17)) && c.on(flag::perform_rl_step) && !c.on(flag::no_load_optim);
+}
+
+bool builds_optimizer_settings(Reader& c) {
+  return c.is_since(release::megatron(0, 18)) || builds_optimizer(c);
 }
 
 }  // namespace trainplan

@@ -7,11 +7,17 @@ namespace trainplan {
 
 bool swaps_optimizer_state(Reader& c);
 bool compresses_optimizer_state(Reader& c);
+/// The switch of Megatron's own FSDP, which 0.14 renamed.
+Flag megatron_fsdp_switch(const Reader& c);
 /// Whether FSDP or LayerZeRO takes the place of Megatron's data parallelism.
 bool replaces_data_parallelism(Reader& c);
 /// Whether `--optimizer` names one from the emerging_optimizers package: any but Adam and SGD.
 bool uses_emerging_optimizer(Reader& c);
 /// Whether each data-parallel rank keeps the state of some whole parameters, and not a slice of all of them.
 bool uses_layer_wise_optimizer(Reader& c);
+/// Whether the optimizer, its scheduler and the gradient buffers are built. From 0.16 `--skip-train` does without them.
+bool builds_optimizer(Reader& c);
+/// Whether their settings are checked. From 0.18 the entry script does that before it knows if they are needed.
+bool builds_optimizer_settings(Reader& c);
 
 }  // namespace trainplan

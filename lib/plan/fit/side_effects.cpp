@@ -7,6 +7,7 @@
 #include "flags/handles.hpp"
 #include "job/architecture.hpp"
 #include "job/rampup.hpp"
+#include "job/routing.hpp"
 #include "plan/fit/base_job.hpp"
 
 namespace trainplan::fit {
@@ -109,8 +110,8 @@ bool reads_other_attention_options(Change& change) {
 bool alters_microbatch_balancing_loss(Change& change) {
   Reader& c = change.before();
   return change.touches(flag::micro_batch_size) && c.is_set(flag::num_experts) &&
-         c.is_one_of(flag::moe_router_load_balancing_type, {"aux_loss", "pai_megatron_aux_loss"}) &&
-         c.on(flag::moe_aux_loss_coeff) && !c.on(flag::use_global_aux_loss);
+         (routing::adds_loss(c, "aux_loss") || routing::adds_loss(c, "pai_megatron_aux_loss")) &&
+         !c.on(flag::use_global_aux_loss);
 }
 
 /// MindSpeed-LLM's own balancing losses depend on the shape of the router's input, even those for each sequence.

@@ -1,7 +1,11 @@
-// TransformerConfig's checks on experts, routers and token dispatchers. Most apply even to a model without experts.
+// TransformerConfig's checks on experts and token dispatchers. Most apply even to a model without experts.
+
+#include <algorithm>
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/routing.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::moe_config {
 namespace {
@@ -11,35 +15,48 @@ using architecture::runs_stock_config_checks;
 constexpr std::string_view k_post_init =
   "Megatron-LM:megatron/core/transformer/transformer_config.py:TransformerConfig.__post_init__";
 
-/// MindSpeed-LLM changes the values for the length of the checks that have this.
-constexpr StackSet k_hidden_by_llm = k_megatron | k_mindspeed;
-
-bool limits_routing_to_groups(Reader& c) {
-  return c.on(flag::moe_router_group_topk) && runs_stock_config_checks(c);
+bool names_dense_layers(const Value& pattern) {
+  if (pattern.type() == Value::Type::list) {
+    return std::ranges::count(pattern.list(), Value(0)) > 0;
+  }
+  return pattern.type() == Value::Type::integer && pattern.integer() > 1;
 }
 
-void check_capacity_with_balancing(Context& c) {
-  if (!c.has(flag::moe_expert_capacity_factor)) {
-    return;
-  }
-  if (runs_stock_config_checks(c)) {
-    c.require_one_of(flag::moe_expert_capacity_factor, flag::moe_router_load_balancing_type,
-                     {"aux_loss", "seq_aux_loss", "none"});
-  } else {
-    c.require_one_of(flag::moe_expert_capacity_factor, flag::moe_router_load_balancing_type, {"aux_loss", "none"});
+void check_width_without_experts(Context& c) {
+  if (c.has(flag::moe_ffn_hidden_size) && !c.has(flag::num_experts) &&
+      !(c.is_since(release::megatron(0, 18)) && names_dense_layers(c.value(flag::moe_layer_freq)))) {
+    c.require_on(flag::moe_ffn_hidden_size, flag::num_experts);
   }
 }
 
-void check_groups_divide_experts(Context& c) {
-  if (!limits_routing_to_groups(c) || !c.on(flag::moe_router_num_groups)) {
-    return;
-  }
-  if (c.has(flag::num_experts)) {
-    c.require_multiple(flag::num_experts, flag::moe_router_num_groups);
-  } else {
-    c.require_on(flag::moe_router_group_topk, flag::num_experts);
+void check_bias_with_split_experts(Context& c) {
+  if (c.has(flag::num_experts) && c.on(flag::add_bias_linear) && c[flag::expert_tensor_parallel_size] != 1) {
+    c.report(flag::num_experts, "experts that are split across {} tensor-parallel ranks need --disable-bias-linear",
+             c[flag::expert_tensor_parallel_size])
+      .missing(flag::add_bias_linear)
+      .fix(flag::add_bias_linear, false)
+      .fix(flag::expert_tensor_parallel_size, 1);
   }
 }
+
+constexpr Rule k_linear_bias{
+  .name = "moe-with-linear-bias",
+  .moment = Moment::config,
+  // MindSpeed-LLM hides the bias from this check.
+  .stacks = k_megatron | k_mindspeed,
+  .before = release::megatron(0, 15),
+  .why = "Linear layers have a bias by default, and the token dispatchers cannot carry an expert's bias back.",
+  .upstream = k_post_init,
+  .upstream_names = "add_bias_linear",
+  .bad = "--num-experts 8",
+  .good = "--num-experts 8 --disable-bias-linear",
+  .check =
+    [](Context& c) {
+      if (c.has(flag::num_experts) && runs_stock_config_checks(c)) {
+        c.require_off(flag::num_experts, flag::add_bias_linear);
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Rule{
@@ -60,6 +77,18 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
+    .name = "expert-width-without-experts",
+    .moment = Moment::config,
+    .since = release::megatron(0, 13),
+    .why = "A dense model takes its width from --ffn-hidden-size. From 0.18 the flag is let through if "
+           "--moe-layer-freq names dense layers.",
+    .upstream = k_post_init,
+    .upstream_names = "moe_ffn_hidden_size",
+    .bad = "--moe-ffn-hidden-size 1024",
+    .good = "--num-experts 8 --disable-bias-linear --moe-ffn-hidden-size 1024",
+    .check = check_width_without_experts,
+  },
+  Rule{
     .name = "deepep-without-flex-dispatcher",
     .moment = Moment::config,
     .why = "DeepEP is a back end of the flex token dispatcher, and no other dispatcher can call it.",
@@ -78,14 +107,16 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "flex-dispatcher-with-capacity-padding",
     .moment = Moment::config,
-    .why = "The flex dispatcher sends only real tokens, and cannot pad each expert's share to a fixed size.",
+    .why =
+      "Through DeepEP, the flex dispatcher sends only real tokens, and cannot pad each expert's share to a fixed size.",
     .upstream = k_post_init,
     .upstream_names = "moe_pad_expert_input_to_capacity",
     .bad = "--moe-token-dispatcher-type flex --moe-expert-capacity-factor 1 --moe-pad-expert-input-to-capacity",
     .good = "--moe-token-dispatcher-type alltoall --moe-expert-capacity-factor 1 --moe-pad-expert-input-to-capacity",
     .check =
       [](Context& c) {
-        if (c.is(flag::moe_token_dispatcher_type, "flex") && runs_stock_config_checks(c)) {
+        if (c.is(flag::moe_token_dispatcher_type, "flex") && routing::flex_back_end(c) == "deepep" &&
+            runs_stock_config_checks(c)) {
           c.require_off(flag::moe_token_dispatcher_type, flag::moe_pad_expert_input_to_capacity);
         }
       },
@@ -112,7 +143,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "shared-expert-overlap-needs-alltoall",
     .moment = Moment::config,
-    .why = "The shared experts compute while the all-to-all exchange runs, and only that dispatcher calls them then.",
+    .why = "The shared experts compute while the all-to-all exchange runs, and only that dispatcher calls them then. "
+           "From 0.18 the flex dispatcher does too.",
     .upstream = k_post_init,
     .upstream_names = "moe_shared_expert_intermediate_size",
     .bad =
@@ -123,63 +155,26 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(flag::moe_shared_expert_overlap) && c.has(flag::moe_shared_expert_intermediate_size) &&
             runs_stock_config_checks(c)) {
-          c.require_one_of(flag::moe_shared_expert_overlap, flag::moe_token_dispatcher_type, {"alltoall"});
+          if (c.is_since(release::megatron(0, 18))) {
+            c.require_one_of(flag::moe_shared_expert_overlap, flag::moe_token_dispatcher_type, {"alltoall", "flex"});
+          } else {
+            c.require_one_of(flag::moe_shared_expert_overlap, flag::moe_token_dispatcher_type, {"alltoall"});
+          }
         }
       },
   },
-  Rule{
-    .name = "expert-capacity-with-other-balancing",
-    .moment = Moment::config,
-    .why = "Tokens beyond an expert's capacity are dropped by the top-k routine, which only some routers use.",
-    .upstream = k_post_init,
-    .upstream_names = "moe_expert_capacity_factor",
-    .bad = "--num-experts 8 --disable-bias-linear --moe-expert-capacity-factor 1 "
-           "--moe-router-load-balancing-type sinkhorn --moe-token-dispatcher-type alltoall",
-    .good = "--num-experts 8 --disable-bias-linear --moe-expert-capacity-factor 1 "
-            "--moe-router-load-balancing-type aux_loss --moe-token-dispatcher-type alltoall",
-    .check = check_capacity_with_balancing,
-  },
-  Rule{
-    .name = "capacity-padding-without-capacity",
-    .moment = Moment::config,
-    .why = "There is no size to pad to without a capacity factor, and a negative factor counts as none.",
-    .upstream = k_post_init,
-    .upstream_names = "moe_pad_expert_input_to_capacity",
-    .bad = "--num-experts 8 --disable-bias-linear --moe-token-dispatcher-type alltoall "
-           "--moe-pad-expert-input-to-capacity",
-    .good = "--num-experts 8 --disable-bias-linear --moe-token-dispatcher-type alltoall "
-            "--moe-pad-expert-input-to-capacity --moe-expert-capacity-factor 1",
-    .check =
-      [](Context& c) {
-        constexpr RealFlag k_factor = flag::moe_expert_capacity_factor;
-        if (c.on(flag::moe_pad_expert_input_to_capacity) && (!c.has(k_factor) || c[k_factor] < 0)) {
-          c.report(flag::moe_pad_expert_input_to_capacity,
-                   "--moe-pad-expert-input-to-capacity needs a --moe-expert-capacity-factor of 0 or more")
-            .missing(k_factor)
-            .fix(k_factor, 1.0)
-            .fix_by_removing(flag::moe_pad_expert_input_to_capacity);
-        }
-      },
-  },
-  Rule{
-    .name = "moe-with-linear-bias",
-    .moment = Moment::config,
-    .stacks = k_hidden_by_llm,
-    .why = "Linear layers have a bias by default, and the token dispatchers cannot carry an expert's bias back.",
-    .upstream = k_post_init,
-    .upstream_names = "add_bias_linear",
-    .bad = "--num-experts 8",
-    .good = "--num-experts 8 --disable-bias-linear",
-    .check =
-      [](Context& c) {
-        if (c.has(flag::num_experts) && runs_stock_config_checks(c)) {
-          c.require_off(flag::num_experts, flag::add_bias_linear);
-        }
-      },
-  },
+  k_linear_bias,
+  variant_of(
+    k_linear_bias,
+    {.since = release::megatron(0, 15),
+     .why = "Linear layers have a bias by default, and every rank that holds a slice of an expert would add it again.",
+     .bad = "--num-experts 8 --tensor-model-parallel-size 2 --sequence-parallel",
+     .good = "--num-experts 8 --tensor-model-parallel-size 2 --sequence-parallel --disable-bias-linear",
+     .check = check_bias_with_split_experts}),
   Rule{
     .name = "alltoall-seq-with-own-expert-tp",
     .moment = Moment::config,
+    .before = release::megatron(0, 13),
     .why = "This older dispatcher gathers tokens in the dense layers' tensor-parallel group, so the experts must be "
            "split in the same way.",
     .upstream = k_post_init,
@@ -206,6 +201,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::config,
     // The Ascend stacks bring a fused permutation for this dispatcher, and hide the flag from the check.
     .stacks = k_megatron,
+    .before = release::megatron(0, 13),
     .why = "This older dispatcher never calls the fused permutation.",
     .upstream = k_post_init,
     .upstream_names = "moe_permute_fusion",
@@ -231,85 +227,6 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(flag::moe_permute_fusion)) {
           c.require_at_least(flag::moe_permute_fusion, flag::optimization_level, 2);
-        }
-      },
-  },
-  Rule{
-    .name = "expert-bias-without-sigmoid",
-    .moment = Moment::config,
-    .stacks = k_hidden_by_llm,
-    .why = "Megatron's router adds the balancing bias only to sigmoid scores.",
-    .upstream = k_post_init,
-    .upstream_names = "moe_router_enable_expert_bias",
-    .bad = "--num-experts 8 --disable-bias-linear --moe-router-enable-expert-bias",
-    .good = "--num-experts 8 --disable-bias-linear --moe-router-enable-expert-bias --moe-router-score-function sigmoid",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::moe_router_enable_expert_bias) && runs_stock_config_checks(c)) {
-          c.require_one_of(flag::moe_router_enable_expert_bias, flag::moe_router_score_function, {"sigmoid"});
-        }
-      },
-  },
-  Rule{
-    .name = "top-1-routing-without-pre-softmax",
-    .moment = Moment::config,
-    .stacks = k_hidden_by_llm,
-    .why = "A softmax over the one chosen expert is always 1, so the router would get no gradient.",
-    .upstream = k_post_init,
-    .upstream_names = "moe_router_pre_softmax",
-    .bad = "--num-experts 8 --disable-bias-linear --moe-router-topk 1",
-    .good = "--num-experts 8 --disable-bias-linear --moe-router-topk 1 --moe-router-pre-softmax",
-    .check =
-      [](Context& c) {
-        if (c[flag::moe_router_topk] == 1 && c.is(flag::moe_router_score_function, "softmax") &&
-            !c.is(flag::moe_router_load_balancing_type, "sinkhorn") && runs_stock_config_checks(c)) {
-          c.require_on(flag::moe_router_topk, flag::moe_router_pre_softmax);
-        }
-      },
-  },
-  Rule{
-    .name = "router-group-topk-without-groups",
-    .moment = Moment::config,
-    .why = "The router first picks groups of experts, and the number of groups has no default.",
-    .upstream = k_post_init,
-    .upstream_names = "moe_router_group_topk",
-    .bad = "--num-experts 8 --disable-bias-linear --moe-router-group-topk 2",
-    .good = "--num-experts 8 --disable-bias-linear --moe-router-group-topk 2 --moe-router-num-groups 4",
-    .check =
-      [](Context& c) {
-        if (limits_routing_to_groups(c) && !c.on(flag::moe_router_num_groups)) {
-          c.report(flag::moe_router_group_topk, "{} needs a --moe-router-num-groups of 1 or more",
-                   c.shown(flag::moe_router_group_topk))
-            .missing(flag::moe_router_num_groups)
-            .fix_by_removing(flag::moe_router_group_topk);
-        }
-      },
-  },
-  Rule{
-    .name = "experts-not-divisible-by-router-groups",
-    .moment = Moment::config,
-    .why = "Group-limited routing cuts the experts into groups of one size.",
-    .upstream = k_post_init,
-    .upstream_names = "moe_router_group_topk",
-    .bad = "--num-experts 8 --disable-bias-linear --moe-router-group-topk 2 --moe-router-num-groups 3",
-    .good = "--num-experts 8 --disable-bias-linear --moe-router-group-topk 2 --moe-router-num-groups 4",
-    .check = check_groups_divide_experts,
-  },
-  Rule{
-    .name = "router-group-topk-exceeds-groups",
-    .moment = Moment::config,
-    .why = "A token cannot be sent to more groups of experts than there are.",
-    .upstream = k_post_init,
-    .upstream_names = "moe_router_group_topk",
-    .bad = "--num-experts 8 --disable-bias-linear --moe-router-group-topk 4 --moe-router-num-groups 2",
-    .good = "--num-experts 8 --disable-bias-linear --moe-router-group-topk 2 --moe-router-num-groups 2",
-    .check =
-      [](Context& c) {
-        if (limits_routing_to_groups(c) && c.on(flag::moe_router_num_groups) &&
-            c[flag::moe_router_group_topk] > c[flag::moe_router_num_groups]) {
-          c.report(flag::moe_router_group_topk, "the router cannot pick {} of {} expert groups",
-                   c[flag::moe_router_group_topk], c[flag::moe_router_num_groups])
-            .fix(flag::moe_router_group_topk, c[flag::moe_router_num_groups]);
         }
       },
   },

@@ -1,9 +1,10 @@
-// What fails while MoE layers are built: which layers have experts, the experts themselves, and the dispatchers.
+// What fails while MoE layers are built: which layers have experts, and the experts themselves.
 
 #include <algorithm>
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::moe_layers {
 namespace {
@@ -13,8 +14,8 @@ using architecture::Spec;
 
 constexpr std::string_view k_block_spec =
   "Megatron-LM:megatron/core/models/gpt/gpt_layer_specs.py:get_gpt_decoder_block_spec";
-constexpr std::string_view k_flex =
-  "Megatron-LM:megatron/core/transformer/moe/token_dispatcher.py:MoEFlexTokenDispatcher.__init__";
+constexpr std::string_view k_layer_specs =
+  "Megatron-LM:megatron/core/models/gpt/gpt_layer_specs.py:get_gpt_decoder_layer_specs";
 
 /// MindSpeed-LLM reads --moe-layer-freq in its own way.
 constexpr StackSet k_reads_pattern = k_megatron | k_mindspeed;
@@ -53,6 +54,13 @@ void check_pattern_values(Context& c) {
   }
 }
 
+/// Whether `--moe-grouped-gemm` would give the older grouped experts, which 0.17 dropped.
+bool groups_in_one_matrix(Reader& c) {
+  return !c.is_since(release::megatron(0, 17)) &&
+         (!architecture::uses_transformer_engine(c) || c.on(flag::moe_use_legacy_grouped_gemm) ||
+          c.is_stack(k_mindspeed | k_llm));
+}
+
 void check_expert_width(Context& c) {
   if (!has_moe_layers(c) || architecture::spreads_experts_over_tp(c)) {
     return;
@@ -61,9 +69,7 @@ void check_expert_width(Context& c) {
   const Int ranks = architecture::expert_tensor_parallel_size(c);
   // The older grouped experts split all the local experts' units as one matrix.
   const Int together = c.on(flag::moe_grouped_gemm) ? c[flag::num_experts] / c[flag::expert_model_parallel_size] : 1;
-  const bool is_one_matrix = !architecture::uses_transformer_engine(c) || c.on(flag::moe_use_legacy_grouped_gemm) ||
-                             c.is_stack(k_mindspeed | k_llm);
-  if (c[width] * (is_one_matrix ? together : 1) % ranks == 0) {
+  if (c[width] * (groups_in_one_matrix(c) ? together : 1) % ranks == 0) {
     return;
   }
   if (width != flag::ffn_hidden_size || ranks != c[flag::tensor_model_parallel_size] ||
@@ -84,33 +90,59 @@ bool has_experts_with_bias(Reader& c) {
   return c.on(flag::num_experts) && c.on(flag::add_bias_linear) && has_moe_layers(c);
 }
 
-bool has_flex_dispatcher(Reader& c) {
-  // LoRA builds the alltoall_seq dispatcher whatever the flag says.
-  return c.is(flag::moe_token_dispatcher_type, "flex") && architecture::has_stock_moe_layers(c) &&
-         !c.on(flag::lora_target_modules);
+void check_bias_on_megatron(Context& c) {
+  if (!has_experts_with_bias(c)) {
+    return;
+  }
+  if (c.has(flag::moe_shared_expert_intermediate_size)) {
+    c.require_off(flag::moe_shared_expert_intermediate_size, flag::add_bias_linear);
+  } else if (c.on(flag::moe_grouped_gemm) && groups_in_one_matrix(c)) {
+    c.require_off(flag::moe_grouped_gemm, flag::add_bias_linear);
+  } else if (c.on(flag::moe_grouped_gemm) && architecture::uses_transformer_engine(c) &&
+             c.on(flag::bias_dropout_fusion)) {
+    c.report(flag::moe_grouped_gemm, "grouped experts with a bias need --no-bias-dropout-fusion")
+      .missing(flag::bias_dropout_fusion)
+      .missing(flag::add_bias_linear)
+      .fix(flag::bias_dropout_fusion, false)
+      .fix(flag::add_bias_linear, false);
+  }
 }
 
+constexpr Rule k_pattern_length{
+  .name = "moe-layer-pattern-wrong-length",
+  .moment = Moment::model,
+  .stacks = k_reads_pattern,
+  .before = release::megatron(0, 16),
+  .why = "The list says of each layer of the whole model whether it has experts.",
+  .upstream = k_block_spec,
+  .bad = "--num-experts 8 --disable-bias-linear --moe-layer-freq '[0]*1+[1]*11'",
+  .good = "--num-experts 8 --disable-bias-linear --moe-layer-freq '[0]*1+[1]*7'",
+  .check = check_pattern_length,
+};
+
+constexpr Rule k_pattern_values{
+  .name = "moe-layer-pattern-invalid",
+  .moment = Moment::model,
+  .stacks = k_reads_pattern,
+  .before = release::megatron(0, 16),
+  .why = "A number N gives experts to every Nth layer, and is divided by. In a list, 1 means experts and 0 dense.",
+  .upstream = k_block_spec,
+  .bad = "--num-experts 8 --disable-bias-linear --moe-layer-freq 0",
+  .good = "--num-experts 8 --disable-bias-linear --moe-layer-freq 2",
+  .check = check_pattern_values,
+};
+
 constexpr Step k_steps[] = {
-  Rule{
-    .name = "moe-layer-pattern-wrong-length",
-    .moment = Moment::model,
-    .stacks = k_reads_pattern,
-    .why = "The list says of each layer of the whole model whether it has experts.",
-    .upstream = k_block_spec,
-    .bad = "--num-experts 8 --disable-bias-linear --moe-layer-freq '[0]*1+[1]*11'",
-    .good = "--num-experts 8 --disable-bias-linear --moe-layer-freq '[0]*1+[1]*7'",
-    .check = check_pattern_length,
-  },
-  Rule{
-    .name = "moe-layer-pattern-invalid",
-    .moment = Moment::model,
-    .stacks = k_reads_pattern,
-    .why = "A number N gives experts to every Nth layer, and is divided by. In a list, 1 means experts and 0 dense.",
-    .upstream = k_block_spec,
-    .bad = "--num-experts 8 --disable-bias-linear --moe-layer-freq 0",
-    .good = "--num-experts 8 --disable-bias-linear --moe-layer-freq 2",
-    .check = check_pattern_values,
-  },
+  k_pattern_length,
+  variant_of(k_pattern_length, {.stacks = k_reads_pattern,
+                                .since = release::megatron(0, 16),
+                                .upstream = k_layer_specs,
+                                .upstream_names = "moe_layer_pattern"}),
+  k_pattern_values,
+  variant_of(k_pattern_values, {.stacks = k_reads_pattern,
+                                .since = release::megatron(0, 16),
+                                .upstream = k_layer_specs,
+                                .upstream_names = "moe_layer_pattern"}),
   Rule{
     .name = "moe-spec-without-experts",
     .moment = Moment::model,
@@ -169,6 +201,19 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
+    .name = "grouped-or-shared-experts-with-bias",
+    .moment = Moment::model,
+    .stacks = k_megatron,
+    .since = release::megatron(0, 15),
+    .why = "Linear layers have a bias by default. Shared experts and the older grouped ones have no place for it, and "
+           "Transformer Engine's grouped ones cannot hand it to the fused dropout.",
+    .upstream = "Megatron-LM:megatron/core/transformer/moe/experts.py:TEGroupedMLP.__init__",
+    .upstream_names = "bias_dropout_fusion",
+    .bad = "--num-experts 8 --transformer-impl transformer_engine --moe-grouped-gemm",
+    .good = "--num-experts 8 --transformer-impl transformer_engine --moe-grouped-gemm --no-bias-dropout-fusion",
+    .check = check_bias_on_megatron,
+  },
+  Rule{
     .name = "sequential-experts-with-bias",
     .moment = Moment::train,
     .stacks = k_llm,
@@ -183,58 +228,6 @@ constexpr Step k_steps[] = {
         if (has_experts_with_bias(c) && !refuses_bias_at_once(c) && !c.on(flag::tp_2d) &&
             !c.on(flag::recompute_activation_function)) {
           c.require_off(flag::num_experts, flag::add_bias_linear);
-        }
-      },
-  },
-  Rule{
-    .name = "flex-dispatcher-on-one-rank",
-    .moment = Moment::model,
-    .why = "The flex dispatcher is a wrapper around an exchange between ranks, and has no path for a group of one.",
-    .upstream = k_flex,
-    .bad = "--num-experts 8 --disable-bias-linear --moe-token-dispatcher-type flex --moe-enable-deepep",
-    .good = "--num-experts 8 --disable-bias-linear --moe-token-dispatcher-type flex --moe-enable-deepep "
-            "--expert-model-parallel-size 2",
-    .check =
-      [](Context& c) {
-        if (has_flex_dispatcher(c) &&
-            c[flag::expert_model_parallel_size] * architecture::expert_tensor_parallel_size(c) == 1) {
-          c.report(flag::moe_token_dispatcher_type, "the flex dispatcher needs the experts to span two ranks or more")
-            .missing(flag::expert_model_parallel_size)
-            .fix(flag::moe_token_dispatcher_type, "alltoall")
-            .fix_by_search(flag::expert_model_parallel_size);
-        }
-      },
-  },
-  Rule{
-    .name = "flex-dispatcher-without-deepep",
-    .moment = Moment::model,
-    .why = "DeepEP is the flex dispatcher's only back end, and must be switched on by name.",
-    .upstream = k_flex,
-    .bad = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 2 --moe-token-dispatcher-type flex",
-    .good = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 2 --moe-token-dispatcher-type flex "
-            "--moe-enable-deepep",
-    .check =
-      [](Context& c) {
-        if (has_flex_dispatcher(c) && !c.on(flag::moe_enable_deepep)) {
-          Finding& finding = c.report(flag::moe_token_dispatcher_type, "the flex dispatcher needs --moe-enable-deepep");
-          if (c.is_stack(k_megatron)) {
-            finding.fix(flag::moe_enable_deepep, true);
-          }
-          finding.missing(flag::moe_enable_deepep).fix(flag::moe_token_dispatcher_type, "alltoall");
-        }
-      },
-  },
-  Rewrite{
-    .moment = Moment::model,
-    .because = "the experts call a library that is installed apart from the stack",
-    .apply =
-      [](Context& c) {
-        if (c.on(flag::moe_enable_deepep) && has_flex_dispatcher(c)) {
-          c.need_from_machine("deep_ep");
-        }
-        if (c.is_stack(k_megatron) && c.on(flag::moe_grouped_gemm) && has_moe_layers(c) &&
-            (!architecture::uses_transformer_engine(c) || c.on(flag::moe_use_legacy_grouped_gemm))) {
-          c.need_from_machine("grouped_gemm");
         }
       },
   },

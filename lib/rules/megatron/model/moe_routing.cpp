@@ -3,6 +3,7 @@
 #include "base/number.hpp"
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::moe_routing {
 namespace {
@@ -19,12 +20,17 @@ Int router_choices(Reader& c) {
 
 /// Whether the router picks with the routine that knows groups and capacity.
 bool uses_megatron_topk(Reader& c) {
-  return has_moe_layers(c) && c.is_one_of(flag::moe_router_load_balancing_type, {"aux_loss", "seq_aux_loss", "none"}) &&
+  constexpr TextFlag k_type = flag::moe_router_load_balancing_type;
+  if (c.is_since(release::megatron(0, 14))) {
+    return has_moe_layers(c) && !c.is_one_of(k_type, {"sinkhorn", "quantile_balancing"});
+  }
+  return has_moe_layers(c) && c.is_one_of(k_type, {"aux_loss", "seq_aux_loss", "none"}) &&
          !(c.is_stack(k_mindspeed) && c.on(flag::fix_router));
 }
 
 void check_topk_in_groups(Context& c) {
-  if (!c.on(flag::moe_router_group_topk) || !c.on(flag::moe_router_num_groups) || !uses_megatron_topk(c)) {
+  if (!c.on(flag::moe_router_group_topk) || !c.on(flag::moe_router_num_groups) || c.on(flag::moe_router_fusion) ||
+      !uses_megatron_topk(c)) {
     return;
   }
   const Int topk = c[flag::moe_router_topk];
@@ -53,23 +59,38 @@ void check_capacity(Context& c) {
   }
 }
 
-void check_balancing_loss(Context& c) {
-  constexpr TextFlag k_type = flag::moe_router_load_balancing_type;
-  if (!c.is_given(k_type) || !has_moe_layers(c)) {
-    return;
-  }
-  if (c.is(k_type, "none")) {
-    // MindSpeed-LLM's --seq-aux adds a loss of its own to this router.
-    if (c.on(flag::moe_aux_loss_coeff) && !c.on(flag::seq_aux)) {
-      c.report(flag::moe_aux_loss_coeff, "{} has no effect with {}", c.shown(flag::moe_aux_loss_coeff), c.shown(k_type))
-        .fix_by_removing(flag::moe_aux_loss_coeff);
-    }
-  } else if (c.is_one_of(k_type, {"aux_loss", "seq_aux_loss"}) && !c.is_given(flag::moe_aux_loss_coeff)) {
-    c.report(k_type, "{} adds no loss, because --moe-aux-loss-coeff is 0 by default", c.shown(k_type))
-      .missing(flag::moe_aux_loss_coeff)
-      .help("add --moe-aux-loss-coeff, such as 0.01");
-  }
-}
+constexpr Rule k_topk_range{
+  .name = "router-topk-out-of-range",
+  .moment = Moment::train,
+  .before = release::megatron(0, 14),
+  .when = k_first_step,
+  .why = "Each token goes to this many different experts, and the default is 2.",
+  .upstream = k_topk,
+  .bad = "--num-experts 4 --disable-bias-linear --moe-router-topk 8",
+  .good = "--num-experts 4 --disable-bias-linear --moe-router-topk 4",
+  .check =
+    [](Context& c) {
+      if (has_moe_layers(c) && (c[flag::moe_router_topk] < 0 || c[flag::moe_router_topk] > router_choices(c))) {
+        c.report(flag::moe_router_topk, "the router cannot pick {} of {} experts", c[flag::moe_router_topk],
+                 router_choices(c))
+          .fix_by_search(flag::moe_router_topk);
+      }
+    },
+};
+
+constexpr Rule k_capacity{
+  .name = "expert-capacity-exceeds-tokens",
+  .moment = Moment::train,
+  .before = release::megatron(0, 14),
+  .when = k_first_step,
+  .why =
+    "Each expert keeps its best tokens up to the capacity with torch.topk, which cannot return more than it is "
+    "given.",
+  .upstream = k_topk,
+  .bad = "--num-experts 4 --disable-bias-linear --moe-token-dispatcher-type alltoall --moe-expert-capacity-factor 3",
+  .good = "--num-experts 4 --disable-bias-linear --moe-token-dispatcher-type alltoall --moe-expert-capacity-factor 2",
+  .check = check_capacity,
+};
 
 constexpr Step k_steps[] = {
   Rule{
@@ -77,15 +98,15 @@ constexpr Step k_steps[] = {
     .moment = Moment::train,
     .when = k_first_step,
     .why = "Every tensor-parallel rank would route the same tokens, so the MoE layer refuses to train. Validation "
-           "checks this only with expert parallelism.",
+           "checks this only with expert parallelism, and from 0.15 not at all.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/moe_layer.py:MoELayer.forward",
     .bad = "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 2",
     .good = "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 2 --sequence-parallel",
     .check =
       [](Context& c) {
         if (c.on(flag::num_experts) && !c.on(flag::sequence_parallel) && c[flag::tensor_model_parallel_size] > 1 &&
-            c[flag::expert_model_parallel_size] == 1 && !c.on(flag::tp_2d) && !c.on(flag::skip_train) &&
-            architecture::has_stock_moe_layers(c)) {
+            (c.is_since(release::megatron(0, 15)) || c[flag::expert_model_parallel_size] == 1) && !c.on(flag::tp_2d) &&
+            !c.on(flag::skip_train) && architecture::has_stock_moe_layers(c)) {
           c.report(flag::tensor_model_parallel_size, "training experts with {} needs --sequence-parallel",
                    c.shown(flag::tensor_model_parallel_size))
             .missing(flag::sequence_parallel)
@@ -93,23 +114,10 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "router-topk-out-of-range",
-    .moment = Moment::train,
-    .when = k_first_step,
-    .why = "Each token goes to this many different experts, and the default is 2.",
-    .upstream = k_topk,
-    .bad = "--num-experts 4 --disable-bias-linear --moe-router-topk 8",
-    .good = "--num-experts 4 --disable-bias-linear --moe-router-topk 4",
-    .check =
-      [](Context& c) {
-        if (has_moe_layers(c) && (c[flag::moe_router_topk] < 0 || c[flag::moe_router_topk] > router_choices(c))) {
-          c.report(flag::moe_router_topk, "the router cannot pick {} of {} experts", c[flag::moe_router_topk],
-                   router_choices(c))
-            .fix_by_search(flag::moe_router_topk);
-        }
-      },
-  },
+  k_topk_range,
+  variant_of(k_topk_range,
+             {.since = release::megatron(0, 14),
+              .upstream = "Megatron-LM:megatron/core/transformer/moe/moe_utils.py:topk_routing_with_score_function"}),
   Rule{
     .name = "router-topk-exceeds-chosen-groups",
     .moment = Moment::train,
@@ -122,42 +130,28 @@ constexpr Step k_steps[] = {
             "--moe-router-group-topk 2",
     .check = check_topk_in_groups,
   },
+  k_capacity,
+  variant_of(k_capacity,
+             {.since = release::megatron(0, 14),
+              .before = release::megatron(0, 16),
+              .upstream = "Megatron-LM:megatron/core/transformer/moe/moe_utils.py:apply_router_token_dropping"}),
   Rule{
-    .name = "expert-capacity-exceeds-tokens",
+    .name = "scores-on-input-with-several-experts",
     .moment = Moment::train,
+    .since = release::megatron(0, 13),
     .when = k_first_step,
-    .why = "Each expert keeps its best tokens up to the capacity with torch.topk, which cannot return more than it is "
-           "given.",
-    .upstream = k_topk,
-    .bad = "--num-experts 4 --disable-bias-linear --moe-token-dispatcher-type alltoall --moe-expert-capacity-factor 3",
-    .good = "--num-experts 4 --disable-bias-linear --moe-token-dispatcher-type alltoall --moe-expert-capacity-factor 2",
-    .check = check_capacity,
-  },
-  Rule{
-    .name = "sinkhorn-with-aux-loss",
-    .moment = Moment::train,
-    .when = k_first_step,
-    .why = "Sinkhorn routing balances the experts by itself, and computes no auxiliary loss to weigh.",
-    .upstream = "Megatron-LM:megatron/core/transformer/moe/router.py:TopKRouter.sinkhorn_load_balancing",
-    .bad = "--num-experts 8 --disable-bias-linear --moe-router-load-balancing-type sinkhorn --moe-aux-loss-coeff 0.01",
-    .good = "--num-experts 8 --disable-bias-linear --moe-router-load-balancing-type sinkhorn",
+    .why = "Scaling a token before its expert, and not after, is implemented only for one expert per token.",
+    .upstream = "Megatron-LM:megatron/core/transformer/moe/experts.py:SequentialMLP.forward",
+    .upstream_names = "moe_apply_probs_on_input",
+    .bad = "--num-experts 8 --disable-bias-linear --moe-apply-probs-on-input",
+    .good =
+      "--num-experts 8 --disable-bias-linear --moe-apply-probs-on-input --moe-router-topk 1 --moe-router-pre-softmax",
     .check =
       [](Context& c) {
-        if (c.is(flag::moe_router_load_balancing_type, "sinkhorn") && has_moe_layers(c)) {
-          c.require_off(flag::moe_router_load_balancing_type, flag::moe_aux_loss_coeff);
+        if (c.on(flag::moe_apply_probs_on_input) && has_moe_layers(c)) {
+          c.require_equal(flag::moe_apply_probs_on_input, flag::moe_router_topk, 1);
         }
       },
-  },
-  Rule{
-    .name = "balancing-loss-half-given",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .when = "in every step",
-    .why = "An auxiliary loss takes both a type of balancing and a weight above 0. Either alone does nothing.",
-    .upstream = "Megatron-LM:megatron/core/transformer/moe/router.py:TopKRouter.apply_load_balancing_loss",
-    .bad = "--num-experts 8 --disable-bias-linear --moe-router-load-balancing-type aux_loss",
-    .good = "--num-experts 8 --disable-bias-linear --moe-router-load-balancing-type aux_loss --moe-aux-loss-coeff 0.01",
-    .check = check_balancing_loss,
   },
 };
 

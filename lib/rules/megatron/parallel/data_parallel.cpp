@@ -1,15 +1,23 @@
 // The distributed optimizer, and overlapping its communication.
 
 #include "engine/context.hpp"
+#include "job/optimizer_state.hpp"
 #include "rules/megatron/upstream.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::data_parallel {
 namespace {
 
 /// The flag that the user wrote to get overlapped parameter gathers.
 Flag gather_cause(Reader& c) {
-  return c.is(flag::data_parallel_sharding_strategy, "optim_grads_params") ? Flag(flag::data_parallel_sharding_strategy)
-                                                                           : Flag(flag::overlap_param_gather);
+  const bool is_implied = !c.is_since(release::megatron(0, 14)) &&
+                          c.is(flag::data_parallel_sharding_strategy, "optim_grads_params");
+  return is_implied ? Flag(flag::data_parallel_sharding_strategy) : Flag(flag::overlap_param_gather);
+}
+
+/// Whether parameters are sharded by something other than the distributed optimizer, in a way that can be overlapped.
+bool shards_parameters_otherwise(Reader& c) {
+  return c.on(flag::use_megatron_fsdp) || (c.is_since(release::megatron(0, 17)) && c.is(flag::optimizer, "dist_muon"));
 }
 
 /// The fix adds both of the gather's companions, since either alone leaves the job broken.
@@ -19,13 +27,38 @@ void require_for_gather(Context& c, Flag companion) {
     Finding& finding = c.report(cause, "{} needs {}", c.shown(cause), c.spelling(companion)).missing(companion);
     std::vector<Edit> additions;
     for (const Flag flag : {flag::use_distributed_optimizer, flag::overlap_grad_reduce}) {
-      if (!c.on(flag)) {
+      if (!c.on(flag) && (flag == flag::overlap_grad_reduce || !shards_parameters_otherwise(c))) {
         additions.emplace_back(flag, true);
       }
     }
     finding.fix(additions).fix_by_removing(cause);
   }
 }
+
+/// From 0.18 the layer-wise optimizer has taken the distributed one's place by the time of this check.
+bool lacks_gloo_for_optimizer(Reader& c) {
+  return !c.on(flag::enable_gloo_process_groups) && c.on(flag::use_distributed_optimizer) &&
+         !(c.is_since(release::megatron(0, 18)) && uses_emerging_optimizer(c));
+}
+
+constexpr Rule k_gloo{
+  .name = "gloo-needed-by-torch-checkpoints",
+  .moment = Moment::arguments,
+  .before = release::megatron(0, 17),
+  .why = "In the torch format, the distributed optimizer's state is collected in host memory over Gloo groups.",
+  .upstream = k_validate_args,
+  .upstream_names = "enable_gloo_process_groups",
+  .bad = "--disable-gloo-process-groups --use-distributed-optimizer --ckpt-format torch",
+  .good = "--disable-gloo-process-groups --use-distributed-optimizer --ckpt-format torch_dist",
+  .check =
+    [](Context& c) {
+      if (lacks_gloo_for_optimizer(c) && c.is(flag::ckpt_format, "torch")) {
+        c.report(flag::enable_gloo_process_groups,
+                 "--disable-gloo-process-groups cannot be used with the distributed optimizer and --ckpt-format torch")
+          .fix_by_removing(flag::enable_gloo_process_groups);
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Rewrite{
@@ -46,12 +79,17 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "param-gather-overlap-without-distributed-optimizer",
     .moment = Moment::arguments,
-    .why = "Only the distributed optimizer shards the parameters, so without it there is no gather to overlap.",
+    .why = "Without an optimizer that shards the parameters, there is no gather to overlap.",
     .upstream = k_validate_args,
     .upstream_names = "overlap_grad_reduce",
     .bad = "--overlap-param-gather --overlap-grad-reduce",
     .good = "--overlap-param-gather --overlap-grad-reduce --use-distributed-optimizer",
-    .check = [](Context& c) { require_for_gather(c, flag::use_distributed_optimizer); },
+    .check =
+      [](Context& c) {
+        if (c.on(flag::overlap_param_gather) && !shards_parameters_otherwise(c)) {
+          require_for_gather(c, flag::use_distributed_optimizer);
+        }
+      },
   },
   Rule{
     .name = "param-gather-overlap-without-grad-overlap",
@@ -85,6 +123,8 @@ constexpr Step k_steps[] = {
             .fix({Edit(flag::overlap_param_gather, true), Edit(flag::overlap_grad_reduce, true),
                   Edit(flag::use_distributed_optimizer, true)})
             .fix_by_removing(flag::overlap_param_gather_with_optimizer_step);
+        } else if (c.on(flag::overlap_param_gather_with_optimizer_step) && shards_parameters_otherwise(c)) {
+          c.require_on(flag::overlap_param_gather_with_optimizer_step, flag::use_distributed_optimizer);
         }
       },
   },
@@ -136,34 +176,40 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "fp8-param-gather-without-sharding",
     .moment = Moment::arguments,
-    .why = "Parameters are gathered only when they are sharded, by the distributed optimizer or by FSDP2.",
+    .why = "Parameters are gathered only when they are sharded, by the distributed optimizer or by FSDP.",
     .upstream = k_validate_args,
     .upstream_names = "fp8_param_gather",
     .bad = "--fp8-param-gather --fp8-format hybrid --transformer-impl transformer_engine --use-flash-attn",
     .good = "--fp8-format hybrid --transformer-impl transformer_engine --use-flash-attn",
     .check =
       [](Context& c) {
-        if (c.on(flag::fp8_param_gather) && !c.on(flag::use_torch_fsdp2)) {
+        // From 0.14 a script that has switched gradients off may keep FP8 parameters whole.
+        if (c.on(flag::fp8_param_gather) && !c.on(flag::use_torch_fsdp2) && !c.on(flag::use_megatron_fsdp) &&
+            (c.trains() || !c.is_since(release::megatron(0, 14)))) {
           c.require_on(flag::fp8_param_gather, flag::use_distributed_optimizer);
         }
       },
   },
+  k_gloo,
+  variant_of(
+    k_gloo,
+    {.since = release::megatron(0, 17), .upstream = k_validate_args, .upstream_names = "use_gloo_process_groups"}),
   Rule{
-    .name = "gloo-needed-by-torch-checkpoints",
+    .name = "gloo-needed-by-reshardable-checkpoints",
     .moment = Moment::arguments,
-    .why = "In the torch format, the distributed optimizer's state is collected in host memory over Gloo groups.",
+    .since = release::megatron(0, 15),
+    .why = "To spare device memory, this form of checkpoint collects the optimizer's state over Gloo groups.",
     .upstream = k_validate_args,
-    .upstream_names = "enable_gloo_process_groups",
-    .bad = "--disable-gloo-process-groups --use-distributed-optimizer --ckpt-format torch",
-    .good = "--disable-gloo-process-groups --use-distributed-optimizer --ckpt-format torch_dist",
+    .upstream_names = "distrib_optim_fully_reshardable_mem_efficient",
+    .bad = "--use-distributed-optimizer --dist-ckpt-optim-fully-reshardable "
+           "--distrib-optim-fully-reshardable-mem-efficient --disable-gloo-process-groups",
+    .good =
+      "--use-distributed-optimizer --dist-ckpt-optim-fully-reshardable --distrib-optim-fully-reshardable-mem-efficient",
     .check =
       [](Context& c) {
-        if (!c.on(flag::enable_gloo_process_groups) && c.on(flag::use_distributed_optimizer) &&
-            c.is(flag::ckpt_format, "torch")) {
-          c.report(
-             flag::enable_gloo_process_groups,
-             "--disable-gloo-process-groups cannot be used with the distributed optimizer and --ckpt-format torch")
-            .fix_by_removing(flag::enable_gloo_process_groups);
+        if (c.on(flag::distrib_optim_fully_reshardable_mem_efficient) &&
+            c.on(flag::dist_ckpt_optim_fully_reshardable) && lacks_gloo_for_optimizer(c)) {
+          c.require_on(flag::distrib_optim_fully_reshardable_mem_efficient, flag::enable_gloo_process_groups);
         }
       },
   },
@@ -179,6 +225,27 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(flag::optimizer_cpu_offload)) {
           c.require_on(flag::optimizer_cpu_offload, flag::use_precision_aware_optimizer);
+        }
+      },
+  },
+  Rule{
+    .name = "cpu-offload-with-fp8-parameters",
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 14),
+    .why = "The optimizer on the host can write back FP8 parameters only under delayed scaling.",
+    .upstream = k_validate_args,
+    .upstream_names = "optimizer_cpu_offload",
+    .bad = "--optimizer-cpu-offload --use-distributed-optimizer --use-precision-aware-optimizer --transformer-impl "
+           "transformer_engine --fp8-format hybrid --fp8-param-gather --fp8-recipe tensorwise",
+    .good = "--optimizer-cpu-offload --use-distributed-optimizer --use-precision-aware-optimizer --transformer-impl "
+            "transformer_engine --fp8-format hybrid --fp8-param-gather",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::optimizer_cpu_offload) && c.on(flag::fp8_param_gather) && !c.is(flag::fp8_recipe, "delayed")) {
+          c.report(flag::fp8_param_gather, "--optimizer-cpu-offload cannot be used with --fp8-param-gather and {}",
+                   c.shown(flag::fp8_recipe))
+            .fix_by_removing(flag::fp8_param_gather)
+            .fix_by_removing(flag::optimizer_cpu_offload);
         }
       },
   },

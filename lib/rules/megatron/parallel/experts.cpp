@@ -12,6 +12,21 @@ void unwrap_single(Context& c, Flag flag) {
   }
 }
 
+void check_latent_size(Context& c) {
+  constexpr IntFlag k_size = flag::moe_latent_size;
+  if (!c.has(k_size)) {
+    return;
+  }
+  if (c[k_size] < 1) {
+    c.report(k_size, "--moe-latent-size must be 1 or more, not {}", c[k_size])
+      .fix_by_removing(k_size)
+      .invalidates(k_size);
+    return;
+  }
+  c.require_on(k_size, flag::num_experts);
+  c.require_off(k_size, flag::moe_use_legacy_grouped_gemm);
+}
+
 constexpr Step k_steps[] = {
   Rewrite{
     .moment = Moment::arguments,
@@ -168,6 +183,17 @@ constexpr Step k_steps[] = {
           c.set(flag::no_load_rng, true);
         }
       },
+  },
+  Rule{
+    .name = "expert-latent-size-invalid",
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 16),
+    .why = "The size is the width to which tokens are narrowed on their way to the experts.",
+    .upstream = k_validate_args,
+    .upstream_names = "moe_latent_size",
+    .bad = "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --moe-latent-size 0",
+    .good = "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --moe-latent-size 256",
+    .check = check_latent_size,
   },
 };
 

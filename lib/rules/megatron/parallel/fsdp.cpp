@@ -1,10 +1,38 @@
 // What Megatron's validation demands of PyTorch's FSDP2 and of its own FSDP.
 
 #include "engine/context.hpp"
+#include "job/optimizer_state.hpp"
 #include "rules/megatron/upstream.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::fsdp {
 namespace {
+
+constexpr Rule k_weight_hash{
+  .name = "weight-hash-check-with-sharded-parameters",
+  .moment = Moment::arguments,
+  .before = release::megatron(0, 14),
+  .why =
+    "The check compares each rank's weights with its replicas', and with sharded parameters no two ranks hold "
+    "the same ones.",
+  .upstream = k_validate_args,
+  .upstream_names = "use_custom_fsdp",
+  .bad =
+    "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim_grads_params "
+    "--no-gradient-accumulation-fusion --check-weight-hash-across-dp-replicas-interval 10",
+  .good =
+    "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim_grads_params "
+    "--no-gradient-accumulation-fusion",
+  .check =
+    [](Context& c) {
+      if (c.on(megatron_fsdp_switch(c)) && c.is(flag::data_parallel_sharding_strategy, "optim_grads_params") &&
+          c.has(flag::check_weight_hash_across_dp_replicas_interval)) {
+        c.report(flag::check_weight_hash_across_dp_replicas_interval,
+                 "weight hashes cannot be compared when optim_grads_params shards the weights")
+          .fix_by_removing(flag::check_weight_hash_across_dp_replicas_interval);
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Rule{
@@ -124,6 +152,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "custom-fsdp-without-distributed-optimizer",
     .moment = Moment::arguments,
+    .before = release::megatron(0, 14),
     .why = "Megatron's own FSDP leaves the sharded update to the distributed optimizer.",
     .upstream = k_validate_args,
     .upstream_names = "use_custom_fsdp",
@@ -139,6 +168,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "sharded-gradients-with-accumulation-fusion",
     .moment = Moment::arguments,
+    .before = release::megatron(0, 14),
     .why = "The fused kernel adds into a whole gradient buffer, and these strategies keep only a shard of it.",
     .upstream = k_validate_args,
     .upstream_names = "use_custom_fsdp",
@@ -153,27 +183,14 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "weight-hash-check-with-sharded-parameters",
-    .moment = Moment::arguments,
-    .why = "The check compares each rank's weights with its replicas', and with sharded parameters no two ranks hold "
-           "the same ones.",
-    .upstream = k_validate_args,
-    .upstream_names = "use_custom_fsdp",
-    .bad = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim_grads_params "
-           "--no-gradient-accumulation-fusion --check-weight-hash-across-dp-replicas-interval 10",
-    .good = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim_grads_params "
-            "--no-gradient-accumulation-fusion",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::use_custom_fsdp) && c.is(flag::data_parallel_sharding_strategy, "optim_grads_params") &&
-            c.has(flag::check_weight_hash_across_dp_replicas_interval)) {
-          c.report(flag::check_weight_hash_across_dp_replicas_interval,
-                   "weight hashes cannot be compared when optim_grads_params shards the weights")
-            .fix_by_removing(flag::check_weight_hash_across_dp_replicas_interval);
-        }
-      },
-  },
+  k_weight_hash,
+  variant_of(
+    k_weight_hash,
+    {.since = release::megatron(0, 14),
+     .bad = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor "
+            "--data-parallel-sharding-strategy optim_grads_params --check-weight-hash-across-dp-replicas-interval 10",
+     .good = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor "
+             "--data-parallel-sharding-strategy optim_grads_params"}),
   Rule{
     .name = "fsdp-with-one-device-connection",
     .moment = Moment::arguments,
@@ -187,7 +204,7 @@ constexpr Step k_steps[] = {
             "--untie-embeddings-and-output-weights",
     .check =
       [](Context& c) {
-        if ((c.on(flag::use_torch_fsdp2) || c.on(flag::use_custom_fsdp)) &&
+        if ((c.on(flag::use_torch_fsdp2) || c.on(megatron_fsdp_switch(c))) &&
             c.env("CUDA_DEVICE_MAX_CONNECTIONS") == "1") {
           c.report_env("CUDA_DEVICE_MAX_CONNECTIONS", "FSDP cannot be used with CUDA_DEVICE_MAX_CONNECTIONS=1")
             .help("leave the variable unset, or set it above 1");

@@ -1,12 +1,40 @@
 // What validation demands of Megatron-FSDP, and what it switches on for it.
 
 #include "engine/context.hpp"
+#include "job/optimizer_state.hpp"
+#include "rules/megatron/cuda_graphs/capture.hpp"
 #include "rules/megatron/upstream.hpp"
+#include "rules/two_flag_checks.hpp"
 
 namespace trainplan::features::megatron_fsdp {
 namespace {
 
 constexpr Flag k_switch = flag::use_megatron_fsdp;
+
+constexpr std::string_view k_adapter =
+  "Megatron-LM:megatron/core/distributed/fsdp/mcore_fsdp_adapter.py:FullyShardedDataParallel.__init__";
+
+void check_expert_overlap(Context& c) {
+  constexpr Flag k_overlap = flag::overlap_moe_expert_parallel_comm;
+  if (!c.on(k_switch) || !c.on(k_overlap) || !builds_optimizer(c)) {
+    return;
+  }
+  if (c.on(flag::fsdp_double_buffer)) {
+    Flag cause = flag::fsdp_double_buffer;
+    if (!c.is_given(cause)) {
+      cause = c.on(flag::nccl_ub) ? flag::nccl_ub : flag::megatron_fsdp_max_pool_double_buffer;
+    }
+    c.report(cause, "under Megatron-FSDP, {} cannot be used with the double buffer of {}", c.spelling(k_overlap),
+             c.spelling(cause))
+      .fix_by_removing(cause)
+      .fix_by_removing(k_overlap);
+  }
+  if (capture::is_local(c) || capture::is_by_engine(c)) {
+    const Flag graphs = capture::switch_flag(c);
+    c.report(graphs, "under Megatron-FSDP, {} cannot be used with {}", c.spelling(k_overlap), c.shown(graphs))
+      .fix_by_removing(k_overlap);
+  }
+}
 
 constexpr Step k_steps[] = {
   Rewrite{
@@ -91,6 +119,112 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(k_switch) && (c.on(flag::nccl_ub) || c.on(flag::megatron_fsdp_max_pool_double_buffer))) {
           c.set(flag::fsdp_double_buffer, true);
+        }
+      },
+  },
+  Rule{
+    .name = "megatron-fsdp-checkpoint-format",
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 14),
+    .why = "Megatron-FSDP saves its shards as DTensors, in a format of its own.",
+    .upstream = k_validate_args,
+    .upstream_names = "use_megatron_fsdp",
+    .bad = "--use-megatron-fsdp --use-distributed-optimizer",
+    .good = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch)) {
+          c.require_one_of(k_switch, flag::ckpt_format, {"fsdp_dtensor"});
+        }
+      },
+  },
+  Rule{
+    .name = "megatron-fsdp-with-single-grouped-parameter",
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 19),
+    .why = "Megatron-FSDP cannot shard the one tensor that holds all of a rank's experts.",
+    .upstream = k_validate_args,
+    .upstream_names = "moe_single_grouped_weight",
+    .bad = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor --num-experts 8 "
+           "--disable-bias-linear --transformer-impl transformer_engine --moe-grouped-gemm --moe-single-grouped-weight",
+    .good = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor --num-experts 8 "
+            "--disable-bias-linear --transformer-impl transformer_engine --moe-grouped-gemm",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch)) {
+          c.require_off(k_switch, flag::moe_single_grouped_weight);
+          c.require_off(k_switch, flag::moe_single_grouped_bias);
+        }
+      },
+  },
+  Rule{
+    .name = "meta-device-without-sharding",
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 18),
+    .why = "Megatron-FSDP gives the weights their storage and values as it shards them.",
+    .upstream = k_validate_args,
+    .upstream_names = "init_model_with_meta_device",
+    .bad = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor --init-model-with-meta-device "
+           "--data-parallel-sharding-strategy no_shard",
+    .good = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor --init-model-with-meta-device",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch) && c.is(flag::data_parallel_sharding_strategy, "no_shard")) {
+          c.require_off(flag::data_parallel_sharding_strategy, flag::init_model_with_meta_device);
+        }
+      },
+  },
+  Rule{
+    .name = "manual-registration-without-fsdp-buffers",
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 16),
+    .why = "The flag says when Megatron-FSDP's buffers are registered with NCCL, which happens only for user buffers.",
+    .upstream = k_validate_args,
+    .upstream_names = "fsdp_manual_registration",
+    .bad = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor --fsdp-manual-registration",
+    .good = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor --fsdp-manual-registration "
+            "--use-nccl-ub",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::fsdp_manual_registration)) {
+          c.require_on(flag::fsdp_manual_registration, c.on(k_switch) ? Flag(flag::nccl_ub) : k_switch);
+        }
+      },
+  },
+  Rule{
+    .name = "megatron-fsdp-expert-overlap-conflict",
+    .moment = Moment::train,
+    .since = release::megatron(0, 18),
+    .when = "when the model is sharded",
+    .why = "The overlap keeps the weights of more layers alive than two buffers hold, and needs hooks inside each "
+           "layer, which a graph of that layer would skip.",
+    .upstream = k_adapter,
+    .upstream_names = "overlap_moe_expert_parallel_comm",
+    .bad = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor --num-experts 8 "
+           "--disable-bias-linear --transformer-impl transformer_engine --expert-model-parallel-size 2 "
+           "--moe-token-dispatcher-type alltoall --overlap-moe-expert-parallel-comm --fsdp-double-buffer",
+    .good = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor --num-experts 8 "
+            "--disable-bias-linear --transformer-impl transformer_engine --expert-model-parallel-size 2 "
+            "--moe-token-dispatcher-type alltoall --overlap-moe-expert-parallel-comm",
+    .check = check_expert_overlap,
+  },
+  Rule{
+    .name = "sharding-strategy-without-megatron-fsdp",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .since = release::megatron(0, 14),
+    .why = "Only Megatron-FSDP reads the strategy. Without it the weights and gradients stay whole on every "
+           "data-parallel rank.",
+    .upstream = k_validate_args,
+    .upstream_names = "data_parallel_sharding_strategy",
+    .bad = "--data-parallel-sharding-strategy optim_grads_params",
+    .good = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor "
+            "--data-parallel-sharding-strategy optim_grads_params",
+    .check =
+      [](Context& c) {
+        if (c.is_given(flag::data_parallel_sharding_strategy) &&
+            !c.is(flag::data_parallel_sharding_strategy, "no_shard")) {
+          ignored_without<flag::data_parallel_sharding_strategy, flag::use_megatron_fsdp>(c);
         }
       },
   },

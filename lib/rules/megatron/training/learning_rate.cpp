@@ -1,6 +1,7 @@
 // The schedules of the learning rate and the weight decay.
 
 #include "engine/context.hpp"
+#include "job/optimizer_state.hpp"
 #include "job/training_run.hpp"
 
 namespace trainplan::features::learning_rate {
@@ -35,7 +36,7 @@ IntFlag decay_flag(Reader& c) {
 }
 
 void check_length(Context& c) {
-  if (c.is_set(flag::train_iters) || c.is_set(flag::train_samples)) {
+  if (c.is_set(flag::train_iters) || c.is_set(flag::train_samples) || !builds_optimizer(c)) {
     return;
   }
   training_run::expect_in_input(c, flag::train_iters);
@@ -48,6 +49,9 @@ void check_length(Context& c) {
 }
 
 void check_warmup(Context& c) {
+  if (!builds_optimizer(c)) {
+    return;
+  }
   if (c.has(flag::lr_warmup_fraction)) {
     if (!(c[flag::lr_warmup_fraction] < 1)) {
       c.report(flag::lr_warmup_fraction, "{} leaves nothing of the schedule for the decay",
@@ -69,6 +73,9 @@ void check_warmup(Context& c) {
 }
 
 void check_weight_decay(Context& c) {
+  if (!builds_optimizer(c)) {
+    return;
+  }
   const bool is_constant = c.is(flag::weight_decay_incr_style, "constant");
   const RealFlag first = is_constant ? flag::weight_decay : flag::start_weight_decay;
   if (!(c[first] >= 0)) {
@@ -76,6 +83,12 @@ void check_weight_decay(Context& c) {
   } else if (!is_constant && !(c[flag::end_weight_decay] >= c[first])) {
     c.report(flag::end_weight_decay, "{} is below {}", c.shown(flag::end_weight_decay), c.shown(first));
   }
+}
+
+/// From 0.18 a ramp-up is ignored, and a schedule takes its place.
+bool has_growing_batch(Reader& c) {
+  return c.has_flag(flag::step_batch_size_schedule) ? c.has(flag::step_batch_size_schedule)
+                                                    : c.has(flag::rampup_batch_size);
 }
 
 constexpr Step k_steps[] = {
@@ -113,7 +126,7 @@ constexpr Step k_steps[] = {
     .good = "--lr 1e-4",
     .check =
       [](Context& c) {
-        if (!c.has(flag::lr)) {
+        if (!c.has(flag::lr) && builds_optimizer(c)) {
           training_run::expect_in_input(c, flag::lr);
           c.require_given(flag::lr);
         }
@@ -129,6 +142,9 @@ constexpr Step k_steps[] = {
     .good = "--lr-warmup-init 1e-6 --lr-warmup-iters 10",
     .check =
       [](Context& c) {
+        if (!builds_optimizer(c)) {
+          return;
+        }
         if (c[flag::min_lr] < 0) {
           c.report(flag::min_lr, "{} must be 0 or more", c.shown(flag::min_lr)).fix_by_removing(flag::min_lr);
         } else if (c.is_given(flag::lr_warmup_init) && !(c[flag::lr_warmup_init] <= c[flag::lr])) {
@@ -147,7 +163,7 @@ constexpr Step k_steps[] = {
     .good = "--lr-decay-iters 100",
     .check =
       [](Context& c) {
-        if (const IntFlag decay = decay_flag(c); c[decay] < 1) {
+        if (const IntFlag decay = decay_flag(c); builds_optimizer(c) && c[decay] < 1) {
           c.report(decay, "{} must be at least 1, not {}", c.spelling(decay), c[decay])
             .fix_by_removing(decay)
             .invalidates(decay);
@@ -176,7 +192,7 @@ constexpr Step k_steps[] = {
     .good = "--lr-decay-style WSD --lr-wsd-decay-iters 10",
     .check =
       [](Context& c) {
-        if (c.is(flag::lr_decay_style, "WSD") && !c.has(schedule_of(c).final_decay)) {
+        if (c.is(flag::lr_decay_style, "WSD") && !c.has(schedule_of(c).final_decay) && builds_optimizer(c)) {
           c.require_on(flag::lr_decay_style, schedule_of(c).final_decay);
         }
       },
@@ -201,7 +217,7 @@ constexpr Step k_steps[] = {
     .good = "--override-opt_param-scheduler",
     .check =
       [](Context& c) {
-        if (c.on(flag::override_opt_param_scheduler)) {
+        if (c.on(flag::override_opt_param_scheduler) && builds_optimizer(c)) {
           c.require_off(flag::override_opt_param_scheduler, flag::use_checkpoint_opt_param_scheduler);
         }
       },
@@ -216,7 +232,7 @@ constexpr Step k_steps[] = {
     .good = "--train-samples 32 without --train-iters",
     .check =
       [](Context& c) {
-        if (c.has(flag::train_samples) && !c.has(flag::rampup_batch_size) && c[flag::train_samples] > 0 &&
+        if (c.has(flag::train_samples) && !has_growing_batch(c) && c[flag::train_samples] > 0 &&
             c[flag::train_samples] < c[flag::global_batch_size]) {
           c.report(flag::train_samples, "{} samples do not fill one global batch of {}", c[flag::train_samples],
                    c[flag::global_batch_size]);

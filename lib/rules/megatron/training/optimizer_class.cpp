@@ -9,6 +9,19 @@ std::string_view class_name(Reader& c) {
   if (c.on(flag::optimizer_cpu_offload)) {
     return "HybridDeviceOptimizer";
   }
+  // These leave the embeddings, norms and biases to a second optimizer, which is Adam by default.
+  if (c.is_one_of(flag::optimizer, {"muon", "dist_muon"})) {
+    return "TensorParallelMuon";
+  }
+  if (c.is(flag::optimizer, "adaptive_muon")) {
+    return "TensorParallelAdaptiveMuon";
+  }
+  if (c.is(flag::optimizer, "soap")) {
+    return "SOAP";
+  }
+  if (c.is(flag::optimizer, "lion")) {
+    return "Lion";
+  }
   const bool is_sgd = c.is(flag::optimizer, "sgd");
   if (!c.has_feature(feature::requirements_basic)) {
     return is_sgd ? "FusedSGD" : "FusedAdam";
