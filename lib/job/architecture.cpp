@@ -12,15 +12,25 @@ namespace {
 struct SpecModule {
   std::string_view name;
   Spec spec;
+  Release since = release::llm(0, 0);
 };
 
 constexpr std::string_view k_spec_package = "mindspeed_llm.tasks.models.spec.";
 
 constexpr SpecModule k_spec_modules[] = {
-  {"bailing_spec", Spec::bailing},     {"deepseek_spec", Spec::deepseek},   {"gemma2_spec", Spec::gemma2},
-  {"grok_spec", Spec::grok},           {"hunyuan_spec", Spec::hunyuan},     {"longcat_spec", Spec::longcat},
-  {"minicpm_spec", Spec::minicpm},     {"phi35_moe_spec", Spec::phi35_moe}, {"plm_spec", Spec::plm},
-  {"qwen2_moe_spec", Spec::qwen2_moe}, {"qwen3_spec", Spec::qwen3},         {"qwen3_next_spec", Spec::qwen3_next},
+  {"bailing_spec", Spec::bailing},
+  {"deepseek_spec", Spec::deepseek},
+  {"deepseek4_spec", Spec::deepseek4, release::llm(26, 1)},
+  {"gemma2_spec", Spec::gemma2},
+  {"grok_spec", Spec::grok},
+  {"hunyuan_spec", Spec::hunyuan},
+  {"longcat_spec", Spec::longcat, release::llm(26, 0)},
+  {"minicpm_spec", Spec::minicpm},
+  {"phi35_moe_spec", Spec::phi35_moe},
+  {"plm_spec", Spec::plm, release::llm(2, 3)},
+  {"qwen2_moe_spec", Spec::qwen2_moe},
+  {"qwen3_spec", Spec::qwen3},
+  {"qwen3_next_spec", Spec::qwen3_next},
 };
 
 /// MindSpeed-LLM makes every layer alike, unless both of these flags are set.
@@ -72,11 +82,12 @@ Spec layer_spec(Reader& c) {
     return Spec::other;
   }
   const auto* found = std::ranges::find(k_spec_modules, words[0].substr(k_spec_package.size()), &SpecModule::name);
-  return found == std::end(k_spec_modules) ? Spec::other : found->spec;
+  return found == std::end(k_spec_modules) || !c.is_since(found->since) ? Spec::other : found->spec;
 }
 
 bool is_known_model(Reader& c) {
-  return layer_spec(c) != Spec::other;
+  const Spec spec = layer_spec(c);
+  return spec != Spec::other && spec != Spec::deepseek4;
 }
 
 bool runs_stock_config_checks(Reader& c) {
@@ -100,8 +111,7 @@ bool has_head_norms(Reader& c) {
     return false;
   }
   // A spec of the user's own may do anything.
-  const Spec spec = layer_spec(c);
-  return spec != Spec::other && !(spec == Spec::stock && traits(c).default_layer_lacks_head_norms);
+  return is_known_model(c) && !(layer_spec(c) == Spec::stock && traits(c).default_layer_lacks_head_norms);
 }
 
 bool holds_all_logits(Reader& c) {

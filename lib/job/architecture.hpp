@@ -13,6 +13,7 @@ enum class Spec : std::uint8_t {
   stock,
   bailing,
   deepseek,
+  deepseek4,  ///< Compressed attention, which is neither ordinary nor latent, and hyper-connections.
   gemma2,
   grok,
   hunyuan,
@@ -28,7 +29,8 @@ enum class Spec : std::uint8_t {
 /// Whether the entry script builds Megatron Core's GPTModel from the flags.
 bool builds_gpt(Reader& c);
 Spec layer_spec(Reader& c);
-/// Whether the layers are understood well enough to say what happens in them.
+/// Whether the layers are understood well enough to say what happens in them. DeepSeek-V4's are only counted: what
+/// the rules say of attention does not hold for them.
 bool is_known_model(Reader& c);
 
 /// False where `--tp-2d` or `--unaligned-linear` puts an older, shorter list of checks in TransformerConfig's place.

@@ -145,7 +145,7 @@ Schedule schedule_of(Reader& c) {
   if (schedule.kind == Schedule::Kind::interleaved) {
     schedule.group = std::min(microbatch_group_size(c).value(), std::max(schedule.microbatches, schedule.stages));
     // Overlapping a forward pass with a backward pass takes one more of them in flight.
-    schedule.extra_warmup = c.on(flag::moe_fb_overlap) ? 1 : 0;
+    schedule.extra_warmup = c.on(flag::moe_fb_overlap) || c.on(flag::overlap_moe_expert_parallel_comm) ? 1 : 0;
   }
   if (std::min({schedule.stages, schedule.chunks, schedule.microbatches, schedule.group}) < 1) {
     throw Undecided{"a pipeline with at least one microbatch"};

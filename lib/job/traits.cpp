@@ -4,6 +4,7 @@ namespace trainplan {
 
 Traits traits_of(const Stack& stack) {
   const bool is_llm = stack.is(k_llm);
+  const auto is_since = [&](Release first) { return first.is_reached_by(stack.versions); };
   return {
     .runs_on_npus = stack.is(k_ascend),
     .has_model_family_specs = is_llm,
@@ -12,15 +13,28 @@ Traits traits_of(const Stack& stack) {
     .default_layer_lacks_head_norms = is_llm,
     .keeps_alibi_mask_in_each_layer = is_llm,
     .has_own_mamba_mixer = is_llm,
+    .family_specs_use_engine = is_since(release::llm(26, 0)),
+    .splits_minicpm_down_projection = is_llm && !is_since(release::llm(26, 0)),
+    .keeps_down_projections_whole = is_since(release::megatron(0, 14)),
+    .norms_uncompressed_queries = is_since(release::megatron(0, 19)),
+    .router_has_bias = is_since(release::megatron(0, 15)),
+    .shares_query_groups = is_since(release::megatron(0, 16)),
+    .hybrid_has_head_norms = is_since(release::megatron(0, 18)),
+    .hybrid_has_latent_norms = is_since(release::megatron(0, 19)),
+    .has_default_hybrid_spec = is_since(release::megatron(0, 19)),
+    .lion_takes_only_matrices = is_since(release::megatron(0, 18)),
+    .shards_muon_by_flag = is_since(release::megatron(0, 18)) || is_since(release::mindspeed(26, 1)),
+    .fsdp_chooses_gradient_format = is_since(release::megatron(0, 19)),
     .makes_dense_layers_from_moe_layers = is_llm,
     .numbers_layers_evenly = is_llm,
     .takes_layer_list = is_llm,
-    .layout_places_mtp = release::megatron(0, 16).is_reached_by(stack.versions),
-    .hybrid_symbols = release::megatron(0, 19).is_reached_by(stack.versions)   ? "M*-EGD+"
-                      : release::megatron(0, 18).is_reached_by(stack.versions) ? "M*-EGD"
-                      : release::megatron(0, 17).is_reached_by(stack.versions) ? "M*-EG"
-                      : release::megatron(0, 16).is_reached_by(stack.versions) ? "M*-E"
-                                                                               : "M*-",
+    .layout_spells_mtp = is_since(release::megatron(0, 14)) || is_since(release::mindspeed(26, 1)),
+    .layout_places_mtp = is_since(release::megatron(0, 16)),
+    .hybrid_symbols = is_since(release::megatron(0, 19))   ? "M*-EGD+"
+                      : is_since(release::megatron(0, 18)) ? "M*-EGD"
+                      : is_since(release::megatron(0, 17)) ? "M*-EG"
+                      : is_since(release::megatron(0, 16)) ? "M*-E"
+                                                           : "M*-",
     .validates_twice = stack.is(k_mindspeed),
   };
 }

@@ -24,6 +24,30 @@ struct Traits {
   bool keeps_alibi_mask_in_each_layer = false;
   /// The Mamba mixer takes its sizes from flags, and its scan is written in tensor operations instead of one kernel.
   bool has_own_mamba_mixer = false;
+  /// The specs of Qwen3 and DeepSeek take Transformer Engine's layers if `--transformer-impl` says so.
+  bool family_specs_use_engine = false;
+  /// MiniCPM's down projection is split across the tensor-parallel ranks.
+  bool splits_minicpm_down_projection = false;
+
+  /// With Transformer Engine, latent attention's down projections are whole on every rank.
+  bool keeps_down_projections_whole = false;
+  /// Latent attention without `--q-lora-rank` still has a norm for its queries, which is as wide as the model.
+  bool norms_uncompressed_queries = false;
+  /// A router has a bias whenever the linear layers have.
+  bool router_has_bias = false;
+  /// The tensor-parallel ranks may outnumber the query groups, and then share them.
+  bool shares_query_groups = false;
+  /// A hybrid model has the norms of `--qk-layernorm` in its ordinary attention, and in its latent attention.
+  bool hybrid_has_head_norms = false;
+  bool hybrid_has_latent_norms = false;
+  /// A hybrid model needs no `--spec`.
+  bool has_default_hybrid_spec = false;
+  /// Like Muon, Lion leaves all but the layers' matrices to Adam.
+  bool lion_takes_only_matrices = false;
+  /// `--use-distributed-optimizer` makes Muon layer-wise. Otherwise only `--optimizer dist_muon` does.
+  bool shards_muon_by_flag = false;
+  /// Megatron-FSDP keeps its gradients in a format of its own, even if the job accumulates them in fp32.
+  bool fsdp_chooses_gradient_format = false;
 
   /// All layers have experts, unless both `--first-k-dense-replace` and `--moe-layer-freq` are set. Then a dense layer
   /// is made by replacing the MLP of an MoE layer, whose norm stays.
@@ -32,6 +56,8 @@ struct Traits {
   bool numbers_layers_evenly = false;
   /// `--num-layer-list` can give each stage's size.
   bool takes_layer_list = false;
+  /// A pipeline layout has a symbol for the prediction layers.
+  bool layout_spells_mtp = false;
   /// The prediction layers are built where a pipeline layout has them, and otherwise always beside the loss.
   bool layout_places_mtp = false;
   /// The kinds of layer in a hybrid pattern.

@@ -23,6 +23,7 @@ constexpr Flag k_split_flags[] = {
   flag::account_for_loss_in_pipeline_split,
   flag::num_layer_list,
   flag::pipeline_num_transformer_layers,
+  flag::pipeline_model_parallel_layout,
 };
 
 constexpr Flag k_size_flags[] = {
@@ -69,14 +70,40 @@ bool reads_layer_numbers(Reader& c) {
                           flag::full_attention_interval,
                           flag::first_last_layers_bf16,
                           flag::lu_lora_final_layer_index,
+                          flag::compress_ratios,
+                          flag::n_hash_layers,
+                          flag::index_topk_freq,
                           flag::encoder_num_layers};
   return model::is_mamba(c) || std::ranges::any_of(readers, [&](Flag reader) { return c.is_given(reader); });
+}
+
+void read_pattern(Reader& c, BaseJob& base) {
+  const TextFlag given = c.is_given(flag::hybrid_layer_pattern) ? flag::hybrid_layer_pattern
+                                                                : flag::hybrid_override_pattern;
+  if (c.has_flag(flag::hybrid_layer_pattern) && c.is_given(given) && model::is_mamba(c)) {
+    base.pattern_flag = given;
+    base.pattern = hybrid::parts_of(c.parsed(given).text());
+    merge(base.on_one_device, {{given, base.pattern_with({})}});
+  }
 }
 
 }  // namespace
 
 std::span<const Flag> split_flags() {
   return k_split_flags;
+}
+
+std::string BaseJob::pattern_with(std::span<const Int> layers) const {
+  std::string text = pattern.layers();
+  Int end = text.size();
+  for (std::size_t stage = layers.size(); stage > 1; --stage) {
+    end -= layers[stage - 1];
+    text.insert(static_cast<std::size_t>(end.value()), "|");
+  }
+  for (const std::string& depth : pattern.depths) {
+    text += "/" + depth;
+  }
+  return text;
 }
 
 bool BaseJob::is_same_model(const model::Model& model, const Schedule& schedule) const {
@@ -109,6 +136,8 @@ BaseJob base_job_of(const Checked& checked) {
                .on_one_device = removal_of(k_size_flags)};
   merge(base.on_one_device, removal_of(k_split_flags));
   merge(base.on_one_device, {{flag::world_size, 1}, {flag::micro_batch_size, 1}});
+  Reader own(checked.resolution);
+  read_pattern(own, base);
   const Resolution alone = resolve(*checked.job, base.on_one_device);
   Reader c(alone);
   if (!c.trains()) {
@@ -121,7 +150,6 @@ BaseJob base_job_of(const Checked& checked) {
   base.work = memory::workload_of(c);
   base.depends_on_numbering = reads_layer_numbers(c);
 
-  Reader own(checked.resolution);
   base.spreads_experts_over_tp = own.parsed(flag::moe_tp_extend_ep).is_truthy();
   base.whole = model.stages.front().chunks.front();
   std::vector<model::Layer>& layers = base.whole.layers;

@@ -1,6 +1,11 @@
 #pragma once
 
+#include <optional>
+#include <span>
+#include <string>
+
 #include "check/check.hpp"
+#include "job/hybrid_pattern.hpp"
 #include "job/schedule.hpp"
 #include "plan/fit/job_flags.hpp"
 #include "plan/memory/workload.hpp"
@@ -24,7 +29,12 @@ struct BaseJob {
   /// Whether the layers compute something else when their numbers or their count change.
   bool depends_on_numbering = false;
   bool spreads_experts_over_tp = false;
+  /// Of a hybrid model whose pattern can spell its stages: the flag that holds the pattern, and what it says.
+  std::optional<Flag> pattern_flag;
+  hybrid::Parts pattern;
 
+  /// The pattern with these numbers of layers in its virtual stages.
+  std::string pattern_with(std::span<const Int> layers) const;
   /// Whether the model has the same real layers, in the same order.
   bool is_same_model(const model::Model& model, const Schedule& schedule) const;
 };

@@ -43,6 +43,10 @@ constexpr Flag k_tuning_flags[] = {
   flag::moe_allgather_overlap_comm,
   flag::moe_fb_overlap,
   flag::moe_tp_extend_ep,
+  flag::overlap_moe_expert_parallel_comm,
+  flag::delay_wgrad_compute,
+  flag::ep_overlap_early_attn_memory_release,
+  flag::high_priority_a2a_comm_stream,
 };
 
 /// The sizes that the search sets, and what the stack works out from them.
@@ -60,6 +64,7 @@ constexpr Flag k_layout_values[] = {
   flag::ulysses_degree_in_cp,
   flag::micro_batch_size,
   flag::noop_layers,
+  flag::hybrid_layer_pattern,
   flag::data_parallel_size,
   flag::virtual_pipeline_model_parallel_size,
   flag::transformer_pipeline_model_parallel_size,

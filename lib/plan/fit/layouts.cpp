@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "flags/handles.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::fit {
 namespace {
@@ -88,8 +89,11 @@ private:
 
   void choose_tp(const StageLayout& /*nothing_yet*/) {
     const std::int64_t own = m_job_flags.integer(flag::tensor_model_parallel_size);
+    const bool shares_groups = traits_of(m_job_flags.job().setup->flags().stack()).shares_query_groups;
     for (const std::int64_t tp : divisors_of(m_base.world_size, k_most_tp, own)) {
-      const bool splits_heads = divides(real(tp), m_work.heads) && divides(real(tp), m_work.query_groups);
+      const bool splits_heads = divides(real(tp), m_work.heads) &&
+                                (divides(real(tp), m_work.query_groups) ||
+                                 (shares_groups && divides(m_work.query_groups, real(tp))));
       if (splits_heads) {
         offer_1d(tp);
       }
@@ -182,8 +186,9 @@ private:
     const std::int64_t tp = whole(chosen.split.tp);
     const std::int64_t stated = m_job_flags.integer(flag::expert_tensor_parallel_size);
     std::vector<std::int64_t> slices = {stated > 0 ? stated : tp};
-    // Only this dispatcher can lay the experts out apart from the rest of the layer.
-    const bool is_free = m_job_flags.value(flag::moe_token_dispatcher_type) == "alltoall";
+    // Only these dispatchers can lay the experts out apart from the rest of the layer.
+    const Value& dispatcher = m_job_flags.value(flag::moe_token_dispatcher_type);
+    const bool is_free = dispatcher == "alltoall" || dispatcher == "flex";
     for (const std::int64_t other : {tp, is_free ? 1 : tp}) {
       if (!m_base.spreads_experts_over_tp && std::ranges::count(slices, other) == 0) {
         slices.push_back(other);

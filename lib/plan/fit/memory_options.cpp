@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "flags/handles.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::fit {
 namespace {
@@ -28,6 +29,10 @@ constexpr Flag k_activation_flags[] = {
   flag::moe_zero_memory_num_layers,
   flag::swap_attention,
   flag::swap_modules,
+  flag::swap_layer_input,
+  flag::fine_grained_activation_offloading,
+  flag::offload_modules,
+  flag::cpu_offloading_num_layers,
   flag::compress_activation,
   flag::compress_dense,
 };
@@ -65,6 +70,13 @@ std::vector<MemoryOption> gpu_options(const memory::Workload& work) {
       options.push_back({{{flag::recompute_granularity, "selective"}, {flag::recompute_modules, Value(modules)}}});
     }
   }
+  std::vector<Value::List> offloaded = {{"core_attn", "attn_proj"}};
+  if (has_experts) {
+    offloaded.insert(offloaded.end(), {{"expert_fc1", "moe_act"}, {"core_attn", "attn_proj", "expert_fc1", "moe_act"}});
+  }
+  for (const Value::List& modules : offloaded) {
+    options.push_back({{{flag::fine_grained_activation_offloading, true}, {flag::offload_modules, Value(modules)}}});
+  }
   return options;
 }
 
@@ -77,6 +89,7 @@ std::vector<MemoryOption> npu_options(const memory::Workload& work) {
   }
   std::vector<MemoryOption> options = crossed({{}, whole_layers(), {{{flag::swap_attention, true}}, Count::from_zero}},
                                               light);
+  merge(options.emplace_back(whole_layers()).edits, {{flag::swap_layer_input, true}});
   // Compression covers every layer: the busiest stage would pay for it even if the others were spared.
   options.insert(
     options.end(),
@@ -124,6 +137,10 @@ std::vector<MemoryOption> activation_options(const BaseJob& base, const JobFlags
 std::vector<MemoryOption> optimizer_options(const JobFlags& job_flags) {
   const Edit sharded(flag::use_distributed_optimizer, true);
   const Edit compressed(flag::compress_optimizer, true);
+  if (job_flags.value(flag::optimizer) == "muon" &&
+      !traits_of(job_flags.job().setup->flags().stack()).shards_muon_by_flag) {
+    return as_changes({}, {{{{flag::optimizer, "dist_muon"}}}}, k_optimizer_flags, job_flags);
+  }
   return as_changes(
     {}, {{}, {{sharded}}, {{sharded, {flag::swap_optimizer, true}}}, {{sharded, compressed}}, {{compressed}}},
     k_optimizer_flags, job_flags);

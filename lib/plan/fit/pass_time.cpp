@@ -38,7 +38,7 @@ Overlaps overlaps_of(Reader& c) {
     .tensor = any_of({flag::tp_comm_overlap, flag::use_ascend_mc2, flag::use_ascend_coc, flag::coc_fused_kernel,
                       flag::enable_overlap_ag_with_matmul, flag::enable_overlap_matmul_with_rs}),
     .experts = any_of({flag::moe_alltoall_overlap_comm, flag::moe_allgather_overlap_comm, flag::moe_fb_overlap,
-                       flag::moe_alltoall_mc2}),
+                       flag::moe_alltoall_mc2, flag::overlap_moe_expert_parallel_comm}),
     .pipeline = any_of({flag::overlap_p2p_comm}),
     .gradients = any_of({flag::overlap_grad_reduce}),
     .parameters = any_of({flag::overlap_param_gather}),
@@ -77,14 +77,42 @@ PassCost PassTimer::linear_pair(double first_outputs, double second_inputs) cons
   return cost;
 }
 
+PassCost PassTimer::compressed_projections() const {
+  const memory::CompressedSizes& sizes = m_work.compressed;
+  const double split = m_work.heads * sizes.head_size * (sizes.query_rank + sizes.output_rank / sizes.groups);
+  const double whole = m_work.hidden * (sizes.query_rank + sizes.head_size);
+  PassCost cost = linear_pair(split / m_work.hidden, sizes.output_rank);
+  cost.add(product(m_work.tokens() / m_work.split.stream(), whole, whole));
+  return cost;
+}
+
+/// A query sees its window, and the pools before it or as many of them as an indexer picks.
+PassCost PassTimer::compressed_core(const model::Layer& layer) const {
+  const memory::CompressedSizes& sizes = m_work.compressed;
+  const double pools = layer.pooled > 0 ? m_work.sequence / static_cast<double>(2 * layer.pooled) : 0;
+  const double keys = sizes.window + (layer.has_indexer ? std::min(pools, sizes.picked) : pools);
+  const double forward = 4 * m_work.tokens() * m_work.heads / m_work.split.tp * keys * sizes.head_size /
+                         (m_machine.flops * m_machine.attention_efficiency);
+  PassCost cost;
+  cost.forward.add(Term::compute, forward);
+  cost.backward.add(Term::compute, 2.5 * forward);
+  const double key_bytes = m_work.element * m_work.sequence * m_work.batch * sizes.head_size;
+  add_both_ways(cost, Term::context, gather_time(m_machine, {m_work.split.cp, m_work.split.tp}, key_bytes));
+  return cost;
+}
+
 PassCost PassTimer::projections(Attention kind) const {
   const double queries = m_work.heads * m_work.head_size;
   const double keys = 2 * m_work.query_groups * m_work.head_size;
   if (kind == Attention::softmax || kind == Attention::gated_softmax) {
     return linear_pair((kind == Attention::gated_softmax ? 2 : 1) * queries + keys, queries);
   }
+  if (kind == Attention::compressed) {
+    return compressed_projections();
+  }
   if (kind != Attention::latent) {
-    return kind == Attention::none ? PassCost() : linear_pair(m_work.mixer_projected, m_work.mixer_inner);
+    const memory::MixerSizes& mixer = kind == Attention::gated_delta ? m_work.delta_net : m_work.mamba;
+    return kind == Attention::none ? PassCost() : linear_pair(mixer.projected, mixer.inner);
   }
   const memory::LatentSizes& sizes = m_work.latent;
   const double query_inputs = sizes.query_rank > 0 ? sizes.query_rank : m_work.hidden;
@@ -139,7 +167,7 @@ Transfer PassTimer::dispatch() const {
   if (m_work.experts.gathers_tokens) {
     return gather_time(m_machine, {split.ep * split.etp, 1}, m_work.stream_bytes() * split.ep * split.etp);
   }
-  const double sent = m_work.element * m_work.routed_rows() * m_work.hidden;
+  const double sent = m_work.element * m_work.routed_rows() * m_work.experts.token_width;
   return exchange_time(m_machine, {split.ep, split.etp}, sent) +
          gather_time(m_machine, {split.etp, 1}, sent * split.etp);
 }
@@ -148,7 +176,7 @@ Transfer PassTimer::dispatch() const {
 PassCost PassTimer::routed_experts() const {
   const memory::ExpertSizes& sizes = m_work.experts;
   const memory::Degrees& split = m_work.split;
-  const double expert = (m_work.gate + 1) * m_work.hidden * sizes.width;
+  const double expert = (m_work.gate + 1) * sizes.token_width * sizes.width;
   const double rows = sizes.top_k * sizes.capacity * m_work.tokens() / split.tp;
   PassCost cost = product(rows, expert, expert * sizes.count / (split.ep * split.etp));
   const Transfer both_trips = 2 * dispatch();
@@ -161,7 +189,8 @@ PassCost PassTimer::layer(const model::Layer& layer, const memory::LayerUse& use
   const double copies = layer.is_double ? 2 : 1;
   const bool has_experts = layer.feed_forward == FeedForward::moe;
   const PassCost around_core = projections(layer.attention);
-  const PassCost core = attention_core(layer.attention);
+  const PassCost core = layer.attention == Attention::compressed ? compressed_core(layer)
+                                                                 : attention_core(layer.attention);
   PassCost feed_forward;
   if (layer.feed_forward == FeedForward::dense || layer.is_double) {
     feed_forward.add(mlp(m_work.ffn), copies);
@@ -187,7 +216,9 @@ PassCost PassTimer::layer(const model::Layer& layer, const memory::LayerUse& use
     again += feed_forward.forward.total();
   } else {
     const double first_share = m_work.gate / (m_work.gate + 1);
-    again += dropped.has(Saved::first_outputs) ? first_share * feed_forward.forward[Term::compute] : 0;
+    const bool spares_experts = has_experts && !dropped.has(Saved::expert_first_outputs);
+    const PassCost redone = spares_experts ? mlp(m_work.experts.shared_width) : feed_forward;
+    again += dropped.has(Saved::first_outputs) ? first_share * redone.forward[Term::compute] : 0;
     again += has_experts && dropped.has(Saved::expert_inputs) ? exposed(m_machine, dispatch().total(), cost.total())
                                                               : 0;
   }
@@ -213,7 +244,7 @@ PassCost PassTimer::head() const {
 
 PassCost PassTimer::handover(double chunk_forward_seconds, bool is_interleaved) const {
   const memory::Degrees& split = m_work.split;
-  const Transfer sent = send_time(m_machine, {split.pp, split.tp * split.cp * split.dp}, m_work.stream_bytes());
+  const Transfer sent = send_time(m_machine, {split.pp, split.tp * split.cp * split.dp}, m_work.residual_bytes());
   PassCost cost;
   add_both_ways(cost, Term::pipeline,
                 exposed(m_machine, sent, is_interleaved && m_overlaps.pipeline ? chunk_forward_seconds : 0));

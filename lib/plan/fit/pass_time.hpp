@@ -42,6 +42,8 @@ public:
 private:
   PassCost product(double rows, double weights_used, double weights_held) const;
   PassCost linear_pair(double first_outputs, double second_inputs) const;
+  PassCost compressed_projections() const;
+  PassCost compressed_core(const model::Layer& layer) const;
   PassCost projections(model::Attention kind) const;
   PassCost attention_core(model::Attention kind) const;
   PassCost mlp(double width) const;

@@ -1,10 +1,12 @@
 #include "plan/fit/pipelines.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "base/text.hpp"
 #include "flags/handles.hpp"
+#include "job/pipeline_layout.hpp"
 #include "job/traits.hpp"
 
 namespace trainplan::fit {
@@ -58,10 +60,44 @@ Numbers layers_by_stage(const EvenPipeline& even, const Numbers& gaps) {
   return layers;
 }
 
+/// The work of the loss and of the prediction layers, in average layers. It goes by the weights that a token meets.
+double head_in_layers(const BaseJob& base) {
+  const memory::Workload& work = base.work;
+  const double routed_share = work.experts.count > 0 ? work.experts.top_k / work.experts.count : 0;
+  const auto work_of = [&](const std::vector<model::Layer>& layers) {
+    double sum = 0;
+    for (const model::Layer& layer : layers) {
+      const model::Weights& weights = layer.weights;
+      sum += (weights.dense + weights.frozen_dense).real() +
+             routed_share * (weights.expert + weights.frozen_expert).real();
+      sum += layer.attention == model::Attention::none ? 0 : work.sequence * work.hidden;
+    }
+    return sum;
+  };
+  const double head = static_cast<double>(base.whole.losses) * work.vocabulary * work.hidden +
+                      work_of(base.whole.mtp_layers);
+  return head * static_cast<double>(base.whole.layers.size()) / work_of(base.whole.layers);
+}
+
+/// The last slice has `last` layers and the others share the rest. The earliest hold the most microbatches, so they
+/// are the shorter ones.
+std::vector<Int> slices_ending_with(std::int64_t layers, std::int64_t slices, std::int64_t last) {
+  std::vector<Int> sizes;
+  for (std::int64_t slice = 0; slice + 1 < slices; ++slice) {
+    sizes.emplace_back((layers - last + slice) / (slices - 1));
+  }
+  sizes.emplace_back(last);
+  return sizes;
+}
+
 class PipelineList {
 public:
   PipelineList(const BaseJob& base, const JobFlags& job_flags)
-      : m_base(base), m_job_flags(job_flags), m_layers(std::ssize(base.whole.layers)) {}
+      : m_base(base),
+        m_job_flags(job_flags),
+        m_layers(std::ssize(base.whole.layers)),
+        m_head_layers(head_in_layers(base)),
+        m_traits(traits_of(job_flags.job().setup->flags().stack())) {}
 
   std::vector<Pipeline> take() { return std::move(m_pipelines); }
 
@@ -72,7 +108,9 @@ public:
       return;
     }
     Edits edits = m_base.on_one_device;
-    std::erase_if(edits, [](const Edit& edit) { return std::ranges::count(split_flags(), edit.flag) > 0; });
+    std::erase_if(edits, [&](const Edit& edit) {
+      return std::ranges::count(split_flags(), edit.flag) > 0 || edit.flag == m_base.pattern_flag;
+    });
     merge(edits, {{flag::pipeline_model_parallel_size, stages}, {flag::world_size, stages}});
     const Resolution state = resolve(m_job_flags.job(), edits);
     Reader c(state);
@@ -96,6 +134,60 @@ public:
   }
 
   void add_all_for(const Schedule& schedule) {
+    if (m_base.pattern_flag && schedule.stages == 1) {
+      add_spelt(schedule, {m_layers});
+    } else if (!m_base.pattern_flag) {
+      add_even_ones(schedule);
+    }
+    if (schedule.stages > 1 && schedule.kind != Schedule::Kind::dualpipev && can_spell()) {
+      add_spelt_ones(schedule);
+    }
+  }
+
+private:
+  /// Whether each virtual stage can be given a size of its own. Noop layers would be in the wrong places.
+  bool can_spell() const {
+    if (m_base.pattern_flag) {
+      return true;
+    }
+    const bool is_hybrid = m_base.work.mamba.inner > 0;
+    return m_job_flags.may_change(flag::pipeline_model_parallel_layout) && m_base.noop_layers.empty() && !is_hybrid &&
+           !(m_traits.numbers_layers_evenly && m_base.depends_on_numbering);
+  }
+
+  /// The last slice as long as the others, and as much shorter as its loss takes time.
+  void add_spelt_ones(const Schedule& schedule) {
+    const std::int64_t slices = schedule.stages * schedule.chunks;
+    const std::int64_t even = m_layers / slices;
+    const double balanced = (static_cast<double>(m_layers) + m_head_layers) / static_cast<double>(slices) -
+                            m_head_layers;
+    const std::int64_t shortened = std::max<std::int64_t>(std::llround(balanced), schedule.chunks > 1 ? 0 : 1);
+    if (even > 0 && (m_base.pattern_flag || m_layers % slices != 0)) {
+      add_spelt(schedule, slices_ending_with(m_layers, slices, even));
+    }
+    if ((shortened < even || even == 0) && m_layers - shortened >= slices - 1) {
+      add_spelt(schedule, slices_ending_with(m_layers, slices, shortened));
+    }
+  }
+
+  void add_spelt(const Schedule& schedule, const std::vector<Int>& sizes) {
+    Edits wanted = {{flag::pipeline_model_parallel_size, schedule.stages}};
+    merge(wanted, removal_of(split_flags()));
+    if (m_base.pattern_flag) {
+      merge(wanted, {{*m_base.pattern_flag, m_base.pattern_with(sizes)}});
+    } else {
+      const Int predictions = m_traits.layout_spells_mtp ? m_base.whole.mtp_depths : 0;
+      merge(wanted,
+            {{flag::pipeline_model_parallel_layout, write_pipeline_layout(pipeline_layout_with(sizes, predictions))}});
+    }
+    Numbers layers(static_cast<std::size_t>(schedule.stages));
+    for (std::size_t slice = 0; slice < sizes.size(); ++slice) {
+      layers[slice % layers.size()] += sizes[slice].value();
+    }
+    offer({schedule.kind, schedule.chunks, std::ranges::max(sizes).value(), std::move(layers)}, wanted);
+  }
+
+  void add_even_ones(const Schedule& schedule) {
     const Numbers& own_gaps = m_base.noop_layers;
     const EvenPipeline own{schedule, m_layers + std::ssize(own_gaps)};
     if (own.slots % own.slices() == 0) {
@@ -112,12 +204,11 @@ public:
         add_padded(even, gaps_from_both_ends(even, count));
       }
     }
-    if (count > 0 && own_gaps.empty() && !traits_of(m_job_flags.job().setup->flags().stack()).numbers_layers_evenly) {
+    if (count > 0 && own_gaps.empty() && !m_traits.numbers_layers_evenly) {
       add_with_short_ends(even, count);
     }
   }
 
-private:
   void add_padded(const EvenPipeline& even, const Numbers& gaps) {
     std::vector<std::string> numbers;
     for (const std::int64_t gap : gaps) {
@@ -156,17 +247,23 @@ private:
     } else if (schedule.chunks > 1) {
       merge(wanted, {{flag::num_virtual_stages_per_pipeline_rank, schedule.chunks}});
     }
+    offer({schedule.kind, schedule.chunks, even.chunk_slots(), layers_by_stage(even, gaps)}, wanted);
+  }
+
+  void offer(Pipeline pipeline, const Edits& wanted) {
     std::optional<Edits> edits = m_job_flags.needed(wanted);
-    Numbers layers = layers_by_stage(even, gaps);
     const bool is_listed_as_own = edits && edits->empty() && !m_pipelines.empty() && m_pipelines.front().edits.empty();
-    if (edits && !is_listed_as_own && std::ranges::min(layers) > 0) {
-      m_pipelines.push_back({schedule.kind, schedule.chunks, even.chunk_slots(), std::move(layers), std::move(*edits)});
+    if (edits && !is_listed_as_own && std::ranges::min(pipeline.layers) > 0) {
+      pipeline.edits = std::move(*edits);
+      m_pipelines.push_back(std::move(pipeline));
     }
   }
 
   const BaseJob& m_base;
   const JobFlags& m_job_flags;
   std::int64_t m_layers;
+  double m_head_layers;
+  Traits m_traits;
   std::vector<Pipeline> m_pipelines;
 };
 

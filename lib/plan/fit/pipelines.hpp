@@ -18,7 +18,8 @@ struct Pipeline {
   std::int64_t stages() const { return std::ssize(layers); }
 };
 
-/// The job's own, the even ones, and those that noop layers or shorter end stages make possible.
+/// The job's own, the even ones, and those that noop layers, shorter end stages, a layout or a hybrid pattern make
+/// possible.
 std::vector<Pipeline> pipelines_for(const BaseJob& base, const JobFlags& job_flags);
 
 }  // namespace trainplan::fit

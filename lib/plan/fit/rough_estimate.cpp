@@ -74,9 +74,11 @@ RoughEstimator::RoughStageLayout& RoughEstimator::stage_layout_of(const Layout& 
       rough->plain_seconds += kind.share * timer.layer(kind.layer, {}).total();
     }
     for (const model::Layer& prediction : m_base.whole.mtp_layers) {
-      rough->head_seconds += timer.head().total() + timer.layer(prediction, {}).total();
-      rough->head.saved += memory::head_tensors(work).saved;
+      rough->head_seconds += timer.layer(prediction, {}).total();
     }
+    const auto depths = static_cast<double>(m_base.whole.mtp_depths);
+    rough->head_seconds += depths * timer.head().total();
+    rough->head.saved *= 1 + depths;
   }
   return *rough;
 }

@@ -185,7 +185,8 @@ bool moves_weights(Change& change) {
     return split != flag::microbatch_group_size_per_vp_stage && change.touches(split);
   };
   return resizes_tp_or_pp(change) || renames_weights(change) || std::ranges::any_of(split_flags(), moves_layers) ||
-         change.touches_any({flag::expert_model_parallel_size, flag::expert_tensor_parallel_size});
+         change.touches_any({flag::expert_model_parallel_size, flag::expert_tensor_parallel_size,
+                             flag::hybrid_layer_pattern, flag::hybrid_override_pattern});
 }
 
 bool loads_weights(Reader& c) {
@@ -212,7 +213,7 @@ bool may_need_conversion(Change& change) {
 bool stores_optimizer_otherwise(Change& change) {
   Reader& c = change.before();
   // Swapping keeps the torch format's files as they are, and does not know the distributed formats.
-  return (change.touches_any({flag::use_distributed_optimizer, flag::compress_optimizer}) ||
+  return (change.touches_any({flag::use_distributed_optimizer, flag::compress_optimizer, flag::optimizer}) ||
           (change.touches(flag::swap_optimizer) && c.on(flag::use_dist_ckpt))) &&
          resumes_without(c, flag::no_load_optim);
 }

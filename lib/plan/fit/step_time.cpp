@@ -51,9 +51,7 @@ PassCost chunk_cost(const PassTimer& timer, LayerCosts& costs, const model::Chun
       cost.add(costs.of(layer, *use++));
     }
   }
-  if (chunk.is_last) {
-    cost.add(timer.head(), 1 + static_cast<double>(chunk.mtp_layers.size()));
-  }
+  cost.add(timer.head(), static_cast<double>(chunk.losses));
   return cost;
 }
 

@@ -43,6 +43,7 @@ std::int64_t communicators_in_use(Reader& c) {
     dp > 1,
     cp > 1,
     cp > 1,
+    dp * cp > 1 && c.on(flag::create_all_gather_group),
     is_ring && c.on(flag::use_cp_send_recv_overlap),
     is_ring && c.on(flag::ulysses_degree_in_cp),
     // The experts' exchange, their slices, the router's counts and their gradients.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "flags/handles.hpp"
 #include "job/traits.hpp"
@@ -43,7 +44,7 @@ struct ChunkUse {
 struct PassOptions {
   /// RiPipe rebuilds a whole chunk ahead of its backward pass.
   bool rebuilds_chunks = false;
-  /// --moe-fb-overlap runs a layer's backward pass in step with another's forward pass.
+  /// Expert overlap runs a layer's backward pass in step with another's forward pass.
   bool overlaps_passes = false;
   /// The data loader's square mask, which the first and the last chunk copy to the device.
   double batch_mask_bytes = 0;
@@ -86,14 +87,17 @@ ChunkUse chunk_use(const Workload& work, const model::Chunk& parts, std::span<co
     use.backward = {0, embedding_gradient_bytes(work)};
   }
   add_layers(use, layers.first(parts.layers.size()), options);
-  for (const LayerUse& prediction : layers.subspan(parts.layers.size())) {
-    use.backward.raise_to({use.saved, parts.embedding.frozen_dense > 0 ? 0 : embedding_gradient_bytes(work)});
-    use.saved += prediction_input_bytes(work);
-    add_layers(use, {&prediction, 1}, options);
-    add_head(use, head_tensors(work));
-  }
-  if (parts.is_last) {
-    add_head(use, head_tensors(work));
+  const std::span<const LayerUse> predictions = layers.subspan(parts.layers.size());
+  for (std::size_t depth = 0; depth < std::max(parts.mtp_depths, parts.losses); ++depth) {
+    if (depth < parts.mtp_depths) {
+      const std::size_t count = predictions.size() / parts.mtp_depths;
+      use.backward.raise_to({use.saved, parts.embedding.frozen_dense > 0 ? 0 : embedding_gradient_bytes(work)});
+      use.saved += prediction_input_bytes(work);
+      add_layers(use, predictions.subspan(depth * count, count), options);
+    }
+    if (depth < parts.losses) {
+      add_head(use, head_tensors(work));
+    }
   }
   if (parts.is_first || parts.is_last) {
     use.forward.scratch += options.batch_mask_bytes;
@@ -181,7 +185,7 @@ double lasting_buffer_bytes(const Workload& work, const model::Stage& stage, con
   bool has_experts = false;
   for (const model::Chunk& chunk : stage.chunks) {
     // The chunk keeps its last input, and that keeps its gradient. DPO sends both models' inputs as one.
-    bytes += chunk.is_first ? 0 : (work.tuning.has_reference_model ? 4 : 2) * work.stream_bytes();
+    bytes += chunk.is_first ? 0 : (work.tuning.has_reference_model ? 4 : 2) * work.residual_bytes();
     for (const model::Layer& layer : chunk.layers) {
       bytes += layer.attention == model::Attention::none ? 0 : masks.per_layer;
       has_experts = has_experts || layer.feed_forward == model::FeedForward::moe;
@@ -226,7 +230,7 @@ Estimate estimate_memory(Reader& c, const model::Model& model, const std::vector
   const MaskSizes masks = mask_sizes(c, work);
   const PassOptions options{
     .rebuilds_chunks = c.on(flag::recompute_in_advance),
-    .overlaps_passes = c.on(flag::moe_fb_overlap),
+    .overlaps_passes = c.on(flag::moe_fb_overlap) || c.on(flag::overlap_moe_expert_parallel_comm),
     .batch_mask_bytes = c.on(flag::create_attention_mask_in_dataloader) ? work.tokens() * work.sequence : 0,
     .saved_mask_bytes = work.tuning.builds_masks ? work.batch * work.sequence * work.sequence : 0};
 

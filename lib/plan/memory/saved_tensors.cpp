@@ -14,8 +14,8 @@ double norm_intermediate_share(const Workload& work) {
   return work.has_fused_norm ? 0 : k_fp32 / work.element;
 }
 
-void add_norm(const Workload& work, LayerTensors& layer) {
-  layer[Saved::norm_inputs] += work.stream_bytes();
+void add_norm(const Workload& work, LayerTensors& layer, Saved inputs) {
+  layer[inputs] += work.stream_bytes();
   layer[Saved::norm_intermediates] += norm_intermediate_share(work) * work.stream_bytes();
 }
 
@@ -59,7 +59,13 @@ void add_softmax_attention(const Workload& work, LayerTensors& layer, bool is_ga
   add_softmax(work, layer, queries, keys);
 }
 
-void add_latent_attention(const Workload& work, LayerTensors& layer) {
+/// An indexer keeps its scores in fp32, and for a moment has them before and after their weighting.
+void add_index_scores(LayerTensors& layer, double scores) {
+  layer[Saved::indexer] += k_fp32 * scores;
+  need_scratch(layer, 2 * k_fp32 * scores, 2 * k_fp32 * scores);
+}
+
+void add_latent_attention(const Workload& work, LayerTensors& layer, bool has_indexer) {
   const LatentSizes& sizes = work.latent;
   const double queries = work.sliced_bytes(work.heads * sizes.padded_query);
   const double values = work.sliced_bytes(work.heads * sizes.padded_value);
@@ -70,12 +76,33 @@ void add_latent_attention(const Workload& work, LayerTensors& layer) {
   layer[Saved::queries_keys_values] += 2 * queries + values;
   layer[Saved::attention_output] += values + output_copies * work.sliced_bytes(work.heads * sizes.value);
   add_softmax(work, layer, queries, queries + values);
+  if (has_indexer) {
+    add_index_scores(layer, work.tokens() * work.sequence * sizes.indexer_heads);
+    // Its loss needs the attention's scores, in fp32 before and after a softmax.
+    need_scratch(layer, sizes.has_unfused_indexer_loss ? 2 * k_fp32 * work.scores() : 0, 0);
+  }
+}
 
-  const double index_scores = k_fp32 * work.tokens() * work.sequence * sizes.indexer_heads;
-  layer[Saved::indexer] += index_scores;
-  // The indexer's scores before and after their weighting; then the attention's, in fp32 before and after a softmax.
-  const double loss_scores = sizes.has_unfused_indexer_loss ? 2 * k_fp32 * work.scores() : 0;
-  need_scratch(layer, std::max(2 * index_scores, loss_scores), 2 * index_scores);
+/// As the fused sparse kernel runs it, which keeps one statistic for each row and no scores.
+void add_compressed_attention(const Workload& work, LayerTensors& layer, const model::Layer& kind) {
+  const CompressedSizes& sizes = work.compressed;
+  const double feature = work.stream_bytes() / work.hidden;
+  const double queries = work.sliced_bytes(work.heads * sizes.head_size);
+  // The two latents before and after their norms, and the queries before theirs.
+  layer[Saved::projections] += 2 * feature * (sizes.query_rank + sizes.head_size) + queries;
+  layer[Saved::queries_keys_values] += queries + work.element * work.sequence * work.batch * sizes.head_size;
+  layer[Saved::scores] += k_fp32 * work.tokens() * work.heads / work.split.tp;
+  // The output, a copy of it that is rotated back, and the first output projection's result.
+  layer[Saved::attention_output] += 2 * queries + work.sliced_bytes(sizes.output_rank);
+  need_scratch(layer, queries, 3 * queries);
+  if (kind.pooled > 0) {
+    // Pooling keeps its keys and their weights in fp32.
+    const double features = (kind.pooled == model::k_overlapping_pool ? 2 : 1) * sizes.head_size;
+    layer[Saved::projections] += 2 * k_fp32 / work.element * feature * features;
+  }
+  if (kind.has_indexer) {
+    add_index_scores(layer, work.tokens() * work.sequence / static_cast<double>(kind.pooled) * sizes.indexer_heads);
+  }
 }
 
 /// The scan cuts the sequence into chunks, and has a square block of decays for each head and chunk.
@@ -87,17 +114,17 @@ void add_unfused_scan(const Workload& work, LayerTensors& layer) {
   // B and C are repeated for every head: each in the order of the products, and B before and after its decay.
   layer[Saved::scan] += 4 * work.sliced_bytes(scan.heads * scan.state);
   // The state at each chunk's edge, before and after it is carried forward.
-  layer[Saved::scan] += 2 * work.sliced_bytes(work.mixer_inner * scan.state / scan.chunk);
+  layer[Saved::scan] += 2 * work.sliced_bytes(work.mamba.inner * scan.state / scan.chunk);
   if (work.split.cp > 1) {
     // Its convolution keeps a view of the whole projection, and its products a second copy of the input.
-    layer[Saved::scan] += work.sliced_bytes(work.mixer_projected + work.mixer_inner);
+    layer[Saved::scan] += work.sliced_bytes(work.mamba.projected + work.mamba.inner);
   }
   need_scratch(layer, 2 * k_fp32 * blocks, 3 * k_fp32 * blocks);
 }
 
-void add_mixer(const Workload& work, LayerTensors& layer) {
-  const double projected = work.sliced_bytes(work.mixer_projected);
-  const double inner = work.sliced_bytes(work.mixer_inner);
+void add_mixer(const Workload& work, LayerTensors& layer, const MixerSizes& sizes) {
+  const double projected = work.sliced_bytes(sizes.projected);
+  const double inner = work.sliced_bytes(sizes.inner);
   // The convolution's input and output, which are all of the projection but its gate.
   layer[Saved::queries_keys_values] += 2 * (projected - inner);
   // The gate, and the scan's output before and after it. Unfused, three tensors of that size go into the scan.
@@ -112,19 +139,22 @@ void add_mixer(const Workload& work, LayerTensors& layer) {
   need_scratch(layer, projected, 3 * projected);
 }
 
-void add_attention_half(const Workload& work, LayerTensors& layer, Attention kind) {
+void add_attention_half(const Workload& work, LayerTensors& layer, const model::Layer& shape) {
+  const Attention kind = shape.attention;
   layer[Saved::attention_input] += work.tuning.trains_attention_input ? work.stream_bytes() : 0;
   if (kind == Attention::latent) {
-    add_latent_attention(work, layer);
+    add_latent_attention(work, layer, shape.has_indexer);
+  } else if (kind == Attention::compressed) {
+    add_compressed_attention(work, layer, shape);
   } else if (kind == Attention::softmax || kind == Attention::gated_softmax) {
     add_softmax_attention(work, layer, kind == Attention::gated_softmax);
   } else {
-    add_mixer(work, layer);
+    add_mixer(work, layer, kind == Attention::gated_delta ? work.delta_net : work.mamba);
   }
 }
 
-double first_weight_bytes(const Workload& work, double width) {
-  return work.element * work.hidden * work.gate * width;
+double first_weight_bytes(const Workload& work, double inputs, double width) {
+  return work.element * inputs * work.gate * width;
 }
 
 void add_mlp(const Workload& work, LayerTensors& layer, double width) {
@@ -132,7 +162,7 @@ void add_mlp(const Workload& work, LayerTensors& layer, double width) {
   layer[Saved::first_outputs] += work.gate * activated;
   layer[Saved::activation_outputs] += (work.has_fused_activation ? 0 : activated) +
                                       (work.tuning.trains_mlp_output ? activated : 0);
-  const double weight = first_weight_bytes(work, width) / work.split.tp;
+  const double weight = first_weight_bytes(work, work.hidden, width) / work.split.tp;
   const double forward = 2 * work.gathered_bytes() + (work.tuning.rebuilds_weights ? 2 * weight : 0);
   need_scratch(layer, forward, forward + work.gate * activated + (work.fuses_gradients ? 0 : weight));
 }
@@ -140,10 +170,11 @@ void add_mlp(const Workload& work, LayerTensors& layer, double width) {
 void add_experts(const Workload& work, LayerTensors& layer) {
   const ExpertSizes& sizes = work.experts;
   const Degrees& split = work.split;
-  const double sent = work.element * work.routed_rows() * work.hidden;
+  const double sent = work.element * work.routed_rows() * sizes.token_width;
   const double received = sent * split.etp;
   const double activated = work.element * work.routed_rows() * sizes.width;
-  const double gathered = sizes.gathers_tokens ? work.stream_bytes() * split.etp * split.ep : 0;
+  const double own = work.stream_bytes() * sizes.token_width / work.hidden;
+  const double gathered = sizes.gathers_tokens ? own * split.etp * split.ep : 0;
   // The scores before and after the softmax, and with a wide router the input again.
   layer[Saved::router] += 2 * k_fp32 * work.tokens() / split.stream() * sizes.count +
                           (sizes.has_wide_router ? k_fp32 / work.element * work.stream_bytes() : 0);
@@ -152,10 +183,12 @@ void add_experts(const Workload& work, LayerTensors& layer) {
   // Before and after the router's weights are multiplied in.
   layer[Saved::expert_activation_outputs] += 2 * activated;
   layer[Saved::expert_outputs] += !sizes.keeps_combined_outputs ? 0 : sizes.gathers_tokens ? received : sent;
+  // Latent experts' results are kept for the projection back to the hidden size.
+  layer[Saved::expert_outputs] += sizes.token_width != work.hidden ? own : 0;
   const double local_experts = std::max(1.0, sizes.count / split.ep);
-  const double weight_gradients = sizes.fuses_gradients
-                                    ? 0
-                                    : first_weight_bytes(work, sizes.width) * local_experts / split.etp;
+  const double weight_gradients = sizes.fuses_gradients ? 0
+                                                        : first_weight_bytes(work, sizes.token_width, sizes.width) *
+                                                            local_experts / split.etp;
   const double gradients = (work.gate * activated + weight_gradients) / (sizes.is_grouped ? 1 : local_experts);
   need_scratch(layer, 2 * received + gathered, gradients + 2 * received + 2 * gathered);
   layer.exchanged = 2 * received;
@@ -163,10 +196,18 @@ void add_experts(const Workload& work, LayerTensors& layer) {
 }
 
 /// What stands round the attention and round the feed-forward part alike.
-void add_frame(const Workload& work, LayerTensors& layer) {
-  add_norm(work, layer);
+void add_frame(const Workload& work, LayerTensors& layer, Saved norm_inputs) {
+  add_norm(work, layer, norm_inputs);
   if (work.has_post_norms) {
-    add_norm(work, layer);
+    add_norm(work, layer, norm_inputs);
+  }
+  if (work.streams > 1) {
+    // The streams that come in, unfused also in fp32, and the result that is spread over them.
+    const double copies = work.has_fused_streams ? 1 : 1 + k_fp32 / work.element;
+    layer[Saved::streams] += copies * work.residual_bytes() + work.stream_bytes();
+    // Unfused, mixing makes the product of every stream with every weight before it sums them.
+    const double mixed = work.has_fused_streams ? 0 : work.streams * k_fp32 / work.element * work.residual_bytes();
+    need_scratch(layer, mixed, mixed);
   }
   if (work.has_hidden_dropout) {
     layer[Saved::dropout_masks] += work.stream_bytes() / work.element;
@@ -191,11 +232,11 @@ LayerTensors tensors_of(const Workload& work, const model::Layer& layer) {
   LayerTensors tensors;
   for (int copy = 0; copy < (layer.is_double ? 2 : 1); ++copy) {
     if (layer.attention != Attention::none) {
-      add_frame(work, tensors);
-      add_attention_half(work, tensors, layer.attention);
+      add_frame(work, tensors, Saved::attention_norm_inputs);
+      add_attention_half(work, tensors, layer);
     }
     if (layer.feed_forward != FeedForward::none) {
-      add_frame(work, tensors);
+      add_frame(work, tensors, Saved::mlp_norm_inputs);
       tensors[Saved::mlp_input] += work.tuning.trains_mlp_input ? work.stream_bytes() : 0;
     }
     if (layer.feed_forward == FeedForward::dense || layer.is_double) {

@@ -10,7 +10,8 @@ namespace trainplan::memory {
 
 /// What a layer saves for its backward pass, sorted by what the memory features do to it.
 enum class Saved : std::uint8_t {
-  norm_inputs,
+  attention_norm_inputs,
+  mlp_norm_inputs,
   norm_intermediates,  ///< The fp32 copies of an unfused norm.
   attention_input,
   projections,  ///< Between the attention's input and its queries and keys: MLA's latents, and inputs of head norms.
@@ -29,6 +30,7 @@ enum class Saved : std::uint8_t {
   expert_activation_outputs,
   expert_outputs,
   dropout_masks,
+  streams,  ///< What hyper-connections keep.
   count,
 };
 
@@ -47,6 +49,10 @@ public:
     return *this;
   }
   friend constexpr SavedSet operator|(SavedSet a, SavedSet b) { return a |= b; }
+  friend constexpr SavedSet operator&(SavedSet a, SavedSet b) {
+    a.m_bits &= b.m_bits;
+    return a;
+  }
 
 private:
   std::uint32_t m_bits = 0;

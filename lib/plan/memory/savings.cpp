@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/text.hpp"
 #include "flags/handles.hpp"
+#include "job/architecture.hpp"
 
 namespace trainplan::memory {
 namespace {
@@ -15,11 +17,20 @@ constexpr SavedSet k_inside_mlp = k_activations | SavedSet{Saved::first_outputs,
                                                            Saved::expert_first_outputs, Saved::expert_outputs};
 constexpr SavedSet k_attention{Saved::attention_input, Saved::projections, Saved::queries_keys_values,
                                Saved::attention_output, Saved::indexer};
-constexpr SavedSet k_compressible = k_activations | SavedSet{Saved::norm_inputs,          Saved::attention_input,
-                                                             Saved::projections,          Saved::queries_keys_values,
-                                                             Saved::attention_output,     Saved::mlp_input,
-                                                             Saved::first_outputs,        Saved::expert_inputs,
-                                                             Saved::expert_first_outputs, Saved::expert_outputs};
+constexpr SavedSet k_norm_inputs{Saved::attention_norm_inputs, Saved::mlp_norm_inputs};
+constexpr SavedSet k_compressible = k_activations | k_norm_inputs |
+                                    SavedSet{Saved::attention_input,     Saved::projections,
+                                             Saved::queries_keys_values, Saved::attention_output,
+                                             Saved::mlp_input,           Saved::first_outputs,
+                                             Saved::expert_inputs,       Saved::expert_first_outputs,
+                                             Saved::expert_outputs};
+
+/// What each of `--offload-modules` keeps for its backward pass. The norms depend on the layer.
+constexpr std::pair<std::string_view, Saved> k_offloaded_modules[] = {
+  {"qkv_linear", Saved::attention_input},   {"core_attn", Saved::queries_keys_values},
+  {"attn_proj", Saved::attention_output},   {"expert_fc1", Saved::expert_inputs},
+  {"moe_act", Saved::expert_first_outputs},
+};
 
 constexpr double k_smallest_swapped_bytes = k_mib / 2;
 /// HANS keeps every mantissa byte and room for half of the exponent bytes, with all exponents' worth on the host.
@@ -70,7 +81,7 @@ SavedSet swapped_modules(Reader& c, const Workload& work) {
     swapped |= k_inside_mlp | SavedSet{Saved::mlp_input};
   }
   if (contains(names, "input_layernorm") && contains(names, "pre_mlp_layernorm")) {
-    swapped |= {Saved::norm_inputs, Saved::norm_intermediates};
+    swapped |= k_norm_inputs | SavedSet{Saved::norm_intermediates};
   }
   return swapped;
 }
@@ -81,9 +92,11 @@ Savings::Savings(Reader& c, const Workload& work)
     : m_work(work),
       m_counts_per_stage(counts_recompute_per_stage(c)),
       m_checkpoint_bytes(c.on(flag::distribute_saved_activations) ? work.gathered_bytes() / work.split.tp
-                                                                  : work.stream_bytes()),
+                                                                  : work.residual_bytes()),
       m_dense_layers(treatment_of_all(c, work)),
-      m_expert_layers(m_dense_layers) {
+      m_expert_layers(m_dense_layers),
+      m_smallest_swapped_bytes(k_smallest_swapped_bytes),
+      m_swaps_inputs(is_enabled_by(c, flag::swap_layer_input)) {
   // These two begin where --recompute-num-layers ends, whether or not anything else uses that number.
   const auto window = [&](BoolFlag feature, IntFlag count) {
     if (!is_enabled_by(c, feature)) {
@@ -100,6 +113,7 @@ Savings::Savings(Reader& c, const Workload& work)
   if (uses_swap_attention(c)) {
     m_swapped_modules = swapped_modules(c, work);
   }
+  read_offloading(c);
 
   if (recomputes_module(c, "mlp")) {
     m_dense_layers.dropped |= k_inside_mlp;
@@ -110,6 +124,9 @@ Savings::Savings(Reader& c, const Workload& work)
   }
   if (recomputes_module(c, "moe") || c.on(flag::moe_layer_recompute)) {
     m_expert_layers.dropped |= k_inside_mlp;
+  }
+  if (recomputes_module(c, "shared_experts")) {
+    m_expert_layers.dropped |= {Saved::first_outputs, Saved::activation_outputs};
   }
   if (recomputes_module(c, "moe_act")) {
     m_expert_layers.dropped |= {Saved::expert_activation_outputs};
@@ -127,6 +144,40 @@ Savings::Savings(Reader& c, const Workload& work)
   }
 }
 
+void Savings::read_offloading(Reader& c) {
+  m_offloaded_layers = c.value_or(flag::cpu_offloading_num_layers, 0).value();
+  if (!c.on(flag::fine_grained_activation_offloading)) {
+    return;
+  }
+  for (const auto& [module, saved] : k_offloaded_modules) {
+    if (c.includes(flag::offload_modules, module)) {
+      m_offloaded |= {saved};
+    }
+  }
+  m_offloads_attention_norm = c.includes(flag::offload_modules, "attn_norm");
+  m_offloads_mlp_norm = c.includes(flag::offload_modules, "mlp_norm");
+  m_has_fused_norms = architecture::uses_transformer_engine(c);
+  m_offloaded_share = c[flag::activation_offload_fraction];
+  m_smallest_swapped_bytes = m_work.element * c[flag::min_offloaded_tensor_size].real();
+}
+
+/// Transformer Engine builds the norm into the linear layer after it, except before latent attention and experts.
+SavedSet Savings::offloaded_from(const model::Layer& layer) const {
+  using model::Attention;
+  const bool is_latent = layer.attention == Attention::latent;
+  // The mixers have none of attention's modules.
+  const bool is_attention = is_latent || layer.attention == Attention::softmax ||
+                            layer.attention == Attention::gated_softmax;
+  SavedSet offloaded = is_attention ? m_offloaded : m_offloaded & k_inside_mlp;
+  if (m_has_fused_norms && !is_latent ? offloaded.has(Saved::attention_input) : m_offloads_attention_norm) {
+    offloaded |= {Saved::attention_norm_inputs};
+  }
+  if (m_offloads_mlp_norm && (!m_has_fused_norms || layer.feed_forward == model::FeedForward::moe)) {
+    offloaded |= {Saved::mlp_norm_inputs};
+  }
+  return offloaded;
+}
+
 Treatment Savings::common_treatment(const model::Layer& layer) const {
   return layer.feed_forward == model::FeedForward::moe ? m_expert_layers : m_dense_layers;
 }
@@ -141,7 +192,12 @@ Treatment Savings::treatment_of(const Chunk& chunk, std::int64_t index, const mo
   }
   const bool is_recomputed = std::ranges::binary_search(chunk.recompute->layers, number);
   if (is_recomputed && chunk.recompute->scope == "layer") {
-    return {.recomputes_layer = true, .continues_group = index % m_group_layers != 0};
+    // The stage's last layer would have to fetch its input back at once.
+    const bool is_stage_end = chunk.place.vpp_rank + 1 == chunk.place.chunks_in_stage &&
+                              index + 1 == chunk.place.layers.count;
+    return {.recomputes_layer = true,
+            .continues_group = index % m_group_layers != 0,
+            .swaps_input = m_swaps_inputs && !is_stage_end};
   }
   Treatment treatment = common_treatment(layer);
   if (is_recomputed && chunk.recompute->scope == "mlp") {
@@ -159,6 +215,11 @@ Treatment Savings::treatment_of(const Chunk& chunk, std::int64_t index, const mo
   if (is_swapped) {
     treatment.swapped |= m_swapped_modules;
   }
+  if (index < m_offloaded_layers) {
+    treatment.swapped |= k_compressible;
+  } else if (static_cast<double>(index) < m_offloaded_share * chunk.place.layers.count.real()) {
+    treatment.swapped |= offloaded_from(layer);
+  }
   if (lists(chunk.compress, number)) {
     treatment.compressed |= k_compressible;
   }
@@ -170,6 +231,9 @@ LayerUse Savings::use_of(const LayerTensors& tensors, const Treatment& treatment
     .treatment = treatment, .forward_scratch = tensors.forward_scratch, .backward_scratch = tensors.backward_scratch};
   if (treatment.recomputes_layer) {
     use.kept = treatment.continues_group ? 0 : m_checkpoint_bytes;
+    if (treatment.swaps_input) {
+      use.swapped = use.on_host = std::exchange(use.kept, 0);
+    }
     use.restored = tensors.total() - use.kept;
     // The forward pass runs again with everything saved.
     use.backward_scratch = std::max(use.backward_scratch, use.forward_scratch);
@@ -181,7 +245,7 @@ LayerUse Savings::use_of(const LayerTensors& tensors, const Treatment& treatment
     if (treatment.dropped.has(kind)) {
       continue;
     }
-    if (treatment.swapped.has(kind) && bytes >= k_smallest_swapped_bytes) {
+    if (treatment.swapped.has(kind) && bytes >= m_smallest_swapped_bytes) {
       use.swapped += bytes;
       use.on_host += bytes;
     } else if (treatment.compressed.has(kind) && m_work.element < k_fp32) {

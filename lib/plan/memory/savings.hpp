@@ -12,6 +12,8 @@ struct Treatment {
   /// It keeps nothing but its input, and with `continues_group` not even that.
   bool recomputes_layer = false;
   bool continues_group = false;
+  /// That input waits on the host.
+  bool swaps_input = false;
   SavedSet dropped;
   SavedSet swapped;
   SavedSet compressed;
@@ -54,7 +56,9 @@ private:
     bool covers(std::int64_t priority) const { return priority >= first && priority < end; }
   };
 
+  void read_offloading(Reader& c);
   Treatment treatment_of(const Chunk& chunk, std::int64_t index, const model::Layer& layer) const;
+  SavedSet offloaded_from(const model::Layer& layer) const;
   Treatment common_treatment(const model::Layer& layer) const;
   LayerUse use_of(const LayerTensors& tensors, const Treatment& treatment) const;
 
@@ -68,6 +72,16 @@ private:
   Treatment m_dense_layers;
   Treatment m_expert_layers;
   SavedSet m_swapped_modules;
+  double m_smallest_swapped_bytes;
+  bool m_swaps_inputs;
+  /// Megatron's offloading: what goes to the host from a layer of each kind, in the first share of a chunk's layers.
+  SavedSet m_offloaded;
+  bool m_offloads_attention_norm = false;
+  bool m_offloads_mlp_norm = false;
+  bool m_has_fused_norms = false;
+  double m_offloaded_share = 1;
+  /// The first layers of a chunk, which keep nothing on the device.
+  std::int64_t m_offloaded_layers = 0;
 };
 
 }  // namespace trainplan::memory

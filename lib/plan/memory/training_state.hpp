@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "plan/memory/workload.hpp"
@@ -35,9 +36,23 @@ public:
   TrainingState of(const model::Stage& stage, std::size_t pp_rank) const;
 
 private:
+  /// Parameters that have one optimizer and one set of data-parallel ranks.
+  struct Group {
+    double trained = 0;
+    double frozen = 0;
+    double largest = 0;
+    double replicas = 1;
+    /// Matrices that Muon or the like takes.
+    bool is_matrices = false;
+  };
+
   void read_optimizer(Reader& c);
+  void read_matrix_optimizer(Reader& c);
   void read_sharding(Reader& c);
-  void add(TrainingState& state, double trained, double frozen, double largest, double replicas) const;
+  void read_megatron_fsdp(Reader& c);
+  double shard_of(const Group& group) const;
+  void add(TrainingState& state, const Group& group) const;
+  double gathered_bytes(const model::Stage& stage) const;
 
   const Workload& m_work;
   // Bytes for each parameter.
@@ -45,10 +60,20 @@ private:
   double m_widened_gradient = 0;
   double m_master = 0;
   double m_moments = 2 * k_fp32;
+  /// With an optimizer that takes only the layers' matrices, what it keeps for them. The rest get `m_moments`.
+  std::optional<double> m_matrix_moments;
+  bool m_orthogonalizes = false;
+  /// Each rank updates some whole tensors. With a layout they lie in padded buffers, and what is no matrix is sliced.
+  bool m_is_layer_wise = false;
+  bool m_has_layer_wise_layout = false;
   bool m_shards_optimizer = false;
   bool m_shards_gradients = false;
   bool m_shards_weights = false;
   double m_optimizer_copies = 1;
+  /// The same for sharded weights and gradients.
+  double m_weight_copies = 1;
+  bool m_keeps_gathered_weights = false;
+  bool m_has_double_buffers = false;
   /// The pieces in which a swapped optimizer visits the device. 0 if it lives there.
   double m_swap_pieces = 0;
   double m_offloaded_share = 0;

@@ -48,6 +48,9 @@ LatentSizes latent_sizes(Reader& c) {
   sizes.padded_query = sizes.plain + sizes.rotary;
   sizes.padded_value = sizes.value;
   if (!traits(c).has_own_latent_attention) {
+    if (c.has(flag::dsa_indexer_n_heads) && !c.is_one_of(flag::dsa_kernel_backend, {"tilelang", "cudnn"})) {
+      sizes.indexer_heads = c[flag::dsa_indexer_n_heads].real();
+    }
     return sizes;
   }
   if (c.on(flag::use_flash_attn) && !c.on(flag::mla_fa_without_pad) && sizes.padded_query != sizes.value) {
@@ -65,11 +68,22 @@ LatentSizes latent_sizes(Reader& c) {
   return sizes;
 }
 
+CompressedSizes compressed_sizes(Reader& c) {
+  return {.query_rank = count_of(c, flag::q_lora_rank),
+          .head_size = count_of(c, flag::qk_head_dim),
+          .output_rank = count_of(c, flag::o_groups) * count_of(c, flag::o_lora_rank),
+          .groups = count_of(c, flag::o_groups),
+          .window = c.value_or(flag::sliding_window_size, 0).real(),
+          .picked = c.value_or(flag::index_topk, 0).real(),
+          .indexer_heads = c.on(flag::use_fused_lightning_indexer) ? 0 : c.value_or(flag::index_n_heads, 0).real()};
+}
+
 ExpertSizes expert_sizes(Reader& c) {
   ExpertSizes sizes{.count = c[flag::num_experts].real(),
                     .top_k = c[flag::moe_router_topk].real(),
                     .width = c[architecture::expert_width_flag(c)].real(),
                     .shared_width = c.value_or(flag::moe_shared_expert_intermediate_size, 0).real(),
+                    .token_width = c.value_or(flag::moe_latent_size, c[flag::hidden_size]).real(),
                     .gathers_tokens = c.is(flag::moe_token_dispatcher_type, "allgather"),
                     .has_wide_router = c.has(flag::moe_router_dtype) || c.on(flag::router_gating_in_fp32),
                     .overlaps_communication = c.on(flag::moe_alltoall_overlap_comm) ||
@@ -93,19 +107,20 @@ ExpertSizes expert_sizes(Reader& c) {
 void read_mixer(Reader& c, Workload& work) {
   work.has_fused_mixer = !traits(c).has_own_mamba_mixer;
   if (model::is_mamba(c)) {
-    work.mixer_inner = (traits(c).has_own_mamba_mixer ? c[flag::mamba_expand].real() : 2) * work.hidden;
-    work.mixer_projected = 2 * work.mixer_inner +
+    work.mamba.inner = model::mixer_width(c).real();
+    work.mamba.projected = 2 * work.mamba.inner +
                            2 * c[flag::mamba_num_groups].real() * c[flag::mamba_state_dim].real();
     if (!work.has_fused_mixer) {
-      work.scan = {.heads = work.mixer_inner / count_of(c, flag::mamba_head_dim),
+      work.scan = {.heads = work.mamba.inner / count_of(c, flag::mamba_head_dim),
                    .state = count_of(c, flag::mamba_state_dim),
                    .chunk = count_of(c, flag::mamba_chunk_size)};
     }
-  } else if (architecture::layer_spec(c) == architecture::Spec::qwen3_next && c.on(flag::full_attention_interval)) {
-    work.mixer_inner = c[flag::linear_value_head_dim].real() * c[flag::linear_num_value_heads].real();
-    work.mixer_projected = 2 * work.mixer_inner +
-                           2 * c[flag::linear_key_head_dim].real() * c[flag::linear_num_key_heads].real();
   }
+  // Megatron's flags have defaults, and MindSpeed-LLM's are 0 unless the model has such layers.
+  const auto size = [&](IntFlag flag) { return c.value_or(flag, 0).real(); };
+  work.delta_net.inner = size(flag::linear_value_head_dim) * size(flag::linear_num_value_heads);
+  work.delta_net.projected = 2 * (work.delta_net.inner +
+                                  size(flag::linear_key_head_dim) * size(flag::linear_num_key_heads));
 }
 
 void read_kernels(Reader& c, Workload& work) {
@@ -118,13 +133,14 @@ void read_kernels(Reader& c, Workload& work) {
   work.has_fp32_softmax = c.on(flag::attention_softmax_in_fp32) && !c.on(flag::masked_softmax_fusion);
   work.has_fused_norm = !c.is(flag::normalization, "RMSNorm") || c.on(flag::use_fused_rmsnorm) || uses_engine ||
                         work.split.is_tp_2d();
-  work.has_fused_activation = work.gate == 1 || (c.on(flag::swiglu) && c.on(flag::bias_swiglu_fusion));
+  work.has_fused_activation = work.gate == 1 || c.on(flag::use_te_activation_func) ||
+                              (c.on(flag::swiglu) && c.on(flag::bias_swiglu_fusion));
   if (c.is(flag::position_embedding_type, "rope") && (work.is_ascend || !c.on(flag::apply_rope_fusion))) {
     work.rotated = work.latent.rotary > 0 ? work.latent.rotary
                                           : work.head_size * std::clamp(c[flag::rotary_percent], 0.0, 1.0);
   }
   work.has_post_norms = c.on(flag::post_norm);
-  work.has_head_norms = c.on(flag::qk_layernorm);
+  work.has_head_norms = c.on(flag::qk_layernorm) || c.on(flag::qk_l2_norm);
   work.has_attention_dropout = c[flag::attention_dropout] > 0;
   work.has_hidden_dropout = c[flag::hidden_dropout] > 0;
   work.repeats_keys = c.on(flag::kv_head_repeat_before_uly_alltoall);
@@ -183,6 +199,11 @@ Workload workload_of(Reader& c) {
                 .vocabulary = count_of(c, flag::padded_vocabulary)};
   if (architecture::has_latent_attention(c)) {
     work.latent = latent_sizes(c);
+  }
+  if (architecture::layer_spec(c) == architecture::Spec::deepseek4) {
+    work.compressed = compressed_sizes(c);
+    work.streams = c.on(flag::enable_mhc) ? count_of(c, flag::hc_mult) : 1;
+    work.has_fused_streams = c.on(flag::use_fused_mhc);
   }
   if (c.on(flag::num_experts)) {
     work.experts = expert_sizes(c);

@@ -51,11 +51,27 @@ struct LatentSizes {
   bool has_unfused_indexer_loss = false;
 };
 
+/// DeepSeek-V4's attention. All 0 for any other model.
+struct CompressedSizes {
+  double query_rank = 0;
+  double head_size = 0;
+  /// Between the two output projections.
+  double output_rank = 0;
+  double groups = 0;
+  /// The recent tokens that a query sees unpooled, and the most pools that an indexer picks for it.
+  double window = 0;
+  double picked = 0;
+  /// Of an unfused indexer. 0 without one.
+  double indexer_heads = 0;
+};
+
 struct ExpertSizes {
   double count = 0;
   double top_k = 0;
   double width = 0;
   double shared_width = 0;
+  /// The features of a token on its way to an expert: the hidden size, unless the experts are latent.
+  double token_width = 0;
   /// Rows sent for each routed token: above 1 with padding to a capacity, below 1 where tokens are dropped or go
   /// to experts that compute nothing.
   double capacity = 1;
@@ -66,6 +82,12 @@ struct ExpertSizes {
   /// All local experts run as one product, and not one after another.
   bool is_grouped = false;
   bool fuses_gradients = false;
+};
+
+/// Of a Mamba or gated-delta mixer: its input projection's outputs, and its output projection's inputs.
+struct MixerSizes {
+  double projected = 0;
+  double inner = 0;
 };
 
 /// MindSpeed-LLM's Mamba scan, which is written in tensor operations. All 0 for any other mixer.
@@ -105,13 +127,15 @@ struct Workload {
   /// 2 with a gated activation, else 1.
   double gate = 1;
   double vocabulary = 0;
-  /// Of a Mamba or gated-delta mixer: its input projection's outputs, and its output projection's inputs.
-  double mixer_projected = 0;
-  double mixer_inner = 0;
   /// The features of a head that rotate, if each layer makes its own sines and cosines for them.
   double rotated = 0;
+  /// The residual streams. Only hyper-connections have more than one.
+  double streams = 1;
   LatentSizes latent;
+  CompressedSizes compressed;
   ExpertSizes experts;
+  MixerSizes mamba;
+  MixerSizes delta_net;
   ScanSizes scan;
   Tuning tuning;
 
@@ -121,6 +145,7 @@ struct Workload {
   bool has_fused_norm = false;
   bool has_fused_activation = false;
   bool has_fused_mixer = true;
+  bool has_fused_streams = false;
   bool has_post_norms = false;
   bool has_head_norms = false;
   bool has_attention_dropout = false;
@@ -139,6 +164,8 @@ struct Workload {
   /// One hidden-state tensor, before and after its split along the sequence.
   double gathered_bytes() const { return element * tokens() * hidden; }
   double stream_bytes() const { return gathered_bytes() / split.stream(); }
+  /// What one layer hands to the next.
+  double residual_bytes() const { return streams * stream_bytes(); }
   /// A tensor with this many features for each token, split across the tensor-parallel ranks.
   double sliced_bytes(double features) const { return element * tokens() * features / split.tp; }
   /// The key/value heads that attention is given.

@@ -1,6 +1,7 @@
 #include "plan/model/layer.hpp"
 
 #include <algorithm>
+#include <vector>
 
 #include "flags/handles.hpp"
 #include "job/traits.hpp"
@@ -19,17 +20,20 @@ bool rebuilds_feed_forward(Reader& c) {
   return c.on(flag::num_experts) && c.on(flag::first_k_dense_replace) && c.on(flag::moe_layer_freq);
 }
 
-bool follows_transformer_impl(Spec spec) {
-  return spec == Spec::stock || spec == Spec::qwen3 || spec == Spec::deepseek || spec == Spec::longcat;
+bool follows_transformer_impl(Reader& c, Spec spec) {
+  return spec == Spec::stock ||
+         (traits(c).family_specs_use_engine &&
+          (spec == Spec::qwen3 || spec == Spec::deepseek || spec == Spec::deepseek4 || spec == Spec::longcat));
 }
 
 bool has_engine_feed_forward(Reader& c, Spec spec) {
-  return architecture::uses_transformer_engine(c) && (follows_transformer_impl(spec) || rebuilds_feed_forward(c));
+  return architecture::uses_transformer_engine(c) && (follows_transformer_impl(c, spec) || rebuilds_feed_forward(c));
 }
 
 /// Whether the spec leaves its norms to Transformer Engine's linear layers, which have one built in.
 bool fuses_norms(Reader& c, Spec spec) {
-  return architecture::uses_transformer_engine(c) && (spec == Spec::stock || spec == Spec::qwen3);
+  return architecture::uses_transformer_engine(c) && (spec == Spec::stock || spec == Spec::qwen3) &&
+         follows_transformer_impl(c, spec);
 }
 
 /// TP-2D overwrites those linear layers, and their norms are lost with them.
@@ -40,6 +44,10 @@ void add_fused_norm(Reader& c, Tally& tally) {
 }
 
 bool stacks_experts(Reader& c, Spec spec) {
+  if (!c.has_flag(flag::moe_use_legacy_grouped_gemm)) {
+    // The class that stacked them went with that flag.
+    return false;
+  }
   if (!c.on(flag::moe_grouped_gemm)) {
     return is_enabled_by(c, flag::moe_alltoall_mc2);
   }
@@ -56,9 +64,17 @@ void add_experts(Reader& c, Tally& tally, Spec spec) {
   const Int count = share(c[flag::num_experts], split.holders);
   const Int width = share(c[architecture::expert_width_flag(c)], split.slices);
   const bool is_stacked = stacks_experts(c, spec);
-  tally.tensor((c[flag::num_experts] + c.value_or(flag::num_zero_experts, 0)) * hidden);
-  tally.expert_linear({"linear_fc1", hidden, first_matrix_factor(c) * width, has_bias}, count, is_stacked);
-  tally.expert_linear({"linear_fc2", width, hidden, has_bias}, count, is_stacked);
+  tally.matrix((c[flag::num_experts] + c.value_or(flag::num_zero_experts, 0)) * hidden);
+  if (has_bias && traits(c).router_has_bias) {
+    tally.tensor(c[flag::num_experts]);
+  }
+  const Int features = c.value_or(flag::moe_latent_size, hidden);
+  if (c.on(flag::moe_latent_size)) {
+    tally.linear({"fc1_latent_proj", hidden, features, has_bias});
+    tally.linear({"fc2_latent_proj", features, hidden, has_bias});
+  }
+  tally.expert_linear({"linear_fc1", features, first_matrix_factor(c) * width, has_bias}, count, is_stacked);
+  tally.expert_linear({"linear_fc2", width, features, has_bias}, count, is_stacked);
 }
 
 void add_shared_experts(Reader& c, Tally& tally, Spec spec) {
@@ -69,9 +85,9 @@ void add_shared_experts(Reader& c, Tally& tally, Spec spec) {
   const Int width = c[flag::moe_shared_expert_intermediate_size];
   tally.column("linear_fc1", hidden, first_matrix_factor(c) * width);
   tally.row("linear_fc2", width, hidden);
-  if (c.on(flag::shared_expert_gate) && (spec == Spec::qwen2_moe || spec == Spec::qwen3_next) &&
-      !rebuilds_feed_forward(c)) {
-    tally.tensor(hidden);
+  const bool spec_has_gate = (spec == Spec::qwen2_moe || spec == Spec::qwen3_next) && !rebuilds_feed_forward(c);
+  if (c.on(flag::moe_shared_expert_gate) || (spec_has_gate && c.on(flag::shared_expert_gate))) {
+    tally.matrix(hidden);
   }
 }
 
@@ -93,6 +109,7 @@ void add_feed_forward_with_norm(Reader& c, Tally& tally, Spec spec, const LayerS
   if (is_moe) {
     add_experts(c, tally, spec);
     add_shared_experts(c, tally, spec);
+    tally.constant(shape.routes_by_hash ? c[flag::padded_vocabulary] * c[flag::moe_router_topk] : 0);
     return;
   }
   if (has_engine_feed_forward(c, spec)) {
@@ -101,10 +118,56 @@ void add_feed_forward_with_norm(Reader& c, Tally& tally, Spec spec, const LayerS
   add_dense_mlp(c, tally);
 }
 
+/// Makes this many weights for each token from all its residual streams, with a bias for each and a few scales.
+void add_stream_weights(Reader& c, Tally& tally, Int outputs, Int scales) {
+  tally.linear({"hc_fn", c[flag::hc_mult] * c[flag::hidden_size], outputs});
+  tally.tensor(outputs + scales);
+}
+
+/// Every `period` layers, counted from 1 and after the first `skipped`, one has an indexer.
+bool comes_in_turn(Int number, Int skipped, Int period) {
+  return std::max<Int>(number + 1 - skipped, 0) % period == 0;
+}
+
+bool is_linear_layer(Reader& c, Int number) {
+  const Value& pattern = c.value(flag::linear_attention_freq);
+  if (pattern.type() == Value::Type::integer) {
+    return (number + 1) % pattern.integer() != 0;
+  }
+  if (pattern.type() != Value::Type::list || number < 0 || number >= pattern.list().size()) {
+    throw Undecided{"a --linear-attention-freq that covers every layer"};
+  }
+  return pattern.list()[static_cast<std::size_t>(number.value())] == Value(1);
+}
+
+void choose_stock_attention(Reader& c, LayerShape& shape, Int number) {
+  if (c.is(flag::experimental_attention_variant, "gated_delta_net") && is_linear_layer(c, number)) {
+    shape.attention = Attention::gated_delta;
+  } else if (architecture::has_latent_attention(c)) {
+    shape.attention = Attention::latent;
+    shape.is_sparse = c.is(flag::experimental_attention_variant, "dsa");
+    shape.has_indexer = shape.is_sparse && has_own_indexer(c, number);
+  } else if (c.on(flag::attention_output_gate)) {
+    shape.attention = Attention::gated_softmax;
+  }
+}
+
+void choose_compressed_attention(Reader& c, LayerShape& shape, Int number) {
+  const std::vector<Int> ratios = c.integers(flag::compress_ratios);
+  if (number < 0 || number >= ratios.size()) {
+    throw Undecided{"one of --compress-ratios for each layer"};
+  }
+  const Int ratio = ratios[static_cast<std::size_t>(number.value())];
+  shape.attention = Attention::compressed;
+  shape.pooled = ratio > 1 ? ratio.value() : 0;
+  shape.has_indexer = shape.pooled == k_overlapping_pool && c.on(flag::enable_dsa_indexer);
+}
+
 }  // namespace
 
 bool has_gated_mlp(Reader& c) {
-  return (c.on(flag::swiglu) || c.on(flag::geglu) || c.on(flag::gelu_tanh)) && !c.is(flag::fc_type, "up_down");
+  return (c.on(flag::swiglu) || c.on(flag::geglu) || c.on(flag::gelu_tanh) || c.on(flag::quick_geglu)) &&
+         !c.is(flag::fc_type, "up_down");
 }
 
 void add_dense_mlp(Reader& c, Tally& tally) {
@@ -114,16 +177,40 @@ void add_dense_mlp(Reader& c, Tally& tally) {
   tally.row_2d("linear_fc2", width, hidden, c.on(flag::add_bias_linear));
 }
 
-LayerShape shape_of_layer(Reader& c, Spec spec, Int number) {
+void add_stream_merger(Reader& c, Tally& tally) {
+  if (c.on(flag::enable_mhc)) {
+    add_stream_weights(c, tally, c[flag::hc_mult], 1);
+  }
+}
+
+bool has_own_indexer(Reader& c, Int number) {
+  return comes_in_turn(number, std::max<Int>(1, c.value_or(flag::dsa_indexer_skip_topk_offset, 0)),
+                       c.value_or(flag::dsa_indexer_topk_freq, 1));
+}
+
+LayerShape shape_of_layer(Reader& c, Spec spec, LayerNumber number) {
+  // Megatron's own numbering knows nothing of a list of stage sizes, which is all that the indexers' knows of.
+  const bool is_listed = builds_from_layer_list(c);
+  const Int megatron_number = is_listed ? number.built : number.real;
   LayerShape shape;
-  if (spec == Spec::qwen3_next) {
-    const bool is_linear = c.on(flag::full_attention_interval) && (number + 1) % c[flag::full_attention_interval] != 0;
+  if (spec == Spec::stock) {
+    choose_stock_attention(c, shape, number.built);
+  } else if (spec == Spec::deepseek4) {
+    choose_compressed_attention(c, shape, megatron_number);
+  } else if (spec == Spec::qwen3_next) {
+    const bool is_linear = c.on(flag::full_attention_interval) &&
+                           (number.built + 1) % c[flag::full_attention_interval] != 0;
     shape.attention = is_linear ? Attention::gated_delta : Attention::gated_softmax;
   } else if (architecture::has_latent_attention(c)) {
     shape.attention = Attention::latent;
+    shape.has_indexer = c.on(flag::enable_dsa_indexer) && spec != Spec::minicpm &&
+                        comes_in_turn(is_listed ? number.real : number.built, c[flag::index_skip_topk_offset],
+                                      c[flag::index_topk_freq]);
   }
-  shape.feed_forward = architecture::is_moe_layer(c, number) ? FeedForward::moe : FeedForward::dense;
-  shape.borrows_keys = spec == Spec::hunyuan && (number + 1) % c[flag::cla_share_factor] == 0;
+  const bool is_moe = architecture::is_moe_layer(c, number.built);
+  shape.feed_forward = is_moe ? FeedForward::moe : FeedForward::dense;
+  shape.routes_by_hash = is_moe && megatron_number < c.value_or(flag::n_hash_layers, 0);
+  shape.borrows_keys = spec == Spec::hunyuan && (number.built + 1) % c[flag::cla_share_factor] == 0;
   return shape;
 }
 
@@ -140,13 +227,19 @@ Layer build_layer(Reader& c, Spec spec, const LayerShape& shape) {
     tally.norm(c[flag::hidden_size]);
     tally.norm(c[flag::hidden_size]);
   }
+  if (spec == Spec::deepseek4 && c.on(flag::enable_mhc)) {
+    // Each half weighs the streams on their way in and on their way out, and mixes each with every other.
+    const Int outputs = (2 + c[flag::hc_mult]) * c[flag::hc_mult];
+    add_stream_weights(c, tally, outputs, 3);
+    add_stream_weights(c, tally, outputs, 3);
+  }
   if (spec == Spec::longcat) {
     add_attention_with_norm(c, tally, spec, shape);
     tally.norm(c[flag::hidden_size]);
     add_dense_mlp(c, tally);
     add_dense_mlp(c, tally);
   }
-  return {shape.attention, shape.feed_forward, spec == Spec::longcat, tally.weights()};
+  return {shape.attention, shape.feed_forward, spec == Spec::longcat, shape.has_indexer, shape.pooled, tally.weights()};
 }
 
 }  // namespace trainplan::model

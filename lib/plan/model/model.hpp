@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -22,6 +23,10 @@ struct Weights {
   /// The largest single trainable tensors, which size an optimizer's scratch space.
   Int largest_dense;
   Int largest_expert;
+  /// Of the dense ones, those that Muon leaves to another optimizer: the words, the output layer, norms and biases.
+  Int non_matrix;
+  /// The largest of the other dense tensors.
+  Int largest_matrix;
 
   Int total() const { return dense + expert + frozen_dense + frozen_expert; }
   Weights& operator+=(const Weights& other);
@@ -31,10 +36,14 @@ enum class Attention : std::uint8_t {
   none,
   softmax,  ///< Multi-head or grouped-query.
   latent,
-  gated_softmax,  ///< Qwen3-Next's full attention, whose query projection is twice as wide.
-  gated_delta,    ///< Qwen3-Next's linear attention.
+  compressed,     ///< DeepSeek-V4's: one head of keys that are its values too, in a window and pooled beyond it.
+  gated_softmax,  ///< With a gate on its output, for which the query projection is twice as wide.
+  gated_delta,    ///< Linear attention.
   state_space,    ///< Mamba 2.
 };
+
+/// Pools of this size overlap, so they are made from twice as many features. Only they can have an indexer.
+inline constexpr std::int64_t k_overlapping_pool = 4;
 
 enum class FeedForward : std::uint8_t { none, dense, moe };
 
@@ -44,10 +53,15 @@ struct Layer {
   FeedForward feed_forward = FeedForward::none;
   /// LongCat's layer: two attentions and two dense MLPs, beside the one feed-forward part.
   bool is_double = false;
+  /// Sparse attention works out which keys to attend to, and does not take an earlier layer's choice.
+  bool has_indexer = false;
+  /// The tokens that compressed attention pools into one key. 0 if it pools none.
+  std::int64_t pooled = 0;
   Weights weights;
 
   bool is_same_kind(const Layer& other) const {
-    return attention == other.attention && feed_forward == other.feed_forward;
+    return attention == other.attention && feed_forward == other.feed_forward && has_indexer == other.has_indexer &&
+           pooled == other.pooled;
   }
   bool is_noop() const { return is_same_kind({}); }
 };
@@ -56,13 +70,17 @@ struct Chunk {
   /// Whether it takes tokens in, and whether it computes the loss.
   bool is_first = false;
   bool is_last = false;
-  /// In the first chunk, and again in the last if it has multi-token prediction.
+  /// In the first chunk, and again in the one that has the multi-token prediction layers.
   Weights embedding;
   /// One for each of ChunkLayers' layers.
   std::vector<Layer> layers;
-  /// Each includes its projection and norms.
+  /// Equally many for each depth of prediction. A depth's first includes its projection and norms, and a depth that
+  /// repeats the one before has no weights.
   std::vector<Layer> mtp_layers;
-  /// The final norm, and the output layer unless it uses this chunk's embedding.
+  std::size_t mtp_depths = 0;
+  /// In the last chunk, the model's own and one for each depth, wherever the prediction layers are.
+  std::size_t losses = 0;
+  /// The final norm, and the output layer unless it uses this chunk's embedding. The norm can be in an earlier chunk.
   Weights head;
 
   Weights weights() const;

@@ -19,6 +19,9 @@ std::string assumptions_of_count(Reader& c) {
   if (c.on(flag::lora_target_modules) && c.on(flag::qlora)) {
     clauses.emplace_back("count each four-bit weight as one");
   }
+  if (c.on(flag::n_hash_layers)) {
+    clauses.emplace_back("include the hash layers' tables, which are not trained");
+  }
   if (c.is(flag::stage, "dpo")) {
     clauses.emplace_back("leave out DPO's reference model");
   }

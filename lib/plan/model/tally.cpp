@@ -14,6 +14,8 @@ Weights& Weights::operator+=(const Weights& other) {
   quantized += other.quantized;
   largest_dense = std::max(largest_dense, other.largest_dense);
   largest_expert = std::max(largest_expert, other.largest_expert);
+  non_matrix += other.non_matrix;
+  largest_matrix = std::max(largest_matrix, other.largest_matrix);
   return *this;
 }
 
@@ -32,22 +34,30 @@ Tally::Tally(Reader& c)
       m_quantizes(m_has_lora && c.on(flag::qlora)) {}
 
 void Tally::tensor(Int elements) {
-  add(elements, 1, false, false);
+  add(elements, 1, Part::non_matrix);
+}
+
+void Tally::matrix(Int elements) {
+  add(elements, 1, Part::matrix);
+}
+
+void Tally::constant(Int elements) {
+  m_weights.frozen_dense += std::max<Int>(0, elements);
 }
 
 void Tally::norm(Int width) {
   const Int held = m_is_tp_2d ? share(width, m_reader[flag::tp_y]) : width;
-  add(held, m_reader.is(flag::normalization, "LayerNorm") ? 2 : 1, false, false);
+  add(held, m_reader.is(flag::normalization, "LayerNorm") ? 2 : 1, Part::non_matrix);
 }
 
 void Tally::linear(const Linear& layer) {
-  tensor(layer.inputs * layer.outputs);
+  matrix(layer.inputs * layer.outputs);
   if (layer.has_bias) {
     tensor(layer.outputs);
   }
   if (is_lora_target(layer.name)) {
-    add(layer.inputs * m_reader[flag::lora_r], 1, false, true);
-    add(layer.outputs * m_reader[flag::lora_r], 1, false, true);
+    add(layer.inputs * m_reader[flag::lora_r], 1, Part::matrix, true);
+    add(layer.outputs * m_reader[flag::lora_r], 1, Part::matrix, true);
   }
 }
 
@@ -83,19 +93,20 @@ void Tally::row_2d(std::string_view name, Int inputs, Int outputs, bool has_bias
 void Tally::expert_linear(const Linear& layer, Int count, bool is_stacked) {
   const Int together = is_stacked ? count : 1;
   const Int copies = is_stacked ? 1 : count;
-  add(layer.inputs * layer.outputs * together, copies, true, false);
+  add(layer.inputs * layer.outputs * together, copies, Part::expert);
   m_weights.quantized += m_quantizes ? layer.inputs * layer.outputs * count : 0;
   if (layer.has_bias) {
-    add(layer.outputs, count, true, false);
+    add(layer.outputs, count, Part::expert);
   }
   // Stacked experts get adapters whichever modules are named.
   if (is_stacked ? m_has_lora : is_lora_target(layer.name)) {
-    add(layer.inputs * m_reader[flag::lora_r] * together, copies, true, true);
-    add(layer.outputs * m_reader[flag::lora_r] * together, copies, true, true);
+    add(layer.inputs * m_reader[flag::lora_r] * together, copies, Part::expert, true);
+    add(layer.outputs * m_reader[flag::lora_r] * together, copies, Part::expert, true);
   }
 }
 
-void Tally::add(Int elements, Int copies, bool is_expert, bool is_adapter) {
+void Tally::add(Int elements, Int copies, Part part, bool is_adapter) {
+  const bool is_expert = part == Part::expert;
   if (elements < 0 || copies < 0) {
     throw Undecided{"layer sizes that are not negative"};
   }
@@ -106,6 +117,11 @@ void Tally::add(Int elements, Int copies, bool is_expert, bool is_adapter) {
   (is_expert ? m_weights.expert : m_weights.dense) += elements * copies;
   Int& largest = is_expert ? m_weights.largest_expert : m_weights.largest_dense;
   largest = std::max(largest, elements);
+  if (part == Part::non_matrix) {
+    m_weights.non_matrix += elements * copies;
+  } else if (part == Part::matrix) {
+    m_weights.largest_matrix = std::max(m_weights.largest_matrix, elements);
+  }
 }
 
 bool Tally::is_lora_target(std::string_view name) {

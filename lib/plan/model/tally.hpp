@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 #include "plan/model/model.hpp"
@@ -20,8 +21,12 @@ class Tally {
 public:
   explicit Tally(Reader& c);
 
-  /// A tensor that never gets an adapter.
+  /// A tensor that never gets an adapter, and is no matrix of a layer.
   void tensor(Int elements);
+  /// A matrix that never gets an adapter.
+  void matrix(Int elements);
+  /// A table that is stored with the parameters and never trained.
+  void constant(Int elements);
   /// A norm of the kind that `--normalization` names. TP-2D splits it along y.
   void norm(Int width);
   void linear(const Linear& layer);
@@ -38,7 +43,9 @@ public:
   const Weights& weights() const { return m_weights; }
 
 private:
-  void add(Int elements, Int copies, bool is_expert, bool is_adapter);
+  enum class Part : std::uint8_t { non_matrix, matrix, expert };
+
+  void add(Int elements, Int copies, Part part, bool is_adapter = false);
   void parallel_linear(const Linear& layer);
   bool is_lora_target(std::string_view name);
 
