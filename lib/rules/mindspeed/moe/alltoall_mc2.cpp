@@ -1,5 +1,6 @@
 // --moe-alltoall-mc2: the token exchange and the experts' matrix multiplication in one kernel.
 
+#include "job/architecture.hpp"
 #include "rules/mindspeed/moe/moe_layer.hpp"
 #include "rules/two_flag_checks.hpp"
 
@@ -141,6 +142,27 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (counts_shared_experts(c)) {
           c.set(flag::n_shared_experts, c[k_shared_width] / c[flag::moe_ffn_hidden_size]);
+        }
+      },
+  },
+  Rule{
+    .name = "alltoall-mc2-forward-overwritten",
+    .moment = Moment::train,
+    .since = release::llm(26, 1),
+    .when = "in the first step",
+    .why = "MindSpeed-LLM puts its own forward pass into the fused layer too. That does not fit what the fused "
+           "dispatcher returns, and raises a ValueError.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/moe/moe_router.py:register_patches",
+    .upstream_names = "moe_layer_forward",
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-alltoall-mc2",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall",
+    .check =
+      [](Context& c) {
+        if (c.is_installed(feature::moe_alltoall_mc2) && architecture::has_moe_layers(c) &&
+            c.replacement_of(k_moe_forward_target) == "moe_layer_forward") {
+          c.report(k_switch, "--moe-alltoall-mc2 cannot run a forward pass in this release").fix_by_removing(k_switch);
         }
       },
   },

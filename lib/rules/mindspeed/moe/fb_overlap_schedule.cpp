@@ -1,5 +1,8 @@
 // The pipelines that --moe-fb-overlap can schedule.
 
+#include <algorithm>
+
+#include "job/pipeline_layout.hpp"
 #include "rules/mindspeed/pipeline/layer_lists.hpp"
 #include "rules/mindspeed/pipeline/whole_rounds.hpp"
 #include "rules/two_flag_checks.hpp"
@@ -9,12 +12,19 @@ namespace {
 
 constexpr BoolFlag k_switch = flag::moe_fb_overlap;
 constexpr IntFlag k_chunk_size = flag::num_layers_per_virtual_pipeline_stage;
+constexpr TextFlag k_layout = flag::pipeline_model_parallel_layout;
 constexpr std::string_view k_validator = "MindSpeed:mindspeed/features_manager/moe/fb_overlap.py:validate_args";
 constexpr std::string_view k_post_validator =
   "MindSpeed:mindspeed/features_manager/moe/fb_overlap.py:post_validate_args";
 
+/// The feature does not know --num-virtual-stages-per-pipeline-rank.
+bool sees_interleaving(Reader& c) {
+  return c.has(k_chunk_size) || (c.has(k_layout) && c.has(flag::virtual_pipeline_model_parallel_size));
+}
+
+/// A layout refuses noop layers by itself.
 bool limits_noop_layers(Reader& c) {
-  return c.on(k_switch) && c.on(flag::noop_layers) && !c.on(flag::schedules_method);
+  return c.on(k_switch) && c.on(flag::noop_layers) && !c.on(flag::schedules_method) && !c.has(k_layout);
 }
 
 Int last_chunk_start(Reader& c) {
@@ -33,17 +43,54 @@ void report_early_noop_layer(Context& c, Int layer) {
 }
 
 void check_schedule(Context& c) {
-  if (!c.on(k_switch) || c.on(flag::schedules_method) || c.has(k_chunk_size) ||
-      c[flag::pipeline_model_parallel_size] == 1) {
+  if (!c.on(k_switch) || c.on(flag::schedules_method) || sees_interleaving(c)) {
     return;
   }
-  c.report(k_switch, "--moe-fb-overlap on {} pipeline stages needs {} or DualPipeV",
-           c[flag::pipeline_model_parallel_size], c.spelling(k_chunk_size))
-    .missing(k_chunk_size)
-    .fix(k_chunk_size, 1)
-    .fix({{k_chunk_size, 1}, {flag::num_virtual_stages_per_pipeline_rank, Value()}})
-    .fix(flag::schedules_method, "dualpipev")
-    .fix_by_removing(k_switch);
+  const Int stages = c[flag::pipeline_model_parallel_size];
+  if (stages == 1) {
+    if (!c.is_since(release::mindspeed(2, 3))) {
+      c.report(k_switch, "--moe-fb-overlap needs an interleaved or DualPipeV pipeline in this release")
+        .missing(k_chunk_size)
+        .fix_by_removing(k_switch)
+        .fix({{flag::pipeline_model_parallel_size, 2}, {k_chunk_size, 1}});
+    }
+  } else if (c.has(k_layout)) {
+    c.report(k_layout, "--moe-fb-overlap needs a layout with 2 or more virtual stages on each of the {} ranks", stages)
+      .also(k_switch)
+      .fix_by_removing(k_switch);
+  } else {
+    c.report(k_switch, "--moe-fb-overlap on {} pipeline stages needs {} or DualPipeV", stages, c.spelling(k_chunk_size))
+      .missing(k_chunk_size)
+      .fix(k_chunk_size, 1)
+      .fix({{k_chunk_size, 1}, {flag::num_virtual_stages_per_pipeline_rank, Value()}})
+      .fix(flag::schedules_method, "dualpipev")
+      .fix_by_removing(k_switch);
+  }
+}
+
+void check_stages_have_layers(Context& c) {
+  if (!c.on(k_switch) || !c.has(k_layout)) {
+    return;
+  }
+  const std::vector<std::string> stages = pipeline_layout_of(c).stages;
+  const auto empty = std::ranges::find_if(
+    stages, [](const std::string& stage) { return stage.find(PipelineLayout::k_layer) == std::string::npos; });
+  if (empty != stages.end()) {
+    c.report(k_layout, "--moe-fb-overlap needs a transformer layer in every stage, and stage {} of {} has none",
+             empty - stages.begin() + 1, stages.size())
+      .also(k_switch)
+      .help("give each stage of the layout at least one t");
+  }
+}
+
+void check_mtp_scale(Context& c) {
+  if (c.is_installed(feature::moe_fb_overlap) && c.on(flag::mtp_num_layers) && c.has(k_chunk_size) &&
+      c[flag::num_microbatches] > 1) {
+    c.report(flag::mtp_num_layers, "with --moe-fb-overlap, the multi-token loss weighs {} times as much as it should",
+             c[flag::num_microbatches])
+      .also(k_switch)
+      .help("use --schedules-method dualpipev in place of interleaving, or MindSpeed 2.3 or later");
+  }
 }
 
 void check_two_rounds(Context& c) {
@@ -57,7 +104,7 @@ void check_two_rounds(Context& c) {
 
 void check_whole_rounds(Context& c) {
   // The validator has refused fewer than two rounds.
-  if (c.is_installed(feature::moe_fb_overlap) && c.has(k_chunk_size) &&
+  if (c.is_installed(feature::moe_fb_overlap) && sees_interleaving(c) &&
       c[flag::global_batch_size] >= round_of_samples(c) * 2) {
     require_whole_rounds(c, k_switch);
   }
@@ -142,9 +189,23 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
+    .name = "fb-overlap-with-empty-stage",
+    .since = release::mindspeed(26, 1),
+    .why = "The schedule pairs the layers of two virtual stages, and hangs its sends on a stage's last layer.",
+    .upstream = "MindSpeed:mindspeed/features_manager/moe/fb_overlap.py:"
+                "_validate_pipeline_model_parallel_layout_for_fb_overlap",
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+           "--pipeline-model-parallel-layout Ettt|ttt|tt|L",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+            "--pipeline-model-parallel-layout Ett|ttt|tt|tL",
+    .check = check_stages_have_layers,
+  },
+  Rule{
     .name = "fb-overlap-with-plain-pipeline",
-    .why = "There are overlapped schedules for one stage, for DualPipeV, and for interleaving that is given as layers "
-           "per virtual stage. There is none for a plain pipeline.",
+    .why = "There are overlapped schedules for DualPipeV, for interleaving, and since 2.3 for one stage. There is none "
+           "for a plain pipeline, and a count of virtual stages is not taken for interleaving.",
     .upstream = k_validator,
     .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2",
@@ -180,6 +241,22 @@ constexpr Step k_steps[] = {
             "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
             "--num-layers-per-virtual-pipeline-stage 2 --global-batch-size 24",
     .check = check_whole_rounds,
+  },
+  Rule{
+    .name = "fb-overlap-overweights-mtp-loss",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .before = release::mindspeed(2, 3),
+    .why = "The overlapped interleaved schedule divides the main loss by the number of microbatches, but never tells "
+           "the multi-token prediction layers to do the same.",
+    .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/fb_overlap/vpp_schedules.py:forward_step",
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+           "--num-layers-per-virtual-pipeline-stage 2 --position-embedding-type rope --mtp-num-layers 1",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+            "--num-layers-per-virtual-pipeline-stage 2 --position-embedding-type rope",
+    .check = check_mtp_scale,
   },
 };
 

@@ -30,6 +30,7 @@ void check_hot_experts(Context& c) {
 constexpr Step k_balanced_steps[] = {
   Rule{
     .name = "balanced-moe-count-not-positive",
+    .since = release::mindspeed(26, 0),
     .why = "The feature copies at least one hot expert, over at least one process group.",
     .upstream = k_balanced_validator,
     .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
@@ -48,6 +49,7 @@ constexpr Step k_balanced_steps[] = {
   },
   Rule{
     .name = "balanced-moe-without-experts",
+    .since = release::mindspeed(26, 0),
     .why = "The validator divides the number of experts, which is None in a dense model, and raises a TypeError.",
     .upstream = k_balanced_validator,
     .bad = "--balanced-moe-experts",
@@ -57,6 +59,7 @@ constexpr Step k_balanced_steps[] = {
   },
   Rule{
     .name = "balanced-moe-too-many-hot-experts",
+    .since = release::mindspeed(26, 0),
     .why = "The count, which is 3 unless it is given, cannot exceed the experts that one rank holds.",
     .upstream = k_balanced_validator,
     .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
@@ -68,6 +71,7 @@ constexpr Step k_balanced_steps[] = {
     .check = check_hot_experts,
   },
   Rewrite{
+    .since = release::mindspeed(26, 0),
     .sets = {k_transfers},
     .because = "there is at most one group for each hot expert, and at most 8",
     .apply =
@@ -82,9 +86,11 @@ constexpr Step k_balanced_steps[] = {
     .why = "Hot experts are copied between ranks in the gaps of the overlapped schedule.",
     .upstream = k_balanced_validator,
     .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
-           "--moe-token-dispatcher-type alltoall --balanced-moe-experts",
+           "--moe-token-dispatcher-type alltoall --balanced-moe-experts --pipeline-model-parallel-size 2 "
+           "--num-layers-per-virtual-pipeline-stage 2",
     .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
-            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --balanced-moe-experts",
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --balanced-moe-experts "
+            "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
     .check = needs<k_balanced, flag::moe_fb_overlap>,
   },
   Rule{
@@ -92,9 +98,11 @@ constexpr Step k_balanced_steps[] = {
     .why = "The feature's dispatcher is a variant of alltoall.",
     .upstream = k_balanced_validator,
     .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
-           "--moe-fb-overlap --moe-token-dispatcher-type flex --balanced-moe-experts",
+           "--moe-fb-overlap --moe-token-dispatcher-type flex --balanced-moe-experts --pipeline-model-parallel-size 2 "
+           "--num-layers-per-virtual-pipeline-stage 2",
     .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
-            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --balanced-moe-experts",
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --balanced-moe-experts "
+            "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
     .check =
       [](Context& c) {
         // The validator of --moe-fb-overlap refuses the other two, and experts that are not grouped.
@@ -109,9 +117,11 @@ constexpr Step k_balanced_steps[] = {
     .upstream = k_balanced_validator,
     .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --balanced-moe-experts "
-           "--moe-expert-capacity-factor 1.0",
+           "--moe-expert-capacity-factor 1.0 --pipeline-model-parallel-size 2 "
+           "--num-layers-per-virtual-pipeline-stage 2",
     .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
-            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --balanced-moe-experts",
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --balanced-moe-experts "
+            "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
     .check = excludes<k_balanced, flag::moe_expert_capacity_factor>,
   },
 };
@@ -173,6 +183,12 @@ constexpr Step k_placement_steps[] = {
   },
 };
 
+/// Since 26.1 the feature is of level 0, and its routing also serves a job that drops tokens.
+bool replaces_top_k(Reader& c) {
+  return c.is_since(release::mindspeed(26, 1)) ? c.on(flag::fix_router) || c.has(flag::moe_expert_capacity_factor)
+                                               : is_enabled_by(c, flag::fix_router);
+}
+
 constexpr Step k_fix_router_steps[] = {
   Patches{
     .apply =
@@ -208,7 +224,7 @@ const Registration k_placement({
 });
 const Registration k_fix_router({
   .id = feature::fix_router,
-  .is_installed = [](Reader& c) { return is_enabled_by(c, flag::fix_router); },
+  .is_installed = replaces_top_k,
   .steps = k_fix_router_steps,
 });
 

@@ -1,5 +1,6 @@
 // --moe-allgather-overlap-comm and --moe-alltoall-overlap-comm: MoE layers that compute while tokens travel.
 
+#include "job/architecture.hpp"
 #include "rules/mindspeed/moe/moe_layer.hpp"
 #include "rules/two_flag_checks.hpp"
 
@@ -17,6 +18,35 @@ constexpr std::string_view k_alltoall_validator =
 
 bool overlaps(Reader& c, std::string_view dispatcher) {
   return c.on(k_alltoall) && c.is(k_dispatcher, dispatcher);
+}
+
+void check_tokens_travel(Context& c) {
+  if (!c.is_installed(feature::moe_alltoall_overlap_comm) || !architecture::has_moe_layers(c) ||
+      c.on(flag::use_legacy_models)) {
+    return;
+  }
+  // The layer for alltoall_seq also exchanges tokens across the tensor-parallel ranks.
+  if (c.is(k_dispatcher, "alltoall") || c[flag::tensor_model_parallel_size] == 1) {
+    c.require_at_least(k_alltoall, flag::expert_model_parallel_size, 2);
+  }
+}
+
+void check_layer_takes_token_ids(Context& c) {
+  if (c[flag::n_hash_layers] < 1 || !c.on(flag::num_experts) || c.on(flag::use_legacy_models) ||
+      !architecture::builds_gpt(c)) {
+    return;
+  }
+  const bool is_sequential = c.is(k_dispatcher, "alltoall_seq");
+  for (const auto& [feature, layer] : {std::pair{feature::moe_allgather_overlap_comm, k_allgather},
+                                       std::pair{feature::moe_alltoall_overlap_comm, k_alltoall},
+                                       std::pair{feature::moe_tp_extend_ep, flag::moe_tp_extend_ep}}) {
+    if (c.is_installed(feature) && (is_sequential || feature != feature::moe_alltoall_overlap_comm)) {
+      c.report(layer, "the MoE layer of {} with the {} dispatcher cannot be used with {}", c.spelling(layer),
+               c[k_dispatcher], c.shown(flag::n_hash_layers))
+        .fix({{k_dispatcher, "alltoall"}, {k_allgather, Value()}, {flag::moe_tp_extend_ep, Value()}});
+      return;
+    }
+  }
 }
 
 constexpr Step k_allgather_steps[] = {
@@ -132,6 +162,36 @@ constexpr Step k_alltoall_steps[] = {
       },
   },
   Rule{
+    .name = "alltoall-overlap-without-expert-parallel",
+    .since = release::mindspeed(26, 1),
+    .why = "With all experts on one rank there is no token exchange to hide.",
+    .upstream = k_alltoall_validator,
+    .bad = "--num-experts 8 --disable-bias-linear --swiglu --moe-grouped-gemm --moe-token-dispatcher-type alltoall "
+           "--moe-alltoall-overlap-comm",
+    .good = "--num-experts 8 --disable-bias-linear --swiglu --moe-grouped-gemm --moe-token-dispatcher-type alltoall "
+            "--moe-alltoall-overlap-comm --expert-model-parallel-size 2",
+    .check =
+      [](Context& c) {
+        if (c.on(k_alltoall)) {
+          c.require_at_least(k_alltoall, flag::expert_model_parallel_size, 2);
+        }
+      },
+  },
+  Rule{
+    .name = "alltoall-overlap-without-expert-parallel",
+    .moment = Moment::train,
+    .before = release::mindspeed(26, 1),
+    .when = "in the first step",
+    .why = "In a group of one rank the exchange hands back its input. The layer then misses the handle to wait for, or "
+           "frees tokens that it still needs.",
+    .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/overlap/comm_utils.py:async_all_to_all",
+    .bad = "--num-experts 8 --disable-bias-linear --swiglu --moe-grouped-gemm --moe-token-dispatcher-type alltoall "
+           "--moe-alltoall-overlap-comm",
+    .good = "--num-experts 8 --disable-bias-linear --swiglu --moe-grouped-gemm --moe-token-dispatcher-type alltoall "
+            "--moe-alltoall-overlap-comm --expert-model-parallel-size 2",
+    .check = check_tokens_travel,
+  },
+  Rule{
     .name = "alltoall-overlap-without-grouped-gemm",
     .why = "The layer's hand-written backward pass exists only for grouped experts.",
     .upstream = k_alltoall_validator,
@@ -191,6 +251,22 @@ constexpr Step k_alltoall_steps[] = {
           c.require_on(k_alltoall, flag::moe_tp_extend_ep);
         }
       },
+  },
+  Rule{
+    .name = "hash-layers-with-other-moe-layer",
+    .moment = Moment::train,
+    .since = release::llm(26, 1),
+    .when = "in the first step",
+    .why = "With hash routing, every layer hands the tokens' ids to its MLP. MindSpeed's layers for the allgather and "
+           "alltoall_seq dispatchers take no such argument, and raise a TypeError.",
+    .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/overlap/moe_layer.py:forward",
+    .bad = "pretrain_deepseek4.py --num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu "
+           "--moe-grouped-gemm --moe-permutation-async-comm --moe-alltoall-overlap-comm --n-hash-layers 3 "
+           "--moe-router-load-balancing-type none --moe-token-dispatcher-type alltoall_seq",
+    .good = "pretrain_deepseek4.py --num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu "
+            "--moe-grouped-gemm --moe-permutation-async-comm --moe-alltoall-overlap-comm --n-hash-layers 3 "
+            "--moe-router-load-balancing-type none --moe-token-dispatcher-type alltoall",
+    .check = check_layer_takes_token_ids,
   },
   Rewrite{
     .sets = {flag::moe_shared_expert_overlap},

@@ -32,6 +32,11 @@ constexpr Step k_steps[] = {
         c.patch(k_patches);
         if (is_dispatcher_given(c, {"alltoall_seq"})) {
           c.patch(k_alltoall_seq_patches);
+        } else if (is_dispatcher_given(c, {"alltoall"}) && !c.is_since(release::mindspeed(26, 0))) {
+          // Later releases do this only on a machine without Triton.
+          c.patch(
+            "megatron.core.transformer.moe.token_dispatcher.MoEAlltoAllTokenDispatcher._maybe_dtoh_and_synchronize",
+            "maybe_dtoh_and_synchronize");
         }
       },
   },

@@ -71,6 +71,7 @@ constexpr Step k_steps[] = {
     .name = "shared-expert-width-not-multiple-of-expert",
     .moment = Moment::config,
     .stacks = k_mindspeed,
+    .since = release::mindspeed(26, 0),
     .why = "MindSpeed rounds the width down to a number of experts, and then validates again inside "
            "TransformerConfig, where that number contradicts the width. A width below one expert's passes.",
     .upstream = k_validator,

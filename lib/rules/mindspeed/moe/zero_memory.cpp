@@ -34,6 +34,30 @@ void check_count(Context& c) {
   }
 }
 
+void check_layer_overlaps(Context& c) {
+  // The validator of 2.2 asks for DualPipeV where it means the overlap that is used with it.
+  const bool knows_fb_overlap = c.is_since(release::mindspeed(2, 3));
+  if (is_on(c) && !c.on(flag::moe_alltoall_overlap_comm) &&
+      !c.on(knows_fb_overlap ? Flag(flag::moe_fb_overlap) : Flag(flag::schedules_method))) {
+    c.report(flag::moe_zero_memory, "--moe-zero-memory needs --moe-alltoall-overlap-comm or {}",
+             knows_fb_overlap ? "--moe-fb-overlap" : "--schedules-method dualpipev")
+      .missing(flag::moe_alltoall_overlap_comm)
+      .fix(flag::moe_alltoall_overlap_comm, true)
+      .fix_by_removing(flag::moe_zero_memory);
+  }
+}
+
+void check_stage_size_is_known(Context& c) {
+  if (!c.is(flag::moe_zero_memory, "level1") || !c.is_installed(feature::moe_alltoall_overlap_comm) ||
+      !c.has(flag::virtual_pipeline_model_parallel_size) || c.has(flag::num_layers_per_virtual_pipeline_stage)) {
+    return;
+  }
+  c.report(c.has(flag::pipeline_model_parallel_layout) ? Flag(flag::pipeline_model_parallel_layout)
+                                                       : Flag(flag::num_virtual_stages_per_pipeline_rank),
+           "--moe-zero-memory level1 needs interleaving to be given as --num-layers-per-virtual-pipeline-stage")
+    .fix(flag::moe_zero_memory, "level0");
+}
+
 constexpr Step k_steps[] = {
   Patches{
     .apply =
@@ -83,15 +107,7 @@ constexpr Step k_steps[] = {
            "--moe-token-dispatcher-type alltoall --moe-zero-memory level0",
     .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
             "--moe-token-dispatcher-type alltoall --moe-zero-memory level0 --moe-alltoall-overlap-comm",
-    .check =
-      [](Context& c) {
-        if (is_on(c) && !c.on(flag::moe_alltoall_overlap_comm) && !c.on(flag::moe_fb_overlap)) {
-          c.report(flag::moe_zero_memory, "--moe-zero-memory needs --moe-alltoall-overlap-comm or --moe-fb-overlap")
-            .missing(flag::moe_alltoall_overlap_comm)
-            .fix(flag::moe_alltoall_overlap_comm, true)
-            .fix_by_removing(flag::moe_zero_memory);
-        }
-      },
+    .check = check_layer_overlaps,
   },
   Rule{
     .name = "zero-memory-count-at-level-0",
@@ -115,8 +131,8 @@ constexpr Step k_steps[] = {
     .name = "zero-memory-with-virtual-stage-count",
     .moment = Moment::train,
     .when = "in the first step",
-    .why = "Level 1 picks layers by their place in a virtual stage. Under this spelling of interleaving the stage's "
-           "size is None, and the remainder raises a TypeError.",
+    .why = "Level 1 picks layers by their place in a virtual stage. Under any other spelling of interleaving the "
+           "stage's size is None, and the remainder raises a TypeError.",
     .upstream = k_priority,
     .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
            "--moe-token-dispatcher-type alltoall --moe-alltoall-overlap-comm --moe-zero-memory level1 "
@@ -124,15 +140,7 @@ constexpr Step k_steps[] = {
     .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
             "--moe-token-dispatcher-type alltoall --moe-alltoall-overlap-comm --moe-zero-memory level1 "
             "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
-    .check =
-      [](Context& c) {
-        if (c.is(flag::moe_zero_memory, "level1") && c.is_installed(feature::moe_alltoall_overlap_comm) &&
-            c.value_or(flag::num_virtual_stages_per_pipeline_rank, 1) > 1) {
-          c.report(flag::num_virtual_stages_per_pipeline_rank,
-                   "--moe-zero-memory level1 needs interleaving to be given as --num-layers-per-virtual-pipeline-stage")
-            .fix(flag::moe_zero_memory, "level0");
-        }
-      },
+    .check = check_stage_size_is_known,
   },
 };
 

@@ -97,6 +97,7 @@ constexpr Step k_steps[] = {
   Patches{.apply = install},
   Rule{
     .name = "dualpipev-with-custom-fsdp",
+    .since = release::mindspeed(2, 3),
     .why = "The schedule does not gather and release sharded parameters around its two chunks.",
     .upstream = k_validator,
     .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "

@@ -66,9 +66,11 @@ constexpr Step k_steps[] = {
     .why = "The overlapped schedule passes exactly one tensor from stage to stage.",
     .upstream = k_validator,
     .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
-           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --use-multiparameter-pipeline-model-parallel",
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --use-multiparameter-pipeline-model-parallel "
+           "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
     .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
-            "--moe-token-dispatcher-type alltoall --moe-fb-overlap",
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+            "--num-layers-per-virtual-pipeline-stage 2",
     .check = excludes<k_switch, flag::moe_fb_overlap>,
   },
   Rule{

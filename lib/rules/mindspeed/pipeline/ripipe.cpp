@@ -45,7 +45,8 @@ bool advance_is_dropped(Reader& c) {
 
 void check_interleaving(Context& c) {
   const std::optional<Flag> subject = mode(c);
-  if (!subject || c.has(k_chunk_size)) {
+  // A layout refuses both flags by itself.
+  if (!subject || c.has(k_chunk_size) || c.has(flag::pipeline_model_parallel_layout)) {
     return;
   }
   Finding& finding = c.report(*subject, "{} needs a pipeline that is interleaved with {}", c.spelling(*subject),
@@ -107,6 +108,7 @@ constexpr Step k_bubble_steps[] = {
   },
   Rule{
     .name = "ripipe-without-aligned-grad-reduce",
+    .since = release::mindspeed(2, 3),
     .why = "MindSpeed has not adapted the schedule to stages that reduce their gradients at different times.",
     .upstream = k_validator,
     .bad = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2 --recompute-in-bubble "
@@ -115,6 +117,25 @@ constexpr Step k_bubble_steps[] = {
     .check =
       [](Context& c) {
         if (const auto subject = mode(c)) {
+          c.require_on(*subject, flag::align_grad_reduce);
+        }
+      },
+  },
+  Rule{
+    .name = "ripipe-without-aligned-grad-reduce",
+    .moment = Moment::train,
+    .before = release::mindspeed(2, 3),
+    .when = "in the first step",
+    .why = "Unless the stages reduce their gradients together, the schedule never starts an overlapped reduction, and "
+           "the step ends in an assertion.",
+    .upstream = k_schedule,
+    .bad = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2 --recompute-in-bubble "
+           "--overlap-grad-reduce --no-align-grad-reduce",
+    .good = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2 --recompute-in-bubble "
+            "--overlap-grad-reduce",
+    .check =
+      [](Context& c) {
+        if (const auto subject = mode(c); subject && is_enabled_by(c, *subject) && c.on(flag::overlap_grad_reduce)) {
           c.require_on(*subject, flag::align_grad_reduce);
         }
       },
@@ -138,6 +159,7 @@ constexpr Step k_bubble_steps[] = {
   },
   Rule{
     .name = "recompute-in-bubble-with-swap-attention",
+    .since = release::mindspeed(2, 3),
     .why = "Swap-attention turns off the recomputation of whole layers, which is what this schedule moves into "
            "bubbles.",
     .upstream = k_validator,
@@ -148,6 +170,7 @@ constexpr Step k_bubble_steps[] = {
   },
   Rule{
     .name = "recompute-in-bubble-without-p2p-overlap",
+    .since = release::mindspeed(2, 3),
     .why = "The schedule recomputes while a send is in flight, and has no such step for blocking sends.",
     .upstream = k_validator,
     .bad = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --recompute-in-bubble "
@@ -155,16 +178,37 @@ constexpr Step k_bubble_steps[] = {
     .good = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --recompute-in-bubble",
     .check = check_p2p_overlap,
   },
+  Rule{
+    .name = "recompute-in-bubble-without-p2p-overlap",
+    .moment = Moment::train,
+    .before = release::mindspeed(2, 3),
+    .when = "in the first step",
+    .why = "The schedule recomputes while a send is in flight. With blocking sends that work is left over at the end "
+           "of the step, which raises a RuntimeError.",
+    .upstream = k_schedule,
+    .bad = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --recompute-in-bubble "
+           "--no-overlap-p2p-communication",
+    .good = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --recompute-in-bubble",
+    .check =
+      [](Context& c) {
+        if (c.is_given(flag::overlap_p2p_comm) && is_enabled_by(c, flag::recompute_in_bubble) && fills_bubbles(c)) {
+          c.require_on(flag::recompute_in_bubble, flag::overlap_p2p_comm);
+        }
+      },
+  },
   Rewrite{
     .sets = {flag::recompute_granularity, flag::recompute_method, flag::recompute_num_layers},
     .because = "--recompute-in-bubble checkpoints every layer",
     .apply =
       [](Context& c) {
-        if (fills_bubbles(c) && !c.on(flag::swap_attention)) {
+        if (!fills_bubbles(c)) {
+          return;
+        }
+        if (!c.on(flag::swap_attention)) {
           c.set(flag::recompute_granularity, "full");
           c.set(flag::recompute_method, "block");
-          c.set(flag::recompute_num_layers, all_layers(c));
         }
+        c.set(flag::recompute_num_layers, all_layers(c));
       },
   },
   Rule{

@@ -1,6 +1,7 @@
 // --use-ascend-coc: a linear layer's matmul is cut into pieces that overlap with its communication.
 
 #include "engine/context.hpp"
+#include "rules/mindspeed/tensor_parallel/engine_linears.hpp"
 
 namespace trainplan::features::ascend_coc {
 namespace {
@@ -94,6 +95,23 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(flag::use_ascend_coc)) {
           c.require_off(flag::use_ascend_coc, flag::lora_target_modules);
+        }
+      },
+  },
+  Rule{
+    .name = "coc-breaks-engine-linears",
+    .moment = Moment::model,
+    .stacks = k_mindspeed,
+    .before = release::mindspeed(26, 0),
+    .why = "The Transformer Engine layers, which are the default, are built from Megatron's own linears. Their "
+           "constructor raises a TypeError once CoC has taken the class's name.",
+    .upstream = "MindSpeed:mindspeed/features_manager/tensor_parallel/locl_coc.py:register_patches",
+    .bad = "--use-ascend-coc --transformer-impl transformer_engine",
+    .good = "--use-ascend-coc --transformer-impl local",
+    .check =
+      [](Context& c) {
+        if (is_enabled_by(c, flag::use_ascend_coc)) {
+          require_local_linears(c, flag::use_ascend_coc);
         }
       },
   },

@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::tp_2d_experts {
 namespace {
@@ -24,6 +25,25 @@ void report(Context& c, std::string_view what_fails) {
            c[flag::num_experts])
     .help("use ordinary tensor parallelism: replace --tp-2d and its options with --sequence-parallel");
 }
+
+constexpr Rule k_unsupported_experts{
+  .name = "tp-2d-with-unsupported-experts",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .since = release::mindspeed(26, 0),
+  .why =
+    "The feature's guide rules out mixture-of-experts models. Where nothing stops them, grouped experts run as "
+    "1D layers that know nothing of the 2D activation layout.",
+  .upstream = "MindSpeed:docs/zh/features/tensor-parallel-2d.md",
+  .bad = "--tp-2d --num-experts 8 --disable-bias-linear --moe-grouped-gemm",
+  .good = "--num-experts 8 --disable-bias-linear --moe-grouped-gemm",
+  .check =
+    [](Context& c) {
+      if (has_grouped_experts(c) && !refuses_to_train(c)) {
+        report(c, "does not support");
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Rule{
@@ -58,22 +78,9 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "tp-2d-with-unsupported-experts",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .why = "The feature's guide rules out mixture-of-experts models. Where nothing stops them, grouped experts run as "
-           "1D layers that know nothing of the 2D activation layout.",
-    .upstream = "MindSpeed:docs/zh/features/tensor-parallel-2d.md",
-    .bad = "--tp-2d --num-experts 8 --disable-bias-linear --moe-grouped-gemm",
-    .good = "--num-experts 8 --disable-bias-linear --moe-grouped-gemm",
-    .check =
-      [](Context& c) {
-        if (has_grouped_experts(c) && !refuses_to_train(c)) {
-          report(c, "does not support");
-        }
-      },
-  },
+  k_unsupported_experts,
+  variant_of(k_unsupported_experts,
+             {.before = release::mindspeed(26, 0), .upstream = "MindSpeed:docs/features/tensor-parallel-2d.md"}),
 };
 
 const Registration k_registration(part::tp_2d_experts, k_steps);

@@ -20,9 +20,9 @@ void check_level(Context& c) {
   }
 }
 
-/// All core attentions but MindSpeed's Transformer Engine one start with Megatron's constructor.
+/// All core attentions but the Transformer Engine one that MindSpeed has since 26.0 start with Megatron's constructor.
 bool builds_megatron_attention(Reader& c) {
-  return c.is(flag::transformer_impl, "local") ||
+  return c.is(flag::transformer_impl, "local") || !c.is_since(release::mindspeed(26, 0)) ||
          c.replacement_of("megatron.core.extensions.transformer_engine.TEDotProductAttention") ==
            "MindSpeedCPDotProductAttention" ||
          (c.is_stack(k_llm) &&
@@ -217,6 +217,7 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-projection-not-divisible-by-tp",
     .moment = Moment::model,
     .stacks = k_mindspeed,
+    .since = release::mindspeed(26, 0),
     .why = "Attention's linear layers are first built as 1D ones over the whole tensor-parallel group, and only then "
            "replaced.",
     .upstream = "MindSpeed:mindspeed/core/tensor_parallel/tp_2d/adaptor.py:mindspeed_self_attention_init_wrapper",
@@ -230,6 +231,7 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-groups-rejected-by-engine-attention",
     .moment = Moment::train,
     .stacks = k_mindspeed,
+    .since = release::mindspeed(26, 0),
     .when = "in the first step",
     .why = "MindSpeed's Transformer Engine attention is built for any count, but then asserts that it is handed the "
            "key/value heads divided by the whole tensor-parallel size.",
@@ -253,17 +255,17 @@ constexpr Step k_steps[] = {
     .check = check_sequence,
   },
   k_with_latent_attention,
-  variant_of(
-    k_with_latent_attention,
-    {
-      .stacks = k_llm,
-      .upstream =
-        "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/multi_latent_attention.py:get_mla_self_attn_submodules",
-      .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --position-embedding-type rope "
-             "--multi-latent-attention --spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec",
-      .good = "--tensor-model-parallel-size 4 --position-embedding-type rope --multi-latent-attention --spec "
-              "mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec",
-    }),
+  variant_of(k_with_latent_attention,
+             {
+               .stacks = k_llm,
+               .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/multi_latent_attention.py:"
+                           "CustomMLASelfAttention.__init__",
+               .upstream_names = "linear_qkv linear_proj",
+               .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --position-embedding-type rope "
+                      "--multi-latent-attention --spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec",
+               .good = "--tensor-model-parallel-size 4 --position-embedding-type rope --multi-latent-attention --spec "
+                       "mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec",
+             }),
   k_with_qk_layernorm,
   variant_of(k_with_qk_layernorm,
              {

@@ -1,6 +1,7 @@
 // TP-2D's overlap flags and fused kernel.
 
 #include "engine/context.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::tp_2d_overlap {
 namespace {
@@ -53,6 +54,22 @@ void check_fused_backward_grid(Context& c) {
       .fix_by_removing(flag::enable_backward_overlap_ag_with_matmul);
   }
 }
+
+constexpr Rule k_several_forward_overlaps{
+  .name = "tp-2d-several-forward-overlaps",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .since = release::mindspeed(26, 0),
+  .why =
+    "The guide allows one of the two forward overlaps and the fused kernel. No code checks: each overlap goes to "
+    "a different linear of the MLP, and displaces the fused kernel there.",
+  .upstream = "MindSpeed:docs/zh/features/tensor-parallel-2d.md",
+  .bad =
+    "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-ag-with-matmul "
+    "--enable-overlap-matmul-with-rs",
+  .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-ag-with-matmul",
+  .check = check_one_forward_option,
+};
 
 constexpr Step k_steps[] = {
   Rule{
@@ -145,19 +162,9 @@ constexpr Step k_steps[] = {
             "--disable-bias-linear",
     .check = check_bias,
   },
-  Rule{
-    .name = "tp-2d-several-forward-overlaps",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .why =
-      "The guide allows one of the two forward overlaps and the fused kernel. No code checks: each overlap goes to "
-      "a different linear of the MLP, and displaces the fused kernel there.",
-    .upstream = "MindSpeed:docs/zh/features/tensor-parallel-2d.md",
-    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-ag-with-matmul "
-           "--enable-overlap-matmul-with-rs",
-    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-ag-with-matmul",
-    .check = check_one_forward_option,
-  },
+  k_several_forward_overlaps,
+  variant_of(k_several_forward_overlaps,
+             {.before = release::mindspeed(26, 0), .upstream = "MindSpeed:docs/features/tensor-parallel-2d.md"}),
   Rule{
     .name = "tp-2d-backward-overlap-without-fused-kernel",
     .severity = Severity::warning,

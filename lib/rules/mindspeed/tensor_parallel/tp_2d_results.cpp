@@ -1,6 +1,7 @@
 // Configs under which TP-2D runs, but trains another model than was asked for.
 
 #include "engine/context.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::tp_2d_results {
 namespace {
@@ -26,6 +27,27 @@ void check_exchange_over_y(Context& c) {
       .fix(flag::context_parallel_algo, "ulysses_cp_algo");
   }
 }
+
+constexpr Rule k_one_dimensional_grid{
+  .name = "tp-2d-grid-is-one-dimensional",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .since = release::mindspeed(26, 0),
+  .why =
+    "The feature's guide asks for both sides above 1. A single row or column saves no communication over "
+    "ordinary tensor parallelism, and still brings all of TP-2D's limits.",
+  .upstream = "MindSpeed:docs/zh/features/tensor-parallel-2d.md",
+  .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4",
+  .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2",
+  .check =
+    [](Context& c) {
+      if (is_2d(c) && (c[flag::tp_x] == 1 || c[flag::tp_y] == 1)) {
+        c.report(flag::tp_2d, "a grid of --tp-x {} by --tp-y {} is not two-dimensional", c[flag::tp_x], c[flag::tp_y])
+          .fix({{flag::tp_x, c[flag::tensor_model_parallel_size] / 2}, {flag::tp_y, 2}})
+          .help("use ordinary tensor parallelism: remove --tp-2d and its options");
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Rule{
@@ -136,24 +158,9 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "tp-2d-grid-is-one-dimensional",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .why = "The feature's guide asks for both sides above 1. A single row or column saves no communication over "
-           "ordinary tensor parallelism, and still brings all of TP-2D's limits.",
-    .upstream = "MindSpeed:docs/zh/features/tensor-parallel-2d.md",
-    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4",
-    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2",
-    .check =
-      [](Context& c) {
-        if (is_2d(c) && (c[flag::tp_x] == 1 || c[flag::tp_y] == 1)) {
-          c.report(flag::tp_2d, "a grid of --tp-x {} by --tp-y {} is not two-dimensional", c[flag::tp_x], c[flag::tp_y])
-            .fix({{flag::tp_x, c[flag::tensor_model_parallel_size] / 2}, {flag::tp_y, 2}})
-            .help("use ordinary tensor parallelism: remove --tp-2d and its options");
-        }
-      },
-  },
+  k_one_dimensional_grid,
+  variant_of(k_one_dimensional_grid,
+             {.before = release::mindspeed(26, 0), .upstream = "MindSpeed:docs/features/tensor-parallel-2d.md"}),
 };
 
 const Registration k_registration(part::tp_2d_results, k_steps);

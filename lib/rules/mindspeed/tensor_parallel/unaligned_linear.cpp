@@ -1,6 +1,8 @@
 // --unaligned-linear: tensor parallelism over heads and sequences that do not divide evenly.
 
 #include "engine/context.hpp"
+#include "rules/mindspeed/tensor_parallel/engine_linears.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::unaligned_linear {
 namespace {
@@ -49,6 +51,18 @@ void check_documented_limits(Context& c) {
   }
 }
 
+constexpr Rule k_outside_its_scope{
+  .name = "unaligned-linear-outside-its-scope",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .since = release::mindspeed(26, 0),
+  .why = "The feature's guide rules out context parallelism, latent attention and legacy models, and no code checks.",
+  .upstream = "MindSpeed:docs/zh/features/unaligned_linear.md",
+  .bad = "--unaligned-linear --context-parallel-size 2",
+  .good = "--unaligned-linear",
+  .check = check_documented_limits,
+};
+
 constexpr Step k_steps[] = {
   Patches{.apply = [](Context& c) { c.patch(k_patches); }},
   Rule{
@@ -74,15 +88,23 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
-    .name = "unaligned-linear-outside-its-scope",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .why = "The feature's guide rules out context parallelism, latent attention and legacy models, and no code checks.",
-    .upstream = "MindSpeed:docs/zh/features/unaligned_linear.md",
-    .bad = "--unaligned-linear --context-parallel-size 2",
-    .good = "--unaligned-linear",
-    .check = check_documented_limits,
+    .name = "unaligned-linear-breaks-engine-linears",
+    .moment = Moment::model,
+    .why = "The Transformer Engine layers, which are the default, are built from Megatron's own linears. Their "
+           "constructor raises a TypeError once this feature has taken the class's name.",
+    .upstream = "MindSpeed:mindspeed/features_manager/tensor_parallel/unaligned_linear_feature.py:register_patches",
+    .bad = "--unaligned-linear --use-flash-attn --transformer-impl transformer_engine",
+    .good = "--unaligned-linear --use-flash-attn --transformer-impl local",
+    .check =
+      [](Context& c) {
+        if (is_enabled_by(c, flag::unaligned_linear)) {
+          require_local_linears(c, flag::unaligned_linear);
+        }
+      },
   },
+  k_outside_its_scope,
+  variant_of(k_outside_its_scope,
+             {.before = release::mindspeed(26, 0), .upstream = "MindSpeed:docs/features/unaligned_linear.md"}),
 };
 
 const Registration k_registration({
