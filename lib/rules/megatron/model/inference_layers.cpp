@@ -57,13 +57,9 @@ void check_model_kind(Context& c) {
     return;
   }
   c.require_off(k_impl, flag::mtp_num_layers);
-  if (c.has(flag::spec)) {
-    return;
-  }
-  if (!c.on(flag::num_experts)) {
-    c.require_off(k_impl, flag::heterogeneous_layers_config_path);
-  } else if (!c.is_since(release::megatron(0, 17))) {
-    c.require_off(k_impl, flag::num_experts);
+  if (!c.has(flag::spec)) {
+    c.require_off(k_impl,
+                  c.on(flag::num_experts) ? Flag(flag::num_experts) : Flag(flag::heterogeneous_layers_config_path));
   }
 }
 
@@ -88,7 +84,7 @@ constexpr Step k_steps[] = {
     .upstream_names = "inference_grouped_gemm_backend",
     .bad = "--transformer-impl inference_optimized --normalization RMSNorm --disable-bias-linear --num-experts 8",
     .good = "--transformer-impl inference_optimized --normalization RMSNorm --disable-bias-linear --num-experts 8 "
-            "--moe-router-dtype fp32",
+            "--moe-router-dtype fp32 --spec my_model.specs layer_spec",
     .check = check_expert_options,
   },
   Rule{
@@ -127,8 +123,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::model,
     .since = release::megatron(0, 16),
     .before = cited::k_builder_moved,
-    .why = "The GPT script has no inference form of multi-token prediction or of heterogeneous layers, and before "
-           "Megatron-LM 0.17 none of experts.",
+    .why = "The GPT script cannot build inference layers with experts, multi-token prediction or heterogeneous layers.",
     .upstream = cited::k_builder,
     .bad = "--transformer-impl inference_optimized --normalization RMSNorm --disable-bias-linear --mtp-num-layers 1 "
            "--position-embedding-type rope",

@@ -94,6 +94,28 @@ constexpr Rule k_width_unaligned{
   .check = check_fp8_width,
 };
 
+constexpr Rule k_with_context_parallel{
+  .name = "delta-net-with-context-parallel",
+  .moment = Moment::config,
+  .since = release::megatron(0, 16),
+  .before = release::megatron(0, 18),
+  .why = "The recurrence runs along the whole sequence. Only later releases trade sequence pieces for heads.",
+  .upstream = k_post_init,
+  .upstream_names = "linear_num_key_heads",
+  .bad =
+    "--transformer-impl transformer_engine --experimental-attention-variant gated_delta_net "
+    "--linear-attention-freq 4 --context-parallel-size 2",
+  .good =
+    "--transformer-impl transformer_engine --experimental-attention-variant gated_delta_net "
+    "--linear-attention-freq 4",
+  .check =
+    [](Context& c) {
+      if (is_on(c)) {
+        c.require_equal(k_variant, flag::context_parallel_size, 1);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "linear-attention-freq-missing",
@@ -125,25 +147,24 @@ constexpr Step k_steps[] = {
             "--linear-attention-freq 4 --linear-num-key-heads 4 --tensor-model-parallel-size 4",
     .check = check_heads,
   },
-  Rule{
-    .name = "delta-net-with-context-parallel",
-    .moment = Moment::config,
-    .since = release::megatron(0, 16),
-    .before = release::megatron(0, 18),
-    .why = "The recurrence runs along the whole sequence. Only later releases trade sequence pieces for heads.",
-    .upstream = k_post_init,
-    .upstream_names = "linear_num_key_heads",
-    .bad = "--transformer-impl transformer_engine --experimental-attention-variant gated_delta_net "
-           "--linear-attention-freq 4 --context-parallel-size 2",
-    .good = "--transformer-impl transformer_engine --experimental-attention-variant gated_delta_net "
-            "--linear-attention-freq 4",
-    .check =
-      [](Context& c) {
-        if (is_on(c)) {
-          c.require_equal(k_variant, flag::context_parallel_size, 1);
-        }
-      },
-  },
+  k_with_context_parallel,
+  met_at(
+    Moment::model,
+    variant_of(
+      k_with_context_parallel,
+      {
+        .since = release::megatron(0, 18),
+        .before = release::megatron(0, 19),
+        .why =
+          "Validation allows it, but the layer then passes cp_comm_type to the delta net, which has no such argument.",
+        .upstream = "Megatron-LM:megatron/core/ssm/gated_delta_net.py:GatedDeltaNet.__init__",
+        .check =
+          [](Context& c) {
+            if (builds_layers(c)) {
+              c.require_equal(k_variant, flag::context_parallel_size, 1);
+            }
+          },
+      })),
   Rule{
     .name = "attention-variant-without-transformer-engine",
     .moment = Moment::model,

@@ -17,8 +17,8 @@ void check_spec_words(Context& c) {
   if (!c.has(flag::spec) || !architecture::builds_gpt(c)) {
     return;
   }
-  // Flags that name no entry script may well be BERT's.
-  if (!c.is_entry_given() && !c.is_stack(k_llm) && c.includes(flag::spec, "local")) {
+  // Flags that name no entry script may well be BERT's, which has no experts.
+  if (!c.is_entry_given() && !c.is_stack(k_llm) && c.includes(flag::spec, "local") && !c.on(flag::num_experts)) {
     return;
   }
   if (const std::size_t words = c[flag::spec].size(); words != 2) {
@@ -92,30 +92,41 @@ constexpr Rule k_spec_not_two_words{
   .check = check_spec_words,
 };
 
+constexpr Rule k_vocabulary_not_divisible{
+  .name = "vocabulary-not-divisible-by-tp",
+  .moment = Moment::model,
+  .stacks = k_llm,
+  .why =
+    "The embedding's rows are split evenly across the tensor-parallel ranks, and a size that is given with "
+    "--padded-vocab-size is not padded any further.",
+  .upstream = "Megatron-LM:megatron/core/tensor_parallel/utils.py:vocab_range_from_global_vocab_size",
+  .bad =
+    "--use-flash-attn --tokenizer-type PretrainedFromHF --tokenizer-name-or-path model "
+    "--tensor-model-parallel-size 4 --padded-vocab-size 32002",
+  .good =
+    "--use-flash-attn --tokenizer-type PretrainedFromHF --tokenizer-name-or-path model "
+    "--tensor-model-parallel-size 4 --padded-vocab-size 32004",
+  .check =
+    [](Context& c) {
+      if (c.is_given(flag::padded_vocab_size) && c.has(flag::padded_vocabulary) &&
+          c[flag::padded_vocabulary] % c[flag::tensor_model_parallel_size] != 0) {
+        c.report(flag::padded_vocab_size, "a vocabulary of {} cannot be split across {} tensor-parallel ranks",
+                 c[flag::padded_vocabulary], c[flag::tensor_model_parallel_size])
+          .fix(flag::padded_vocab_size, round_up(c[flag::padded_vocabulary], c[flag::tensor_model_parallel_size]));
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   k_spec_not_two_words,
   met_at(Moment::config, variant_of(k_spec_not_two_words, {.since = release::megatron(0, 19)})),
-  Rule{
-    .name = "vocabulary-not-divisible-by-tp",
-    .moment = Moment::model,
-    .stacks = k_llm,
-    .why = "The embedding's rows are split evenly across the tensor-parallel ranks, and a size that is given with "
-           "--padded-vocab-size is not padded any further.",
-    .upstream = "Megatron-LM:megatron/core/tensor_parallel/utils.py:vocab_range_from_global_vocab_size",
-    .bad = "--use-flash-attn --tokenizer-type PretrainedFromHF --tokenizer-name-or-path model "
-           "--tensor-model-parallel-size 4 --padded-vocab-size 32002",
-    .good = "--use-flash-attn --tokenizer-type PretrainedFromHF --tokenizer-name-or-path model "
-            "--tensor-model-parallel-size 4 --padded-vocab-size 32004",
-    .check =
-      [](Context& c) {
-        if (c.is_given(flag::padded_vocab_size) && c.has(flag::padded_vocabulary) &&
-            c[flag::padded_vocabulary] % c[flag::tensor_model_parallel_size] != 0) {
-          c.report(flag::padded_vocab_size, "a vocabulary of {} cannot be split across {} tensor-parallel ranks",
-                   c[flag::padded_vocabulary], c[flag::tensor_model_parallel_size])
-            .fix(flag::padded_vocab_size, round_up(c[flag::padded_vocabulary], c[flag::tensor_model_parallel_size]));
-        }
-      },
-  },
+  k_vocabulary_not_divisible,
+  variant_of(k_vocabulary_not_divisible,
+             {
+               .since = release::megatron(0, 14),
+               .bad = "--tensor-model-parallel-size 4 --padded-vocab-size 32002",
+               .good = "--tensor-model-parallel-size 4 --padded-vocab-size 32004",
+             }),
   Rule{
     .name = "ffn-not-divisible-by-tp",
     .moment = Moment::model,
@@ -142,6 +153,26 @@ constexpr Step k_steps[] = {
     .bad = "--normalization RMSNorm",
     .good = "--normalization RMSNorm --no-persist-layer-norm",
     .check = check_torch_rms_norm,
+  },
+  Rule{
+    .name = "local-rmsnorm-with-experts",
+    .moment = Moment::model,
+    .since = release::megatron(0, 13),
+    .why = "In a model of local layers with experts, the last norm is apex's LayerNorm whatever --normalization says, "
+           "and it refuses to stand for RMSNorm.",
+    .upstream = "Megatron-LM:megatron/core/models/gpt/gpt_layer_specs.py:get_gpt_decoder_block_spec",
+    .upstream_names = "LNImpl",
+    .bad = "--normalization RMSNorm --no-persist-layer-norm --num-experts 8 --disable-bias-linear",
+    .good = "--normalization RMSNorm --num-experts 8 --disable-bias-linear --transformer-impl transformer_engine",
+    .check =
+      [](Context& c) {
+        // Local layers need apex for the fused accumulation. A job that does without may well not have it installed.
+        if (c.is(flag::normalization, "RMSNorm") && c.on(flag::num_experts) && has_local_layers(c) &&
+            c.on(flag::gradient_accumulation_fusion)) {
+          c.report(flag::normalization, "RMSNorm with experts needs --transformer-impl transformer_engine")
+            .fix(flag::transformer_impl, "transformer_engine");
+        }
+      },
   },
   Rule{
     .name = "dropout-not-a-probability",

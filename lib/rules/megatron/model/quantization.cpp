@@ -1,6 +1,7 @@
 // FP4, and the FP8 options that came with it.
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 #include "rules/megatron/model/citations.hpp"
 #include "rules/megatron/upstream.hpp"
 #include "rules/two_flag_checks.hpp"
@@ -12,6 +13,18 @@ void require_factory(Context& c, Flag format, TextFlag recipe, Flag factory) {
   if (c.on(format) && c.is(recipe, "custom") && !c.is_set(factory)) {
     c.require_on(recipe, factory);
   }
+}
+
+void check_output_layer(Context& c) {
+  if (!c.on(flag::fp8_output_proj) || !c.on(flag::fp8) || !c.is(flag::fp8_recipe, "mxfp8") ||
+      !architecture::builds_gpt(c)) {
+    return;
+  }
+  // Across stages, tied weights are two copies that are kept equal.
+  if (c[flag::pipeline_model_parallel_size] == 1) {
+    c.require_on(flag::fp8_output_proj, flag::untie_embeddings_and_output_weights);
+  }
+  c.require_off(flag::fp8_output_proj, flag::defer_embedding_wgrad_compute);
 }
 
 constexpr Step k_steps[] = {
@@ -61,7 +74,8 @@ constexpr Step k_steps[] = {
     .upstream = cited::k_post_init,
     .upstream_names = "fp8_output_proj",
     .bad = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-output-proj",
-    .good = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-output-proj --fp8-recipe mxfp8",
+    .good = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-output-proj --fp8-recipe mxfp8 "
+            "--untie-embeddings-and-output-weights",
     .check =
       [](Context& c) {
         if (!c.on(flag::fp8_output_proj)) {
@@ -72,6 +86,18 @@ constexpr Step k_steps[] = {
           c.require_one_of(flag::fp8_output_proj, flag::fp8_recipe, {"mxfp8"});
         }
       },
+  },
+  Rule{
+    .name = "fp8-output-layer-unsupported-option",
+    .moment = Moment::model,
+    .since = release::megatron(0, 18),
+    .why = "The FP8 output layer is Transformer Engine's, which can neither borrow the embedding's weight nor put off "
+           "its gradient.",
+    .upstream = "Megatron-LM:megatron/core/extensions/transformer_engine.py:TELMHeadColumnParallelLinear.__init__",
+    .bad = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe mxfp8 --fp8-output-proj",
+    .good = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe mxfp8 --fp8-output-proj "
+            "--untie-embeddings-and-output-weights",
+    .check = check_output_layer,
   },
 };
 
