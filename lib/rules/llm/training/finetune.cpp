@@ -172,6 +172,24 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "finetuning-with-async-save",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .since = release::llm(26, 1),
+    .when = "at the first checkpoint",
+    .why = "The manual supports asynchronous checkpoints for pretraining only, and nothing checks it.",
+    .upstream = "MindSpeed-LLM:docs/zh/pytorch/features/mcore/async_save_torch_dist.md",
+    .bad = "--lora-target-modules linear_qkv --load base --save out --save-interval 50 --async-save",
+    .good = "--lora-target-modules linear_qkv --load base --save out --save-interval 50",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::async_save) && c.is(flag::ckpt_format, "torch_dist") && training_run::saves_checkpoints(c) &&
+            (c.on(flag::lora_target_modules) || posttrains(c))) {
+          c.report(flag::async_save, "--async-save is not supported for fine-tuning").fix_by_removing(flag::async_save);
+        }
+      },
+  },
 };
 
 constexpr Step k_dpo_steps[] = {

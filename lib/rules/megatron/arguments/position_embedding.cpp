@@ -2,17 +2,23 @@
 
 #include "engine/context.hpp"
 #include "rules/megatron/upstream.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::position_embedding {
 namespace {
 
-/// MindSpeed-LLM hides MTP from all of Megatron's checks when there is context parallelism.
+/// From 26.0, MindSpeed-LLM hides MTP from all of Megatron's checks when there is context parallelism.
 bool shows_mtp(Reader& c) {
-  return c.on(flag::mtp_num_layers) && !(c.is_stack(k_llm) && c[flag::context_parallel_size] > 1);
+  return c.on(flag::mtp_num_layers) && !(c.is_since(release::llm(26, 0)) && c[flag::context_parallel_size] > 1);
+}
+
+/// MindSpeed-LLM passes DeepSeek-V4's positions off as rope for the sake of MTP.
+bool hides_deepseek4_positions(Reader& c) {
+  return c.is(flag::position_embedding_type, "deepseek4") && shows_mtp(c);
 }
 
 void check_mtp_positions(Context& c) {
-  if (!shows_mtp(c)) {
+  if (!shows_mtp(c) || hides_deepseek4_positions(c)) {
     return;
   }
   c.require_one_of(flag::mtp_num_layers, flag::position_embedding_type, {"rope", "none"});
@@ -28,6 +34,28 @@ void check_mtp_positions(Context& c) {
     }
   }
 }
+
+constexpr Rule k_mtp_with_context_parallel{
+  .name = "mtp-with-context-parallel",
+  .moment = Moment::arguments,
+  .stacks = k_megatron | k_mindspeed,
+  .before = release::megatron(0, 14),
+  .why =
+    "Multi-token prediction shifts the labels along the sequence, and Megatron cannot shift them across "
+    "context-parallel ranks.",
+  .upstream = k_validate_args,
+  .upstream_names = "mtp_num_layers",
+  .bad =
+    "--mtp-num-layers 1 --position-embedding-type rope --context-parallel-size 2 --transformer-impl "
+    "transformer_engine --use-flash-attn",
+  .good = "--mtp-num-layers 1 --position-embedding-type rope --transformer-impl transformer_engine --use-flash-attn",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::mtp_num_layers)) {
+        c.require_equal(flag::mtp_num_layers, flag::context_parallel_size, 1);
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Rewrite{
@@ -79,7 +107,8 @@ constexpr Step k_steps[] = {
     .good = "--no-position-embedding --position-embedding-type rope",
     .check =
       [](Context& c) {
-        if (!c.on(flag::add_position_embedding) && !c.is(flag::position_embedding_type, "rope")) {
+        if (!c.on(flag::add_position_embedding) && !c.is(flag::position_embedding_type, "rope") &&
+            !hides_deepseek4_positions(c)) {
           c.report(flag::add_position_embedding,
                    "--no-position-embedding is accepted only with --position-embedding-type rope")
             .missing(flag::position_embedding_type)
@@ -128,25 +157,8 @@ constexpr Step k_steps[] = {
     .good = "--mtp-num-layers 1 --position-embedding-type rope --transformer-impl transformer_engine --use-flash-attn",
     .check = check_mtp_positions,
   },
-  Rule{
-    .name = "mtp-with-context-parallel",
-    .moment = Moment::arguments,
-    .stacks = k_megatron | k_mindspeed,
-    .before = release::megatron(0, 14),
-    .why = "Multi-token prediction shifts the labels along the sequence, and Megatron cannot shift them across "
-           "context-parallel ranks.",
-    .upstream = k_validate_args,
-    .upstream_names = "mtp_num_layers",
-    .bad = "--mtp-num-layers 1 --position-embedding-type rope --context-parallel-size 2 --transformer-impl "
-           "transformer_engine --use-flash-attn",
-    .good = "--mtp-num-layers 1 --position-embedding-type rope --transformer-impl transformer_engine --use-flash-attn",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::mtp_num_layers)) {
-          c.require_equal(flag::mtp_num_layers, flag::context_parallel_size, 1);
-        }
-      },
-  },
+  k_mtp_with_context_parallel,
+  variant_of(k_mtp_with_context_parallel, {.stacks = k_llm, .before = release::llm(26, 0)}),
 };
 
 const Registration k_registration({.id = feature::position_embedding, .steps = k_steps});

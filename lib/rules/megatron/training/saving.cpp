@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "job/training_run.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::saving {
 namespace {
@@ -15,6 +16,33 @@ bool may_exit_early(Reader& c) {
   return c.on(flag::exit_duration_in_mins) ||
          (c.on(flag::exit_interval) && (!c.on(flag::train_iters) || c[flag::exit_interval] <= c[flag::train_iters]));
 }
+
+constexpr Rule k_serial_save_without_gloo{
+  .name = "serial-save-without-gloo",
+  .moment = Moment::train,
+  .stacks = k_megatron | k_mindspeed,
+  .before = release::megatron(0, 15),
+  .when = "at the first checkpoint",
+  .why =
+    "Without the fully parallel save, even a distributed checkpoint collects the optimizer's state over Gloo "
+    "groups. Validation tests only the format.",
+  .upstream = "Megatron-LM:megatron/core/optimizer/distrib_optimizer.py:get_parameter_state_dp_zero",
+  .bad =
+    "--use-distributed-optimizer --save out --save-interval 50 --disable-gloo-process-groups "
+    "--no-ckpt-fully-parallel-save",
+  .good = "--use-distributed-optimizer --save out --save-interval 50 --disable-gloo-process-groups",
+  .check =
+    [](Context& c) {
+      if (!c.on(flag::ckpt_fully_parallel_save) && !c.on(flag::enable_gloo_process_groups) &&
+          !c.on(flag::disable_gloo_group) && c.on(flag::use_distributed_optimizer) &&
+          c.is(flag::ckpt_format, "torch_dist") && !c.on(flag::no_save_optim) && saves_checkpoints(c)) {
+        c.report(flag::ckpt_fully_parallel_save,
+                 "--no-ckpt-fully-parallel-save needs the Gloo groups that are switched off")
+          .fix_by_removing(flag::ckpt_fully_parallel_save)
+          .fix_by_removing(flag::enable_gloo_process_groups);
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Rule{
@@ -101,30 +129,8 @@ constexpr Step k_steps[] = {
           .help("add --save with a directory");
       },
   },
-  Rule{
-    .name = "serial-save-without-gloo",
-    .moment = Moment::train,
-    .stacks = k_megatron | k_mindspeed,
-    .before = release::megatron(0, 15),
-    .when = "at the first checkpoint",
-    .why = "Without the fully parallel save, even a distributed checkpoint collects the optimizer's state over Gloo "
-           "groups. Validation tests only the format.",
-    .upstream = "Megatron-LM:megatron/core/optimizer/distrib_optimizer.py:get_parameter_state_dp_zero",
-    .bad = "--use-distributed-optimizer --save out --save-interval 50 --disable-gloo-process-groups "
-           "--no-ckpt-fully-parallel-save",
-    .good = "--use-distributed-optimizer --save out --save-interval 50 --disable-gloo-process-groups",
-    .check =
-      [](Context& c) {
-        if (!c.on(flag::ckpt_fully_parallel_save) && !c.on(flag::enable_gloo_process_groups) &&
-            !c.on(flag::disable_gloo_group) && c.on(flag::use_distributed_optimizer) &&
-            c.is(flag::ckpt_format, "torch_dist") && !c.on(flag::no_save_optim) && saves_checkpoints(c)) {
-          c.report(flag::ckpt_fully_parallel_save,
-                   "--no-ckpt-fully-parallel-save needs the Gloo groups that are switched off")
-            .fix_by_removing(flag::ckpt_fully_parallel_save)
-            .fix_by_removing(flag::enable_gloo_process_groups);
-        }
-      },
-  },
+  k_serial_save_without_gloo,
+  variant_of(k_serial_save_without_gloo, {.stacks = k_llm, .since = release::llm(26, 1)}),
   Rule{
     .name = "nothing-to-start-from",
     .severity = Severity::warning,

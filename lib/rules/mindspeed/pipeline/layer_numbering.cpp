@@ -209,7 +209,49 @@ constexpr Step k_unaligned_steps[] = {
   },
 };
 
+/// The flag that makes MindSpeed-LLM's layers differ from each other, or misnumbers them, without Megatron's knowing.
+std::optional<Flag> cause_of_unlike_layers(Reader& c) {
+  if (c.on(flag::noop_layers)) {
+    return flag::noop_layers;
+  }
+  if (c.on(flag::first_k_dense_replace) && architecture::has_moe_layers(c) && architecture::has_dense_layers(c)) {
+    return flag::first_k_dense_replace;
+  }
+  if (const Int interval = c[flag::full_attention_interval]; interval > 1 && interval <= c[flag::num_layers]) {
+    return flag::full_attention_interval;
+  }
+  const auto is_misnumbered = [](const ChunkLayers& chunk) { return chunk.first != chunk.even_first; };
+  if (is_split_by(c, feature::num_layer_list) && std::ranges::any_of(all_chunks(c), is_misnumbered)) {
+    return flag::num_layer_list;
+  }
+  return std::nullopt;
+}
+
 constexpr Step k_block_steps[] = {
+  Rule{
+    .name = "unlike-layers-with-distributed-checkpoint",
+    .moment = Moment::train,
+    .since = release::llm(26, 1),
+    .when = "at the first checkpoint",
+    .why =
+      "MindSpeed-LLM no longer overrides Megatron's default format, torch_dist. That saves all layers as slices of "
+      "one tensor, and refuses the holes left by layers that are missing, misnumbered or of another kind.",
+    .upstream = k_checkpoint,
+    .bad = "--num-experts 8 --disable-bias-linear --swiglu --first-k-dense-replace 1 --save out --save-interval 50",
+    .good = "--num-experts 8 --disable-bias-linear --swiglu --first-k-dense-replace 1 --save out --save-interval 50 "
+            "--ckpt-format torch",
+    .check =
+      [](Context& c) {
+        if (!architecture::builds_gpt(c) || !saves_layers_stacked(c)) {
+          return;
+        }
+        if (const std::optional<Flag> cause = cause_of_unlike_layers(c)) {
+          c.report(*cause, "a model with {} cannot be saved in the torch_dist format", c.spelling(*cause))
+            .missing(flag::ckpt_format)
+            .fix(flag::ckpt_format, "torch");
+        }
+      },
+  },
   Rule{
     .name = "first-k-dense-with-uneven-split",
     .severity = Severity::warning,

@@ -1,0 +1,106 @@
+// Where MindSpeed-LLM's own checks differ between its releases.
+
+#include <doctest/doctest.h>
+
+#include <string>
+
+#include "support/example.hpp"
+
+using namespace trainplan;
+using namespace trainplan::testing;
+
+namespace {
+
+constexpr std::string_view k_llm_2_2 = "mindspeed-llm@2.2.0";
+constexpr std::string_view k_llm_2_3 = "mindspeed-llm@2.3.0";
+constexpr std::string_view k_llm_26_0 = "mindspeed-llm@26.0.0";
+constexpr std::string_view k_llm_26_1 = "mindspeed-llm@26.1.0";
+
+/// Adds the flags to DeepSeek-V4's layers in its own model.
+bool deepseek4_raises(std::string_view flags, std::string_view rule, std::string_view entry = "pretrain_deepseek4.py") {
+  const std::string example =
+    std::string(entry) +
+    " --spec mindspeed_llm.tasks.models.spec.deepseek4_spec layer_spec --multi-latent-attention --use-flash-attn "
+    "--position-embedding-type deepseek4 --rope-scaling-original-max-position-embeddings 4096 --q-lora-rank 256 " +
+    std::string(flags);
+  return check_example(k_llm_26_1, example).raises(rule);
+}
+
+}  // namespace
+
+TEST_CASE("MindSpeed-LLM's checks begin and end with the right release") {
+  constexpr std::string_view k_layer_list =
+    "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2 --num-layer-list 4,4";
+  constexpr std::string_view k_mtp_with_cp =
+    "--mtp-num-layers 1 --position-embedding-type rope --context-parallel-size 2 --use-flash-attn";
+  constexpr std::string_view k_indexer =
+    "--enable-dsa-indexer --use-flash-attn --position-embedding-type rope --multi-latent-attention";
+  constexpr std::string_view k_unsupported = "high-availability-with-unsupported-feature";
+  static constexpr RuleCase k_cases[] = {
+    {k_llm_2_2, k_layer_list, "num-layer-list-with-interleaving", true},
+    {k_llm_2_3, k_layer_list, "num-layer-list-with-interleaving", false},
+    {k_llm_2_3, k_mtp_with_cp, "mtp-with-context-parallel", true},
+    {k_llm_26_0, k_mtp_with_cp, "mtp-with-context-parallel", false},
+    {k_llm_2_3, k_indexer, "dsa-indexer-without-companions", false},
+    {k_llm_26_0, k_indexer, "dsa-indexer-without-companions", true},
+    {k_llm_26_1, k_indexer, "dsa-indexer-without-companions", false},
+    {k_llm_2_2, "--enable-high-availability --swap-attention", k_unsupported, false},
+    {k_llm_2_3, "--enable-high-availability --swap-attention", k_unsupported, true},
+    {k_llm_2_3, "--enable-high-availability --disable-gloo-group", k_unsupported, false},
+    {k_llm_26_0, "--enable-high-availability --disable-gloo-group", k_unsupported, true},
+    {k_llm_2_2, "--neat-pack --reset-attention-mask", "neat-pack-without-mask-reset", true},
+    {k_llm_2_3, "--neat-pack --reset-position-ids", "neat-pack-without-mask-reset", true},
+    {k_llm_2_2, "posttrain_gpt.py --stage simpo", "posttraining-stage-unsupported", false},
+    {k_llm_2_2, "posttrain_gpt.py --stage ray_grpo", "posttraining-stage-unsupported", true},
+    {k_llm_2_3, "--routed-scaling-factor 3 --topk-group 3", "old-scaling-factor-miscopied", false},
+    {k_llm_2_3, "--enable-hf2mg-convert --load mamba --model-type-hf mamba2", "conversion-model-type-unsupported",
+     true},
+    {k_llm_26_0, "--enable-hf2mg-convert --load mamba --model-type-hf mamba2", "conversion-model-type-unsupported",
+     false},
+    {k_llm_2_3, "--spec mindspeed_llm.tasks.models.spec.longcat_spec layer_spec", "spec-not-in-release", true},
+    {k_llm_26_1, "--mtp-spec mindspeed_llm.tasks.models.spec.deepseek_4_spec mtp_spec", "spec-not-in-release", true},
+    {k_llm_26_0, "--use-global-aux-loss --pipeline-model-parallel-size 1", "patch-collision", false},
+    {k_llm_26_1, "--use-global-aux-loss --pipeline-model-parallel-size 1", "patch-collision", true},
+  };
+  check_rule_cases(k_cases);
+}
+
+TEST_CASE("MindSpeed-LLM 26.1 saves only layers of one kind in Megatron's default format") {
+  constexpr std::string_view k_rule = "unlike-layers-with-distributed-checkpoint";
+  static constexpr RuleCase k_cases[] = {
+    {k_llm_26_1, "--save out --save-interval 50 --pipeline-model-parallel-size 2 --num-layer-list 3,5", k_rule, true},
+    {k_llm_26_1, "--save out --save-interval 50 --pipeline-model-parallel-size 2 --num-layer-list 4,4", k_rule, false},
+    {k_llm_26_1, "--save out --save-interval 50 --num-experts 8 --first-k-dense-replace -1", k_rule, false},
+    {k_llm_26_1, "--save out --save-interval 50 --num-experts 8 --first-k-dense-replace 1 --moe-layer-freq 2", k_rule,
+     false},
+    {k_llm_26_1, "--save out --save-interval 50 --full-attention-interval 4", k_rule, true},
+    {k_llm_26_1, "--full-attention-interval 4", k_rule, false},
+  };
+  check_rule_cases(k_cases);
+}
+
+TEST_CASE("DeepSeek-V4's noop layers look up no compression ratio") {
+  CHECK(deepseek4_raises("--compress-ratios 0 0 0 0 0 0 0", "compress-ratios-too-few"));
+  CHECK_FALSE(deepseek4_raises("--compress-ratios 0 0 0 0 0 0 0 --noop-layers 7", "compress-ratios-too-few"));
+  CHECK_FALSE(
+    deepseek4_raises("--compress-ratios 0 0 0 0 0 0 0 4 --noop-layers 7", "compress-ratio-4-without-indexer"));
+}
+
+TEST_CASE("fine-tuning builds the DeepSeek-V4 model by its prompt type") {
+  constexpr std::string_view k_rule = "deepseek4-layers-in-gpt-model";
+  CHECK(deepseek4_raises("--stage sft --prompt-type deepseek3", k_rule, "posttrain_gpt.py"));
+  CHECK_FALSE(deepseek4_raises("--stage sft --prompt-type deepseek4", k_rule, "posttrain_gpt.py"));
+  CHECK_FALSE(deepseek4_raises("", k_rule, "our_pretrain_gpt.py"));
+}
+
+TEST_CASE("DeepSeek-V4's positions pass Megatron's check for multi-token prediction") {
+  const Example example = check_example(k_llm_26_1, "--position-embedding-type deepseek4 --mtp-num-layers 1");
+  CHECK(example.rules(Severity::error) == "");
+}
+
+TEST_CASE("from 26.1 the edge of a U-shaped split may have fewer devices than a stage") {
+  constexpr std::string_view k_edge =
+    "WORLD_SIZE=12 --layerwise-disaggregated-training --tensor-model-parallel-size 8 --pipeline-model-parallel-size 2";
+  CHECK(check_example(k_llm_26_0, k_edge).rules(Severity::error) != "");
+  CHECK(check_example(k_llm_26_1, k_edge).rules(Severity::error) == "");
+}
