@@ -20,7 +20,6 @@ constexpr PatchRow k_patches[] = {
   {"megatron.core.distributed.finalize_model_grads._allreduce_layernorm_grads", "_allreduce_layernorm_grads"},
   {"megatron.core.distributed.finalize_model_grads._allreduce_conditional_embedding_grads",
    "_allreduce_conditional_embedding_grads"},
-  {"megatron.core.distributed.finalize_model_grads._update_router_expert_bias", "_update_router_expert_bias"},
 };
 
 constexpr PatchRow k_gradient_patches[] = {
@@ -59,8 +58,16 @@ constexpr Rule k_fused_overlap_accumulation{
     },
 };
 
+void patch_steps_and_reductions(Context& c) {
+  c.patch(k_patches);
+  // MindSpeed-LLM's router brings its own version from 26.1 on.
+  if (!c.is_since(release::llm(26, 1))) {
+    c.patch("megatron.core.distributed.finalize_model_grads._update_router_expert_bias", "_update_router_expert_bias");
+  }
+}
+
 constexpr Step k_steps[] = {
-  Patches{.apply = [](Context& c) { c.patch(k_patches); }},
+  Patches{.apply = patch_steps_and_reductions},
   Patches{.stacks = k_mindspeed,
           .apply =
             [](Context& c) {
