@@ -20,4 +20,18 @@ inline bool uses_megatron_moe_class(Reader& c) {
          !c.is_installed(feature::moe_fb_overlap);
 }
 
+inline bool lacks_shared_expert_count(Reader& c) {
+  return !c.has(flag::n_shared_experts) && c.has(flag::moe_shared_expert_intermediate_size);
+}
+
+inline constexpr std::string_view k_why_shared_experts_are_counted =
+  "it is the shared expert's width over the width of an expert";
+
+/// A rewrite that the validators of several MoE layers make.
+inline void count_shared_experts(Context& c) {
+  if (lacks_shared_expert_count(c)) {
+    c.set(flag::n_shared_experts, c[flag::moe_shared_expert_intermediate_size] / c[flag::moe_ffn_hidden_size]);
+  }
+}
+
 }  // namespace trainplan

@@ -279,6 +279,18 @@ constexpr Step k_alltoall_steps[] = {
         }
       },
   },
+  // Later releases count them for every job, in the validator of --moe-alltoall-mc2.
+  Rewrite{
+    .before = release::mindspeed(26, 0),
+    .sets = {flag::n_shared_experts},
+    .because = k_why_shared_experts_are_counted,
+    .apply =
+      [](Context& c) {
+        if (c.on(k_allgather) || c.on(k_alltoall)) {
+          count_shared_experts(c);
+        }
+      },
+  },
 };
 
 const Registration k_allgather_overlap({

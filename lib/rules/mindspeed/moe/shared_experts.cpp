@@ -1,6 +1,7 @@
 // --n-shared-experts: the shared expert's width, given as a number of ordinary experts.
 
 #include "rules/mindspeed/moe/moe_layer.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::moe_shared_experts {
 namespace {
@@ -37,6 +38,33 @@ void check_width_is_kept(Context& c) {
   }
 }
 
+constexpr Rule k_width_not_multiple{
+  .name = "shared-expert-width-not-multiple-of-expert",
+  .moment = Moment::config,
+  .stacks = k_mindspeed,
+  .since = release::mindspeed(26, 0),
+  .why =
+    "MindSpeed rounds the width down to a number of experts, and then validates again inside "
+    "TransformerConfig, where that number contradicts the width. A width below one expert's passes.",
+  .upstream = k_validator,
+  .bad =
+    "--num-experts 8 --disable-bias-linear --swiglu --moe-ffn-hidden-size 1024 "
+    "--moe-shared-expert-intermediate-size 1536",
+  .good =
+    "--num-experts 8 --disable-bias-linear --swiglu --moe-ffn-hidden-size 1024 "
+    "--moe-shared-expert-intermediate-size 1536 --n-shared-experts 0",
+  .check =
+    [](Context& c) {
+      if (!c.is_given(k_count) && widths_differ(c) && c[k_width] > 0) {
+        c.report(k_width, "a shared expert of width {} is not a whole number of experts of width {}", c[k_width],
+                 c[flag::moe_ffn_hidden_size])
+          .missing(k_count)
+          .fix(k_count, 0)
+          .fix_to_multiple(k_width, c[flag::moe_ffn_hidden_size]);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "shared-expert-count-contradicts-width",
@@ -67,29 +95,21 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "shared-expert-width-not-multiple-of-expert",
-    .moment = Moment::config,
-    .stacks = k_mindspeed,
-    .since = release::mindspeed(26, 0),
-    .why = "MindSpeed rounds the width down to a number of experts, and then validates again inside "
-           "TransformerConfig, where that number contradicts the width. A width below one expert's passes.",
-    .upstream = k_validator,
-    .bad = "--num-experts 8 --disable-bias-linear --swiglu --moe-ffn-hidden-size 1024 "
-           "--moe-shared-expert-intermediate-size 1536",
-    .good = "--num-experts 8 --disable-bias-linear --swiglu --moe-ffn-hidden-size 1024 "
-            "--moe-shared-expert-intermediate-size 1536 --n-shared-experts 0",
-    .check =
-      [](Context& c) {
-        if (!c.is_given(k_count) && widths_differ(c) && c[k_width] > 0) {
-          c.report(k_width, "a shared expert of width {} is not a whole number of experts of width {}", c[k_width],
-                   c[flag::moe_ffn_hidden_size])
-            .missing(k_count)
-            .fix(k_count, 0)
-            .fix_to_multiple(k_width, c[flag::moe_ffn_hidden_size]);
-        }
-      },
-  },
+  k_width_not_multiple,
+  variant_of(
+    k_width_not_multiple,
+    {
+      .stacks = k_mindspeed,
+      .before = release::mindspeed(26, 0),
+      .why = "The overlapping MoE layers round the width down to a number of experts. MindSpeed then validates again "
+             "inside TransformerConfig, where that number contradicts the width.",
+      .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+             "--moe-token-dispatcher-type alltoall --moe-alltoall-overlap-comm --moe-ffn-hidden-size 1024 "
+             "--moe-shared-expert-intermediate-size 1536",
+      .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+              "--moe-token-dispatcher-type alltoall --moe-alltoall-overlap-comm --moe-ffn-hidden-size 1024 "
+              "--moe-shared-expert-intermediate-size 2048",
+    }),
   Rule{
     .name = "shared-expert-width-overridden",
     .severity = Severity::warning,

@@ -71,6 +71,7 @@ constexpr Step k_steps[] = {
     .severity = Severity::warning,
     .moment = Moment::post_validate,
     .stacks = k_mindspeed,
+    .since = release::mindspeed(2, 3),
     .why = "MindSpeed discards the list, so every layer that was meant to be empty is built and trained.",
     .upstream = k_validator,
     .bad = "--noop-layers 0,7 --automated-pipeline",

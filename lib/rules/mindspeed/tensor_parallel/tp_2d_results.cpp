@@ -49,25 +49,31 @@ constexpr Rule k_one_dimensional_grid{
     },
 };
 
+constexpr Rule k_drops_te_layer_norms{
+  .name = "tp-2d-drops-te-layer-norms",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .stacks = k_mindspeed,
+  .why =
+    "Transformer Engine layers, Megatron's default, keep their two norms inside the QKV and first MLP linears. "
+    "TP-2D overwrites both with plain 2D linears.",
+  .upstream = "MindSpeed:mindspeed/core/tensor_parallel/tp_2d/self_attention_2d.py:self_attention_2d_init",
+  .bad = "--tensor-model-parallel-size 2 --tp-2d --tp-x 2 --use-flash-attn --transformer-impl transformer_engine",
+  .good = "--tensor-model-parallel-size 2 --tp-2d --tp-x 2 --use-flash-attn",
+  .check =
+    [](Context& c) {
+      if (is_2d(c) && c.is(flag::transformer_impl, "transformer_engine") && !c.has(flag::spec)) {
+        c.report(flag::tp_2d, "with --transformer-impl transformer_engine, --tp-2d builds layers that have no norms")
+          .also(flag::transformer_impl)
+          .fix(flag::transformer_impl, "local");
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
-  Rule{
-    .name = "tp-2d-drops-te-layer-norms",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .why = "Transformer Engine layers, Megatron's default, keep their two norms inside the QKV and first MLP linears. "
-           "TP-2D overwrites both with plain 2D linears.",
-    .upstream = "MindSpeed:mindspeed/core/tensor_parallel/tp_2d/self_attention_2d.py:self_attention_2d_init",
-    .bad = "--tensor-model-parallel-size 2 --tp-2d --tp-x 2 --use-flash-attn --transformer-impl transformer_engine",
-    .good = "--tensor-model-parallel-size 2 --tp-2d --tp-x 2 --use-flash-attn",
-    .check =
-      [](Context& c) {
-        if (is_2d(c) && c.is(flag::transformer_impl, "transformer_engine") && !c.has(flag::spec)) {
-          c.report(flag::tp_2d, "with --transformer-impl transformer_engine, --tp-2d builds layers that have no norms")
-            .also(flag::transformer_impl)
-            .fix(flag::transformer_impl, "local");
-        }
-      },
-  },
+  k_drops_te_layer_norms,
+  // Before that, MindSpeed-LLM always builds local layers.
+  variant_of(k_drops_te_layer_norms, {.stacks = k_llm, .since = release::llm(26, 0)}),
   Rule{
     .name = "tp-2d-with-linear-bias",
     .severity = Severity::warning,
