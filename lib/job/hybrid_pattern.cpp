@@ -51,6 +51,30 @@ bool builds_mamba(Reader& c) {
   return c.program().model == Program::Model::mamba;
 }
 
+Flag given_pattern_flag(const Reader& c) {
+  for (const Flag name :
+       {flag::hybrid_layer_pattern, flag::hybrid_override_pattern, flag::mtp_hybrid_override_pattern}) {
+    if (c.is_given(name)) {
+      return name;
+    }
+  }
+  return flag::hybrid_layer_pattern;
+}
+
+std::optional<Flag> ignored_split_flag(Reader& c) {
+  if (!builds_mamba(c) || traits(c).has_own_mamba_mixer || c.has_flag(flag::hybrid_layer_pattern) ||
+      c[flag::pipeline_model_parallel_size] == 1) {
+    return std::nullopt;
+  }
+  std::vector<Flag> ignored = {flag::pipeline_model_parallel_layout, flag::account_for_embedding_in_pipeline_split,
+                               flag::account_for_loss_in_pipeline_split};
+  if (!traits(c).mamba_takes_uneven_ends) {
+    ignored.insert(ignored.end(), {flag::decoder_first_pipeline_num_layers, flag::decoder_last_pipeline_num_layers});
+  }
+  const auto found = std::ranges::find_if(ignored, [&c](Flag split) { return c.is_set(split); });
+  return found == ignored.end() ? std::nullopt : std::optional(*found);
+}
+
 std::string pattern_from_ratios(Reader& c) {
   const Int layers = std::clamp(c[flag::num_layers], Int(0), Int(limits::k_layers));
   // Halves round to even, as in Python.
@@ -69,8 +93,8 @@ std::string pattern_from_ratios(Reader& c) {
 }
 
 std::string pattern(Reader& c) {
-  if (c.has(flag::hybrid_layer_pattern)) {
-    return parts_of(c[flag::hybrid_layer_pattern]).layers();
+  if (c.has_flag(flag::hybrid_layer_pattern)) {
+    return c.has(flag::hybrid_layer_pattern) ? parts_of(c[flag::hybrid_layer_pattern]).layers() : "";
   }
   return c.has(flag::hybrid_override_pattern) ? std::string(c[flag::hybrid_override_pattern]) : pattern_from_ratios(c);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +36,10 @@ Parts parts_of(std::string_view text);
 std::string_view layer_symbols(const Reader& c);
 
 bool builds_mamba(Reader& c);
+/// The flag in which the user wrote the pattern, whichever name it has.
+Flag given_pattern_flag(const Reader& c);
+/// A flag for stages of different sizes that is given, although this Mamba model gives all stages one size.
+std::optional<Flag> ignored_split_flag(Reader& c);
 /// What the two `--hybrid-*-ratio` flags give.
 std::string pattern_from_ratios(Reader& c);
 /// What the job builds, without separators and prediction layers. It may be of the wrong length, or hold other symbols.

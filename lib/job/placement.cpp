@@ -1,6 +1,9 @@
 #include "job/placement.hpp"
 
 #include <algorithm>
+#include <optional>
+#include <span>
+#include <string>
 
 #include "base/limits.hpp"
 #include "base/number.hpp"
@@ -195,6 +198,9 @@ Placement place_layers(Reader& c) {
   if (c[flag::encoder_pipeline_model_parallel_size] > 0) {
     throw Undecided{"a model without encoder stages"};
   }
+  if (const std::optional<Flag> ignored = hybrid::ignored_split_flag(c)) {
+    throw Undecided{fmt::format("a Mamba model without {}", c.spelling(*ignored))};
+  }
   if (stages < 1 || chunks < 1 || stages * chunks > 2 * limits::k_layers) {
     refuse_placement();
   }
@@ -204,14 +210,14 @@ Placement place_layers(Reader& c) {
   Counts counts;
   if (c.on(flag::layerwise_disaggregated_training) && c.on(flag::num_layer_list)) {
     counts = u_shaped_counts(c, chunks);
+  } else if (c.is_set(flag::pipeline_model_parallel_layout)) {
+    counts = layout_counts(c, stages);
   } else if (builds_from_layer_list(c)) {
     counts = listed_counts(c);
   } else if (c.on(flag::pipeline_num_transformer_layers) && c.is_installed(feature::unaligned_pipeline)) {
     counts = unaligned_counts(c);
   } else if (builds_stages_of_pattern(c)) {
     counts = pattern_counts(c, stages);
-  } else if (c.has(flag::pipeline_model_parallel_layout)) {
-    counts = layout_counts(c, stages);
   } else {
     counts = megatron_counts(c, stages, chunks);
   }

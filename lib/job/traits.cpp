@@ -30,6 +30,7 @@ Traits traits_of(const Stack& stack) {
     .takes_layer_list = is_llm,
     .layout_spells_mtp = is_since(release::megatron(0, 14)) || is_since(release::mindspeed(26, 1)),
     .layout_places_mtp = is_since(release::megatron(0, 16)),
+    .mamba_takes_uneven_ends = is_since(release::megatron(0, 16)),
     .hybrid_symbols = is_since(release::megatron(0, 19))   ? "M*-EGD+"
                       : is_since(release::megatron(0, 18)) ? "M*-EGD"
                       : is_since(release::megatron(0, 17)) ? "M*-EG"

@@ -60,6 +60,8 @@ struct Traits {
   bool layout_spells_mtp = false;
   /// The prediction layers are built where a pipeline layout has them, and otherwise always beside the loss.
   bool layout_places_mtp = false;
+  /// A Mamba model obeys the sizes of the first and the last stage.
+  bool mamba_takes_uneven_ends = false;
   /// The kinds of layer in a hybrid pattern.
   std::string_view hybrid_symbols;
 

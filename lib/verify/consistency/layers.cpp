@@ -17,7 +17,8 @@ using LayerSet = std::set<std::size_t>;
 /// With one of these, stages may differ in size.
 constexpr std::string_view k_uneven_split_arguments = R"(
   account_for_embedding_in_pipeline_split account_for_loss_in_pipeline_split decoder_first_pipeline_num_layers
-  decoder_last_pipeline_num_layers num_layer_list pipeline_model_parallel_layout pipeline_num_transformer_layers
+  decoder_last_pipeline_num_layers hybrid_layer_pattern num_layer_list pipeline_model_parallel_layout
+  pipeline_num_transformer_layers
 )";
 
 bool is_split_evenly(const Plan& plan) {
@@ -27,7 +28,8 @@ bool is_split_evenly(const Plan& plan) {
 }
 
 bool has_layer_list(const Plan& plan) {
-  return plan.installs("num-layer-list") && !plan.installs("dualpipev") && plan.arg("num_layer_list").is_known();
+  return plan.installs("num-layer-list") && !plan.installs("dualpipev") &&
+         !plan.installs("pipeline-model-parallel-layout") && plan.arg("num_layer_list").is_known();
 }
 
 bool has_layer_table(const Plan& plan) {

@@ -45,6 +45,12 @@ void compare_with_grid(const Plan& plan) {
   }
 }
 
+/// The ranks that each store a shard of one tensor-parallel slice. They are beside the data-parallel ones.
+double shard_holders(const Plan& plan) {
+  const PlanValue shards = plan.arg("tensor_parallel_num_weight_shards");
+  return shards.is_known() ? shards.number() / plan["parallel"]["tp"].number() : 1;
+}
+
 void compare_with_world(const Plan& plan) {
   const PlanValue sizes = plan["parallel"];
   const PlanValue encoder_stages = plan.arg("encoder_pipeline_model_parallel_size");
@@ -52,7 +58,8 @@ void compare_with_world(const Plan& plan) {
                            ? encoder_stages.number() * plan.arg("encoder_tensor_model_parallel_size").number()
                            : 0;
   const double replica = ((sizes["tp"].number() * sizes["pp"].number()) + encoder) * sizes["cp"].number();
-  require_number(plan["world_size"], replica * sizes["dp"].number(), "the product of the parallel sizes");
+  require_number(plan["world_size"], replica * shard_holders(plan) * sizes["dp"].number(),
+                 "the product of the parallel sizes");
 }
 
 void compare_with_batch(const Plan& plan) {
@@ -60,7 +67,8 @@ void compare_with_batch(const Plan& plan) {
   if (!plan.arg("rampup_batch_size").is_known() && !plan.arg("step_batch_size_schedule").is_known()) {
     const PlanValue sizes = plan["parallel"];
     require_number(plan.arg("global_batch_size"),
-                   plan.arg("micro_batch_size").number() * sizes["dp"].number() * sizes["num_microbatches"].number(),
+                   plan.arg("micro_batch_size").number() * shard_holders(plan) * sizes["dp"].number() *
+                     sizes["num_microbatches"].number(),
                    "the product of args.micro_batch_size, parallel.dp and parallel.num_microbatches");
   }
 }

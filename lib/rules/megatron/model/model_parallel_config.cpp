@@ -58,6 +58,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "expert-and-tensor-parallel-without-sequence-parallel",
     .moment = Moment::config,
+    .before = release::megatron(0, 15),
     .why = "The token dispatcher expects each tensor-parallel rank to hold different tokens, which only sequence "
            "parallelism arranges.",
     .upstream = k_post_init,

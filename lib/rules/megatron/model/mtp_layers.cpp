@@ -46,6 +46,7 @@ constexpr Step k_steps[] = {
     .name = "mtp-after-empty-chunk",
     .moment = Moment::model,
     .stacks = k_megatron | k_mindspeed,
+    .before = release::megatron(0, 13),
     .why = "In a model with experts, a prediction layer copies the last layer of its own chunk, so there must be one.",
     .upstream = k_block_spec,
     .bad = "--position-embedding-type rope --mtp-num-layers 1 --num-experts 8 --disable-bias-linear "
@@ -54,11 +55,14 @@ constexpr Step k_steps[] = {
             "--pipeline-model-parallel-size 4 --account-for-loss-in-pipeline-split --num-layers 7",
     .check =
       [](Context& c) {
-        if (has_mtp(c) && c.on(flag::account_for_loss_in_pipeline_split) && c.on(flag::num_experts) &&
+        if (has_mtp(c) && c.on(flag::num_experts) &&
+            (c.on(flag::account_for_loss_in_pipeline_split) || c.on(flag::pipeline_model_parallel_layout)) &&
             layer_spec(c) == Spec::stock && place_layers(c).back().back().count == 0) {
           c.report(flag::mtp_num_layers,
                    "the last chunk holds only the loss, and no layer for --mtp-num-layers to copy")
-            .help("make the chunks larger, or size the last stage with --decoder-last-pipeline-num-layers");
+            .help(c.on(flag::pipeline_model_parallel_layout)
+                    ? "move a layer (t) to the layout's last stage"
+                    : "make the chunks larger, or size the last stage with --decoder-last-pipeline-num-layers");
         }
       },
   },

@@ -9,6 +9,7 @@
 #include "job/rampup.hpp"
 #include "job/schedule.hpp"
 #include "job/training_run.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::schedules {
 namespace {
@@ -67,6 +68,27 @@ void check_microbatches(Context& c) {
   }
 }
 
+void check_evaluation_microbatches(Context& c) {
+  const IntFlag cause = c.is_given(flag::eval_global_batch_size) ? flag::eval_global_batch_size
+                                                                 : flag::eval_micro_batch_size;
+  if (!c.is_given(cause) || !runs_megatron_interleaving(c) || c[flag::eval_iters] < 1 ||
+      training_run::only_converts(c)) {
+    return;
+  }
+  const Int pass = rampup::pass_size(c) / c[flag::micro_batch_size] * c[flag::eval_micro_batch_size];
+  const Schedule step{.kind = Schedule::Kind::interleaved,
+                      .stages = c[flag::pipeline_model_parallel_size].value(),
+                      .microbatches = (c[flag::eval_global_batch_size] / pass).value(),
+                      .group = microbatch_group_size(c).value()};
+  if (step.group >= step.stages && !step.can_run()) {
+    c.report(cause, "an evaluation step has {} {}, but the interleaved schedule needs {}{}", step.microbatches,
+             step.microbatches == 1 ? "microbatch" : "microbatches", lacks_whole_group(step),
+             has_short_last_group(step))
+      .fix_to_multiple(flag::eval_global_batch_size, pass * step.group)
+      .fix_by_removing(cause);
+  }
+}
+
 void check_sequence_split(Context& c) {
   if (!c.on(flag::sequence_parallel) || c.on(flag::variable_seq_lengths) || is_enabled_by(c, flag::unaligned_linear) ||
       !architecture::builds_gpt(c)) {
@@ -121,6 +143,25 @@ void check_method_has_granularity(Context& c) {
   }
 }
 
+constexpr Rule k_endless_recompute{
+  .name = "uniform-recompute-never-ends",
+  .moment = Moment::train,
+  .before = release::megatron(0, 18),
+  .when = k_first_step,
+  .why = "The loop over the layers advances by this count.",
+  .upstream = k_checkpointed,
+  .bad = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 0",
+  .good = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1",
+  .check =
+    [](Context& c) {
+      if (recomputes_uniformly(c) && c[flag::recompute_num_layers] <= 0) {
+        c.report(flag::recompute_num_layers, "uniform recompute in runs of {} layers never reaches the last layer",
+                 c[flag::recompute_num_layers])
+          .fix(flag::recompute_num_layers, 1);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "microbatch-group-below-pp",
@@ -166,6 +207,20 @@ constexpr Step k_steps[] = {
     .check = check_microbatches<has_short_last_group>,
   },
   Rule{
+    .name = "evaluation-microbatches-unfit-for-interleaving",
+    .moment = Moment::train,
+    .since = release::megatron(0, 18),
+    .when = "at the first evaluation",
+    .why = "Evaluation runs the same interleaved schedule as training, with a number of microbatches that its own "
+           "batch sizes give.",
+    .upstream = k_interleaved,
+    .bad = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --eval-iters 1 "
+           "--eval-global-batch-size 4",
+    .good = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --eval-iters 1 "
+            "--eval-global-batch-size 8",
+    .check = check_evaluation_microbatches,
+  },
+  Rule{
     .name = "sequence-not-divisible-by-tp",
     .moment = Moment::train,
     .when = k_first_step,
@@ -178,6 +233,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "uniform-recompute-overruns-chunk",
     .moment = Moment::train,
+    .before = release::megatron(0, 17),
     .when = k_first_step,
     .why = "With `uniform`, the count is how many layers share one saved input, not how many recompute. Every run "
            "has the full length, so a shorter last one reads past the chunk's end.",
@@ -186,23 +242,9 @@ constexpr Step k_steps[] = {
     .good = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 4",
     .check = check_uniform_runs,
   },
-  Rule{
-    .name = "uniform-recompute-never-ends",
-    .moment = Moment::train,
-    .when = k_first_step,
-    .why = "The loop over the layers advances by this count.",
-    .upstream = k_checkpointed,
-    .bad = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 0",
-    .good = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1",
-    .check =
-      [](Context& c) {
-        if (recomputes_uniformly(c) && c[flag::recompute_num_layers] <= 0) {
-          c.report(flag::recompute_num_layers, "uniform recompute in runs of {} layers never reaches the last layer",
-                   c[flag::recompute_num_layers])
-            .fix(flag::recompute_num_layers, 1);
-        }
-      },
-  },
+  k_endless_recompute,
+  variant_of(k_endless_recompute, {.since = release::megatron(0, 18),
+                                   .upstream = "Megatron-LM:megatron/core/recompute.py:checkpointed_forward"}),
   Rule{
     .name = "recompute-method-without-granularity",
     .severity = Severity::warning,

@@ -42,8 +42,8 @@ Int chunks_per_stage(Reader& c) {
 }
 
 bool counts_layers_as_megatron(Reader& c) {
-  return !uses_dualpipev(c) && !is_enabled_by(c, flag::pipeline_num_transformer_layers) &&
-         !is_enabled_by(c, flag::num_layer_list);
+  return !uses_dualpipev(c) && !c.has(flag::pipeline_model_parallel_layout) &&
+         !is_enabled_by(c, flag::pipeline_num_transformer_layers) && !is_enabled_by(c, flag::num_layer_list);
 }
 
 void check_ends_with_accounting(Context& c) {
@@ -67,12 +67,28 @@ void check_rest_exists(Context& c) {
   }
 }
 
+void check_rest_matches(Context& c) {
+  const Rest rest = rest_of_pipeline(c);
+  if ((rest.layers == 0) == (rest.stages == 0)) {
+    return;
+  }
+  const IntFlag end = sized_end(c);
+  const std::string fault = rest.stages == 0
+                              ? fmt::format("the stage sizes add up to {} layers, but the model has {}",
+                                            c[flag::num_layers] - rest.layers, c[flag::num_layers])
+                              : fmt::format(
+                                  "the given stage sizes take all {} layers, and leave none for another stage",
+                                  c[flag::num_layers]);
+  Finding& finding = c.report(end, "{}", fault).also(flag::pipeline_model_parallel_size);
+  finding.fix(end, c[end] + rest.layers).fix_by_search(end).fix_by_removing(end).invalidates(end);
+}
+
 void check_rest_divides(Context& c) {
   if (!has_uneven_ends(c)) {
     return;
   }
   const Rest rest = rest_of_pipeline(c);
-  if (const IntFlag end = sized_end(c); rest.layers % rest.stages != 0) {
+  if (const IntFlag end = sized_end(c); rest.stages != 0 && rest.layers % rest.stages != 0) {
     c.report(end, "the other {} layers cannot be split evenly across the other {} pipeline stages", rest.layers,
              rest.stages)
       .fix_by_search(end)
@@ -94,7 +110,7 @@ void check_uneven_chunks(Context& c) {
     }
   }
   const Rest rest = rest_of_pipeline(c);
-  if (const Int layers = rest.layers / rest.stages; layers % chunks != 0) {
+  if (const Int layers = rest.stages == 0 ? 0 : rest.layers / rest.stages; layers % chunks != 0) {
     c.report(sized_end(c), "the {} layers of each other pipeline stage cannot be split into {} virtual stages", layers,
              chunks)
       .fix_by_search(sized_end(c))
@@ -154,7 +170,8 @@ void check_layer_total(Context& c) {
     return;
   }
   const Rest rest = rest_of_pipeline(c);
-  const Int built = rest.stages < 0 ? c[k_end_stages[1]] : c[flag::num_layers] - std::min(rest.layers, Int(0));
+  const Int unbuilt = rest.stages == 0 ? rest.layers : std::min(rest.layers, Int(0));
+  const Int built = rest.stages < 0 ? c[k_end_stages[1]] : c[flag::num_layers] - unbuilt;
   if (built != c[flag::num_layers]) {
     c.report(sized_end(c), "the stage sizes add up to {} layers, but the model has {}", built, c[flag::num_layers])
       .fix_by_search(sized_end(c));
@@ -192,6 +209,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "uneven-stages-leave-no-stage",
     .moment = Moment::config,
+    .before = release::megatron(0, 13),
     .why = "Megatron shares the remaining layers among the stages whose size is not given, and needs one such stage "
            "even when no layer remains. On two stages, give the size of only one.",
     .upstream = k_post_init,
@@ -200,6 +218,20 @@ constexpr Step k_steps[] = {
       "--pipeline-model-parallel-size 2 --decoder-first-pipeline-num-layers 5 --decoder-last-pipeline-num-layers 3",
     .good = "--pipeline-model-parallel-size 2 --decoder-first-pipeline-num-layers 5",
     .check = if_config_checks<check_rest_exists>,
+  },
+  Rule{
+    .name = "uneven-stages-leave-remainder",
+    .moment = Moment::config,
+    .since = release::megatron(0, 16),
+    .why = "The layers that the first and last stages leave go to the stages whose size is not given, so there must be "
+           "some of both or none of either.",
+    .upstream = k_post_init,
+    .upstream_names = "num_layers_in_first_pipeline_stage",
+    .bad =
+      "--pipeline-model-parallel-size 2 --decoder-first-pipeline-num-layers 4 --decoder-last-pipeline-num-layers 3",
+    .good =
+      "--pipeline-model-parallel-size 2 --decoder-first-pipeline-num-layers 5 --decoder-last-pipeline-num-layers 3",
+    .check = if_config_checks<check_rest_matches>,
   },
   Rule{
     .name = "middle-layers-not-divisible",
@@ -245,15 +277,37 @@ constexpr Step k_steps[] = {
     .name = "layers-not-divisible-by-virtual-stages",
     .moment = Moment::model,
     .why = "All chunks hold the same number of layers. Validation checks this when the size of a chunk is given, but "
-           "not when the number of chunks is.",
+           "not when the number of chunks is, or a hybrid pattern.",
     .upstream = k_layers_to_build,
     .bad = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 3",
     .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
     .check =
       [](Context& c) {
-        if (c.has(flag::num_virtual_stages_per_pipeline_rank) && !has_uneven_ends(c) && counts_layers_as_megatron(c) &&
-            architecture::builds_gpt(c)) {
+        const bool is_unvalidated = c.has(flag::num_virtual_stages_per_pipeline_rank) ||
+                                    c.has(flag::hybrid_layer_pattern);
+        if (is_unvalidated && !has_uneven_ends(c) && counts_layers_as_megatron(c) && architecture::builds_gpt(c)) {
           check_even_split(c);
+        }
+      },
+  },
+  Rule{
+    .name = "virtual-stages-with-every-stage-sized",
+    .moment = Moment::model,
+    .since = release::megatron(0, 13),
+    .why = "A chunk finds its first layer by dividing by the number of stages whose size is not given, and Python "
+           "stops with a ZeroDivisionError.",
+    .upstream = "Megatron-LM:megatron/core/transformer/transformer_layer.py:get_transformer_layer_offset",
+    .bad = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 "
+           "--decoder-first-pipeline-num-layers 6 --decoder-last-pipeline-num-layers 2",
+    .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2 "
+            "--decoder-first-pipeline-num-layers 6",
+    .check =
+      [](Context& c) {
+        if (has_uneven_ends(c) && has_virtual_stages(c) && rest_of_pipeline(c).stages == 0 &&
+            architecture::builds_gpt(c)) {
+          c.report(sized_end(c), "with virtual stages, only one of the 2 pipeline stages can be given a size")
+            .also(flag::num_virtual_stages_per_pipeline_rank)
+            .fix_by_removing(sized_end(c));
         }
       },
   },

@@ -1,28 +1,26 @@
 // How the layers divide into pipeline stages and virtual stages.
 
 #include <numeric>
+#include <optional>
 
 #include "base/text.hpp"
 #include "engine/context.hpp"
+#include "job/hybrid_pattern.hpp"
+#include "job/pipeline_layout.hpp"
 #include "job/placement.hpp"
+#include "rules/megatron/parallel/hidden_chunk_size.hpp"
 #include "rules/megatron/upstream.hpp"
 
 namespace trainplan::features::pipeline_schedule {
 namespace {
 
-/// MindSpeed-LLM hides the layers per virtual stage from Megatron when there are two stages, and deals with them
-/// itself.
-bool is_chunk_size_hidden(Reader& c) {
-  return c.is_stack(k_llm) && c.has(flag::num_layers_per_virtual_pipeline_stage) &&
-         c[flag::pipeline_model_parallel_size] == 2;
+/// Whether a layout or a hybrid pattern places the layers, so that the flags which count them are at fault.
+bool has_spelt_stages(Reader& c) {
+  return c.has(flag::hybrid_layer_pattern) || c.has(flag::pipeline_model_parallel_layout);
 }
 
 bool has_chunk_size(Reader& c) {
-  return c.has(flag::num_layers_per_virtual_pipeline_stage) && !is_chunk_size_hidden(c);
-}
-
-bool is_interleaved(Reader& c) {
-  return has_chunk_size(c) || c.has(flag::num_virtual_stages_per_pipeline_rank);
+  return c.has(flag::num_layers_per_virtual_pipeline_stage) && !is_chunk_size_hidden(c) && !has_spelt_stages(c);
 }
 
 IntFlag depth_flag(Reader& c) {
@@ -37,7 +35,7 @@ Int slots(Reader& c) {
 
 void check_layers_per_stage(Context& c) {
   const Int stages = c[flag::transformer_pipeline_model_parallel_size];
-  if (stages == 1 || c.has(flag::num_virtual_stages_per_pipeline_rank) || has_uneven_ends(c) ||
+  if (stages == 1 || has_spelt_stages(c) || c.has(flag::num_virtual_stages_per_pipeline_rank) || has_uneven_ends(c) ||
       !(c.has(flag::num_layers) || has_chunk_size(c)) || slots(c) % stages == 0) {
     return;
   }
@@ -78,26 +76,70 @@ void check_layers_per_chunk(Context& c) {
   }
 }
 
+/// The virtual stages on each rank that the flags ask for. Where there is no such number, a fault has been reported.
+Int requested_chunks(Reader& c) {
+  Int whole = 0;
+  Int per_chunk = c[flag::transformer_pipeline_model_parallel_size];
+  if (c.has(flag::hybrid_layer_pattern)) {
+    const Int spelt = hybrid::parts_of(c[flag::hybrid_layer_pattern]).stages.size();
+    whole = spelt == 1 ? per_chunk : spelt;
+  } else if (c.has(flag::pipeline_model_parallel_layout)) {
+    whole = pipeline_layout_of(c).stages.size();
+  } else if (!c.has(flag::num_layers_per_virtual_pipeline_stage)) {
+    return c[flag::num_virtual_stages_per_pipeline_rank];
+  } else if (c.has(flag::num_virtual_stages_per_pipeline_rank) || has_uneven_ends(c)) {
+    throw Undecided{};
+  } else {
+    whole = slots(c);
+    per_chunk *= c[flag::num_layers_per_virtual_pipeline_stage];
+  }
+  if (whole % per_chunk != 0) {
+    throw Undecided{};
+  }
+  return whole / per_chunk;
+}
+
+/// The flag that makes the schedule interleaved, if one does.
+std::optional<Flag> interleaving_flag(Reader& c) {
+  Flag source = flag::num_layers_per_virtual_pipeline_stage;
+  if (c.has(flag::hybrid_layer_pattern)) {
+    source = hybrid::given_pattern_flag(c);
+  } else if (c.has(flag::pipeline_model_parallel_layout)) {
+    source = flag::pipeline_model_parallel_layout;
+  } else if (c.has(flag::num_virtual_stages_per_pipeline_rank)) {
+    source = flag::num_virtual_stages_per_pipeline_rank;
+  } else if (!has_chunk_size(c)) {
+    return std::nullopt;
+  }
+  const bool takes_one_for_none = has_spelt_stages(c) || c.is_since(release::megatron(0, 14));
+  return takes_one_for_none && requested_chunks(c) == 1 ? std::nullopt : std::optional(source);
+}
+
+void check_pipeline_exists(Context& c) {
+  if (c[flag::pipeline_model_parallel_size] != 1) {
+    return;
+  }
+  const std::optional<Flag> source = interleaving_flag(c);
+  if (source && has_spelt_stages(c)) {
+    c.report(flag::pipeline_model_parallel_size, "{} has {} stages, but there is no pipeline", c.spelling(*source),
+             requested_chunks(c))
+      .also(*source)
+      .missing(flag::pipeline_model_parallel_size)
+      .fix(flag::pipeline_model_parallel_size, requested_chunks(c))
+      .fix(flag::pipeline_model_parallel_size, 2);
+  } else if (source) {
+    c.require_at_least(*source, flag::pipeline_model_parallel_size, 2);
+  }
+}
+
 void derive_virtual_stages(Context& c) {
-  if (!is_interleaved(c)) {
+  if (!interleaving_flag(c)) {
     return;
   }
-  // Each of these faults has been reported, and leaves no size to speak of.
-  if (c[flag::pipeline_model_parallel_size] == 1 ||
-      (c.has(flag::num_layers_per_virtual_pipeline_stage) &&
-       (c.has(flag::num_virtual_stages_per_pipeline_rank) || has_uneven_ends(c)))) {
+  if (c[flag::pipeline_model_parallel_size] == 1) {
     throw Undecided{};
   }
-  if (c.has(flag::num_virtual_stages_per_pipeline_rank)) {
-    c.set(flag::virtual_pipeline_model_parallel_size, c[flag::num_virtual_stages_per_pipeline_rank]);
-    return;
-  }
-  const Int per_round = c[flag::transformer_pipeline_model_parallel_size] *
-                        c[flag::num_layers_per_virtual_pipeline_stage];
-  if (slots(c) % per_round != 0) {
-    throw Undecided{};
-  }
-  c.set(flag::virtual_pipeline_model_parallel_size, slots(c) / per_round);
+  c.set(flag::virtual_pipeline_model_parallel_size, requested_chunks(c));
 }
 
 constexpr Step k_steps[] = {
@@ -112,7 +154,8 @@ constexpr Step k_steps[] = {
     .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
     .check =
       [](Context& c) {
-        if (c.has(flag::num_virtual_stages_per_pipeline_rank) && c.has(flag::num_layers_per_virtual_pipeline_stage)) {
+        if (c.has(flag::num_virtual_stages_per_pipeline_rank) && c.has(flag::num_layers_per_virtual_pipeline_stage) &&
+            !has_spelt_stages(c)) {
           c.report(flag::num_layers_per_virtual_pipeline_stage, "{} cannot be used with {}",
                    c.shown(flag::num_layers_per_virtual_pipeline_stage),
                    c.shown(flag::num_virtual_stages_per_pipeline_rank))
@@ -129,15 +172,7 @@ constexpr Step k_steps[] = {
     .upstream_names = "num_layers_per_virtual_pipeline_stage",
     .bad = "--num-layers-per-virtual-pipeline-stage 2",
     .good = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
-    .check =
-      [](Context& c) {
-        if (is_interleaved(c)) {
-          c.require_at_least(c.has(flag::num_virtual_stages_per_pipeline_rank)
-                               ? flag::num_virtual_stages_per_pipeline_rank
-                               : flag::num_layers_per_virtual_pipeline_stage,
-                             flag::pipeline_model_parallel_size, 2);
-        }
-      },
+    .check = check_pipeline_exists,
   },
   Rule{
     .name = "two-stage-interleaving-without-p2p-overlap",
@@ -150,7 +185,7 @@ constexpr Step k_steps[] = {
     .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
     .check =
       [](Context& c) {
-        if (!c.on(flag::overlap_p2p_comm) && is_interleaved(c) && c[flag::pipeline_model_parallel_size] == 2) {
+        if (!c.on(flag::overlap_p2p_comm) && c[flag::pipeline_model_parallel_size] == 2 && interleaving_flag(c)) {
           c.report(flag::overlap_p2p_comm,
                    "virtual stages on 2 pipeline stages cannot be used with --no-overlap-p2p-communication")
             .fix_by_removing(flag::overlap_p2p_comm);
@@ -234,7 +269,7 @@ constexpr Step k_steps[] = {
     .because = "there are no virtual stages",
     .apply =
       [](Context& c) {
-        if (!is_interleaved(c)) {
+        if (!interleaving_flag(c)) {
           c.set(flag::align_param_gather, false);
           if (!is_chunk_size_hidden(c) || !c.on(flag::num_layers_per_virtual_pipeline_stage)) {
             c.set(flag::overlap_p2p_comm, false);

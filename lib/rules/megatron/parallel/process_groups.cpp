@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "engine/context.hpp"
 #include "input/launch.hpp"
+#include "job/rank_groups.hpp"
 
 namespace trainplan::features::process_groups {
 namespace {
@@ -13,12 +14,16 @@ namespace {
 constexpr std::string_view k_groups = "Megatron-LM:megatron/core/parallel_state.py:initialize_model_parallel";
 
 Int expert_grid(Reader& c) {
-  return c[flag::expert_tensor_parallel_size] * c[flag::expert_model_parallel_size];
+  return c[flag::expert_tensor_parallel_size] * c[flag::expert_model_parallel_size] * expert_shard_holders(c);
+}
+
+Int dense_grid(Reader& c) {
+  return c[flag::tensor_model_parallel_size] * c[flag::context_parallel_size] * dense_shard_holders(c);
 }
 
 void check_expert_grid(Context& c) {
   const Int grid = expert_grid(c);
-  const Int replica = c[flag::tensor_model_parallel_size] * c[flag::context_parallel_size];
+  const Int replica = dense_grid(c);
   if (replica % grid == 0) {
     return;
   }
@@ -26,8 +31,9 @@ void check_expert_grid(Context& c) {
   if (stage % grid != 0) {
     c.report(
        c[flag::expert_model_parallel_size] > 1 ? flag::expert_model_parallel_size : flag::expert_tensor_parallel_size,
-       "the {} devices of a pipeline stage cannot be split into expert grids of {} (expert TP {} x EP {})", stage, grid,
-       c[flag::expert_tensor_parallel_size], c[flag::expert_model_parallel_size])
+       "the {} devices of a pipeline stage cannot be split into expert grids of {} (expert TP {} x EP {}{})", stage,
+       grid, c[flag::expert_tensor_parallel_size], c[flag::expert_model_parallel_size],
+       expert_shard_holders(c) == 1 ? "" : " x weight shards of each slice")
       .fix_to_divisor(flag::expert_model_parallel_size, stage)
       .fix_to_divisor(flag::expert_tensor_parallel_size, stage)
       .invalidates(flag::expert_tensor_parallel_size);
@@ -43,8 +49,9 @@ void check_ucc(Context& c) {
     c.report(flag::pipeline_model_parallel_comm_backend,
              "the ucc backend cannot be used with CUDA_DEVICE_MAX_CONNECTIONS=1")
       .fix_by_removing(flag::pipeline_model_parallel_comm_backend);
-  } else if (!connections && !c.on(flag::use_custom_fsdp) && !c.on(flag::use_torch_fsdp2)) {
-    // Context parallelism alone is exempt on the newest GPUs.
+  } else if (!connections && !c.is_since(release::megatron(0, 13)) && !c.on(flag::use_custom_fsdp) &&
+             !c.on(flag::use_torch_fsdp2)) {
+    // On the newest GPUs context parallelism alone is exempt, and in later releases tensor parallelism is too.
     const bool splits_tensors = c[flag::tensor_model_parallel_size] > 1;
     if (!splits_tensors && (c.is_stack(k_megatron) || c[flag::context_parallel_size] == 1)) {
       return;
@@ -110,9 +117,9 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         if (c.on(flag::use_tp_pp_dp_mapping) && c[flag::pipeline_model_parallel_size] != 1 &&
-            expert_grid(c) != c[flag::tensor_model_parallel_size] * c[flag::context_parallel_size]) {
+            expert_grid(c) != dense_grid(c)) {
           c.report(flag::use_tp_pp_dp_mapping, "--use-tp-pp-dp-mapping needs TP x CP ({}) to equal expert TP x EP ({})",
-                   c[flag::tensor_model_parallel_size] * c[flag::context_parallel_size], expert_grid(c))
+                   dense_grid(c), expert_grid(c))
             .fix_by_removing(flag::use_tp_pp_dp_mapping);
         }
       },
@@ -121,7 +128,7 @@ constexpr Step k_steps[] = {
     .name = "optimizer-instances-do-not-divide-dp",
     .moment = Moment::groups,
     .why = "Each instance of the distributed optimizer is sharded over an equal part of the data- and context-parallel "
-           "ranks.",
+           "ranks. From Megatron-LM 0.13 that holds for the experts' data-parallel ranks too.",
     .upstream = k_groups,
     .bad = "--use-distributed-optimizer --num-distributed-optimizer-instances 3",
     .good = "--use-distributed-optimizer --num-distributed-optimizer-instances 2",
@@ -136,6 +143,11 @@ constexpr Step k_steps[] = {
           c.report(flag::num_distributed_optimizer_instances,
                    "{} ranks (DP x CP) cannot be split into {} optimizer instances", replicas, instances)
             .fix_to_divisor(flag::num_distributed_optimizer_instances, replicas);
+        } else if (c.is_since(release::megatron(0, 13)) && expert_replicas(c) % instances != 0) {
+          c.report(flag::num_distributed_optimizer_instances,
+                   "the {} that hold the same experts (expert DP) cannot be split into {} optimizer instances",
+                   counted(expert_replicas(c).value(), "rank"), instances)
+            .fix_to_divisor(flag::num_distributed_optimizer_instances, expert_replicas(c));
         }
       },
   },
@@ -147,6 +159,44 @@ constexpr Step k_steps[] = {
     .bad = "CUDA_DEVICE_MAX_CONNECTIONS=1 --pipeline-model-parallel-size 2 --pipeline-model-parallel-comm-backend ucc",
     .good = "CUDA_DEVICE_MAX_CONNECTIONS=8 --pipeline-model-parallel-size 2 --pipeline-model-parallel-comm-backend ucc",
     .check = check_ucc,
+  },
+  Rule{
+    .name = "sharp-group-unusable",
+    .moment = Moment::groups,
+    .since = release::megatron(0, 14),
+    .why = "The flag only picks the group whose reductions run in the switches. The dp_replica group joins the "
+           "instances of the distributed optimizer, so it exists only if there are several.",
+    .upstream = k_groups,
+    .upstream_names = "use_sharp",
+    .bad = "--sharp-enabled-group dp",
+    .good = "--sharp-enabled-group dp --use-sharp",
+    .check =
+      [](Context& c) {
+        if (c.has(flag::sharp_enabled_group)) {
+          c.require_on(flag::sharp_enabled_group, flag::use_sharp);
+        }
+        if (c.is(flag::sharp_enabled_group, "dp_replica")) {
+          c.require_at_least(flag::sharp_enabled_group, flag::num_distributed_optimizer_instances, 2);
+        }
+      },
+  },
+  Rule{
+    .name = "hybrid-context-parallel-with-odd-ranks",
+    .moment = Moment::groups,
+    .since = release::megatron(0, 16),
+    .why = "Long samples are shared by pairs of the data- and context-parallel ranks, or by powers of two of them.",
+    .upstream = k_groups,
+    .upstream_names = "hybrid_context_parallel",
+    .bad = "WORLD_SIZE=1 --hybrid-context-parallel --calculate-per-token-loss",
+    .good = "WORLD_SIZE=2 --hybrid-context-parallel --calculate-per-token-loss",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::hybrid_context_parallel) && dense_replicas(c) % 2 != 0) {
+          c.report(flag::hybrid_context_parallel, "--hybrid-context-parallel needs DP x CP to be even, not {}",
+                   dense_replicas(c))
+            .fix_by_removing(flag::hybrid_context_parallel);
+        }
+      },
   },
 };
 

@@ -10,12 +10,16 @@ constexpr std::string_view k_connections = "CUDA_DEVICE_MAX_CONNECTIONS";
 
 bool needs_one_connection(Reader& c) {
   return (c[flag::tensor_model_parallel_size] > 1 || c[flag::context_parallel_size] > 1) &&
-         !c.on(flag::use_torch_fsdp2) && !c.on(flag::use_custom_fsdp);
+         !c.on(flag::use_torch_fsdp2) && !c.on(flag::use_custom_fsdp) && !c.on(flag::overlap_moe_expert_parallel_comm);
 }
 
-/// Blackwell GPUs are exempt unless there is tensor parallelism. Both Ascend stacks report an older architecture.
+/// Whether Blackwell GPUs are exempt. Both Ascend stacks report an older architecture.
 bool depends_on_gpu(Reader& c) {
-  return c.is_stack(k_megatron) && c[flag::tensor_model_parallel_size] == 1;
+  return c.is_stack(k_megatron) && (c[flag::tensor_model_parallel_size] == 1 || c.is_since(release::megatron(0, 13)));
+}
+
+std::string_view parallelism(Reader& c) {
+  return c[flag::tensor_model_parallel_size] > 1 ? "tensor" : "context";
 }
 
 /// UCC refuses a single connection, so with it the job can start only on a GPU that is exempt.
@@ -28,12 +32,38 @@ bool has_wrong_connections(Reader& c) {
   return value && *value != "1" && needs_one_connection(c);
 }
 
+/// Whether the job may well start all the same. Tensor parallelism is common on every GPU, so it gets that credit only
+/// beside a sign of Blackwell: a number format that no older GPU has, or the ucc backend.
+bool is_likely_exempt(Reader& c) {
+  return depends_on_gpu(c) && (c[flag::tensor_model_parallel_size] == 1 || c.on(flag::fp4) ||
+                               c.is(flag::fp8_recipe, "mxfp8") || counts_on_exemption(c));
+}
+
 void check_connections(Context& c) {
-  if (has_wrong_connections(c) && !depends_on_gpu(c)) {
-    c.report_env(k_connections, "{} parallelism needs {}=1",
-                 c[flag::tensor_model_parallel_size] > 1 ? "tensor" : "context", k_connections)
-      .help(fmt::format("export {}=1", k_connections));
+  if (!has_wrong_connections(c) || is_likely_exempt(c)) {
+    return;
   }
+  Finding& finding = c.report_env(k_connections, "{} parallelism needs {}=1", parallelism(c), k_connections)
+                       .help(fmt::format("export {}=1", k_connections));
+  if (depends_on_gpu(c)) {
+    finding.note(
+      "Blackwell and later GPUs are exempt; on those, pass --ignore device-connections-not-one to trainplan");
+  }
+}
+
+void check_hybrid_context(Context& c) {
+  constexpr Flag k_switch = flag::hybrid_context_parallel;
+  if (!c.on(k_switch)) {
+    return;
+  }
+  c.require_equal(k_switch, flag::pipeline_model_parallel_size, 1);
+  if (c.parsed(flag::enable_cuda_graph).is_truthy()) {
+    c.report(k_switch, "--hybrid-context-parallel cannot be used with --enable-cuda-graph")
+      .fix_by_removing(flag::enable_cuda_graph);
+  }
+  c.require_off(k_switch, flag::use_megatron_fsdp);
+  c.require_one_of(k_switch, flag::dataloader_type, {"single"});
+  c.require_on(k_switch, flag::calculate_per_token_loss);
 }
 
 constexpr Step k_steps[] = {
@@ -70,6 +100,18 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
+    .name = "hybrid-context-parallel-unsupported",
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 16),
+    .why = "Hybrid context parallelism shares out each batch by the lengths of its samples. It has its own loop over "
+           "them, for one stage and the plain data loader, and ranks get unequal numbers of tokens.",
+    .upstream = k_validate_args,
+    .upstream_names = "hybrid_context_parallel",
+    .bad = "--hybrid-context-parallel",
+    .good = "--hybrid-context-parallel --calculate-per-token-loss",
+    .check = check_hybrid_context,
+  },
+  Rule{
     .name = "device-connections-not-one",
     .moment = Moment::arguments,
     .why = "Megatron overlaps communication by launching it just before a kernel, and only a single hardware queue "
@@ -94,8 +136,8 @@ constexpr Step k_steps[] = {
     .severity = Severity::warning,
     .moment = Moment::arguments,
     .stacks = k_megatron,
-    .why = "With context parallelism alone, Megatron insists on a single hardware queue only on GPUs before Blackwell, "
-           "and trainplan cannot see the GPU.",
+    .why = "Megatron insists on a single hardware queue only on GPUs before Blackwell, and trainplan cannot see the "
+           "GPU. Megatron-LM 0.12 makes that exception for context parallelism alone.",
     .upstream = k_validate_args,
     .upstream_names = "get_device_arch_version",
     .bad =
@@ -106,9 +148,11 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (needs_one_connection(c) && counts_on_exemption(c) && c.env(k_connections) != "1") {
           c.report(flag::pipeline_model_parallel_comm_backend,
-                   "before Blackwell, context parallelism needs {}=1, which the ucc backend refuses", k_connections);
-        } else if (has_wrong_connections(c) && depends_on_gpu(c)) {
-          c.report_env(k_connections, "before Blackwell, context parallelism stops the job unless {}=1", k_connections);
+                   "before Blackwell, {} parallelism needs {}=1, which the ucc backend refuses", parallelism(c),
+                   k_connections);
+        } else if (has_wrong_connections(c) && is_likely_exempt(c)) {
+          c.report_env(k_connections, "before Blackwell, {} parallelism stops the job unless {}=1", parallelism(c),
+                       k_connections);
         }
       },
   },

@@ -3,9 +3,13 @@
 #include "engine/context.hpp"
 #include "job/rank_groups.hpp"
 #include "rules/megatron/upstream.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::world_size {
 namespace {
+
+/// The first release in which an encoder cannot have stages or a TP of its own.
+constexpr Release k_without_encoders = release::megatron(0, 14);
 
 void check_world_size(Context& c) {
   const Int replica = replica_size(c);
@@ -18,21 +22,37 @@ void check_world_size(Context& c) {
                                               c[flag::encoder_tensor_model_parallel_size] *
                                                 c[flag::encoder_pipeline_model_parallel_size] *
                                                 c[flag::context_parallel_size]);
+  const Int holders = dense_shard_holders(c);
+  const std::string shards = holders == 1 ? "" : fmt::format(" x {} weight shards of each TP slice", holders);
   c.report(flag::world_size,
-           "a world size of {} cannot be split into model replicas of {} devices (TP {} x PP {} x CP {}{})",
+           "a world size of {} cannot be split into model replicas of {} devices (TP {} x PP {} x CP {}{}{})",
            c[flag::world_size], replica, c[flag::tensor_model_parallel_size], c[flag::pipeline_model_parallel_size],
-           c[flag::context_parallel_size], encoder)
+           c[flag::context_parallel_size], shards, encoder)
     .fix_to_divisor(flag::tensor_model_parallel_size, c[flag::world_size])
     .fix_to_divisor(flag::pipeline_model_parallel_size, c[flag::world_size])
     .fix_to_divisor(flag::context_parallel_size, c[flag::world_size])
+    .fix_by_removing(flag::tensor_parallel_num_weight_shards)
     .fix_to_multiple(flag::world_size, replica)
     .invalidates(flag::world_size);
 }
+
+constexpr Rule k_not_divisible{
+  .name = "world-size-not-divisible",
+  .moment = Moment::arguments,
+  .before = k_without_encoders,
+  .why = "Each copy of the model takes TP x PP x CP devices, and every device must belong to a whole copy.",
+  .upstream = k_validate_args,
+  .upstream_names = "total_model_size encoder_model_size decoder_model_size",
+  .bad = "WORLD_SIZE=6 --tensor-model-parallel-size 4",
+  .good = "WORLD_SIZE=8 --tensor-model-parallel-size 4",
+  .check = check_world_size,
+};
 
 constexpr Step k_steps[] = {
   Rule{
     .name = "zero-experts",
     .moment = Moment::arguments,
+    .before = k_without_encoders,
     .why = "Zero experts is meant to give a dense model, but Megatron first takes it for an encoder that shares a "
            "stage, and demands an encoder TP equal to the decoder's.",
     .upstream = k_validate_args,
@@ -51,6 +71,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "heads-not-divisible-by-encoder-tp",
     .moment = Moment::arguments,
+    .before = k_without_encoders,
     .why = "Each tensor-parallel rank of the encoder holds a whole number of attention heads.",
     .upstream = k_validate_args,
     .upstream_names = "encoder_tensor_model_parallel_size",
@@ -66,6 +87,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "encoder-tp-above-decoder-tp",
     .moment = Moment::arguments,
+    .before = k_without_encoders,
     .why = "Every encoder rank must have at least one decoder rank to send its output to.",
     .upstream = k_validate_args,
     .upstream_names = "encoder_tensor_model_parallel_size",
@@ -92,16 +114,9 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "world-size-not-divisible",
-    .moment = Moment::arguments,
-    .why = "Each copy of the model takes TP x PP x CP devices, and every device must belong to a whole copy.",
-    .upstream = k_validate_args,
-    .upstream_names = "total_model_size encoder_model_size decoder_model_size",
-    .bad = "WORLD_SIZE=6 --tensor-model-parallel-size 4",
-    .good = "WORLD_SIZE=8 --tensor-model-parallel-size 4",
-    .check = check_world_size,
-  },
+  k_not_divisible,
+  variant_of(k_not_divisible,
+             {.since = k_without_encoders, .upstream = k_validate_args, .upstream_names = "total_model_size"}),
   Rewrite{
     .moment = Moment::arguments,
     .sets = {flag::data_parallel_size},
@@ -120,6 +135,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "split-rank-leaves-no-decoder",
     .moment = Moment::arguments,
+    .before = k_without_encoders,
     .why = "The stages before the split rank go to the encoder, and the decoder needs at least one of its own.",
     .upstream = k_validate_args,
     .upstream_names = "pipeline_model_parallel_split_rank",
