@@ -21,6 +21,19 @@ void check_file_examples(const RuleInfo& rule) {
   CHECK_FALSE(check_text(std::string(rule.example_file), std::string(rule.good), options).raises(rule.name));
 }
 
+/// The oldest Ascend releases can train neither FP8 nor the small config's LayerNorm in the Transformer Engine layers,
+/// although their start-up checks such jobs as the later ones do. Examples of those checks need not avoid that.
+std::string errors_of_example(const Example& example) {
+  const std::string errors = example.rules(Severity::error);
+  std::vector<std::string> names;
+  for (const std::string_view name : split_words(errors)) {
+    if (name != "engine-layer-norm-cannot-run" && name != "fp8-not-ported-to-ascend") {
+      names.emplace_back(name);
+    }
+  }
+  return join(names, " ");
+}
+
 void check_flag_examples(const ListedRule& listed) {
   const RuleInfo& rule = *listed.info;
   // Rules about the user's files fire only when asked to, and the rule about mixed flags only with no stack stated.
@@ -41,7 +54,7 @@ void check_flag_examples(const ListedRule& listed) {
     CHECK(check(name, rule.bad).raises(rule.name));
     const Example good = check(name, rule.good);
     CHECK_FALSE(good.raises(rule.name));
-    CHECK(good.rules(Severity::error) == "");
+    CHECK(errors_of_example(good) == "");
   }
 }
 

@@ -15,7 +15,7 @@ constexpr std::string_view k_switched_features = R"(
   hccl-group-buffer-adaptive moe-allgather-overlap-comm moe-alltoall-mc2 moe-alltoall-overlap-comm moe-fb-overlap
   moe-grouped-gemm moe-tp-extend-ep moe-zero-memory noop-layers npu-deterministic op-cal-tflops optimize-send-recv-comm
   recompute-activation-function recompute-in-bubble recompute-norm reset-attention-mask reset-bucket-group-order
-  reuse-fp32-param smart-swap swap-attention swap-optimizer tp-2d unaligned-linear
+  reuse-fp32-param smart-swap swap-attention swap-layer-input swap-optimizer tp-2d unaligned-linear
 )";
 
 void compare_with_flags(const Plan& plan) {

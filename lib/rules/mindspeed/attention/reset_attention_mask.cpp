@@ -3,6 +3,7 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/cp_algorithm.hpp"
+#include "rules/mindspeed/basic/early_parse.hpp"
 #include "rules/mindspeed/basic/engine_attention.hpp"
 #include "rules/variant.hpp"
 
@@ -11,6 +12,9 @@ namespace {
 
 constexpr std::string_view k_validator =
   "MindSpeed:mindspeed/features_manager/transformer/flash_attention/reset_attention_mask_feature.py:validate_args";
+constexpr std::string_view k_llm_patcher =
+  "MindSpeed-LLM:mindspeed_llm/features_manager/transformer/flash_attention/"
+  "reset_attention_mask_feature.py:register_patches";
 constexpr std::string_view k_attention_forward = "megatron.core.transformer.attention.Attention.forward";
 constexpr std::string_view k_te_attention = "megatron.core.extensions.transformer_engine.TEDotProductAttention";
 
@@ -190,6 +194,33 @@ constexpr Step k_steps[] = {
       .upstream_names = "reset_attention_mask",
     }),
   Rule{
+    .name = "packed-documents-without-stated-cp-size",
+    .moment = Moment::patch,
+    .stacks = k_llm,
+    .before = release::llm(2, 3),
+    .why = "While patches are chosen, a flag of Megatron's exists only if it was written as two words. This feature "
+           "reads the size without a default, which is an AttributeError.",
+    .upstream = k_llm_patcher,
+    .bad = "--reset-attention-mask",
+    .good = "--reset-attention-mask --context-parallel-size 1",
+    .check =
+      [](Context& c) {
+        if (!c.is_installed(feature::reset_attention_mask)) {
+          return;
+        }
+        if (!c.is_given(flag::context_parallel_size)) {
+          c.report(flag::reset_attention_mask,
+                   "--reset-attention-mask crashes unless --context-parallel-size is written")
+            .missing(flag::context_parallel_size)
+            .fix(flag::context_parallel_size, 1)
+            .help("add --context-parallel-size 1");
+        } else if (is_joined_to_value(c, flag::context_parallel_size)) {
+          c.report(flag::context_parallel_size, "--reset-attention-mask crashes if the size follows an equals sign")
+            .help(fmt::format("write {}", c.shown(flag::context_parallel_size)));
+        }
+      },
+  },
+  Rule{
     .name = "packed-causal-cp-without-variable-lengths",
     .stacks = k_mindspeed,
     .since = release::mindspeed(2, 3),
@@ -218,8 +249,7 @@ constexpr Step k_steps[] = {
     .before = release::llm(2, 3),
     .why = "Context parallelism leaves the attention to this feature, which installs one for the ring algorithms only. "
            "Megatron's own attention is then built, and refuses to split a sequence.",
-    .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/transformer/flash_attention/"
-                "reset_attention_mask_feature.py:register_patches",
+    .upstream = k_llm_patcher,
     .bad = "--reset-attention-mask --context-parallel-size 2 --context-parallel-algo ulysses_cp_algo "
            "--attention-mask-type general",
     .good = "--reset-attention-mask --context-parallel-size 2 --attention-mask-type general",

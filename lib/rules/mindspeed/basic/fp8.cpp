@@ -61,7 +61,7 @@ constexpr Rule k_not_ported{
   .when = "in the first step",
   .why =
     "The parser has Megatron's FP8 flags, but the stand-in for Transformer Engine has no FP8 formats. The forward "
-    "pass dies with an AttributeError when it looks one up.",
+    "pass dies when it looks one up.",
   .upstream = k_megatron_context,
   .bad = "--fp8-format e4m3",
   .good = "--bf16",

@@ -145,6 +145,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "engine-layer-norm-cannot-run",
     .moment = Moment::train,
+    .stacks = k_mindspeed,
     .before = release::mindspeed(26, 0),
     .when = "in the first step",
     .why =

@@ -61,6 +61,7 @@ constexpr Step k_steps[] = {
     .name = "forced-torch-format-needs-gloo",
     .moment = Moment::train,
     .stacks = k_llm,
+    .before = release::llm(26, 1),
     .when = "at the first checkpoint",
     .why = "Megatron allows its own switch because the format is still torch_dist when it looks. MindSpeed-LLM then "
            "forces the torch format, which gathers the optimizer's state over Gloo.",

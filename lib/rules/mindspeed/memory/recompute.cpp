@@ -239,6 +239,7 @@ constexpr Step k_norm_steps[] = {
   Rule{
     .name = "recompute-norm-with-transformer-engine",
     .moment = Moment::train,
+    .stacks = k_mindspeed,
     .before = release::mindspeed(26, 0),
     .when = "in the first step",
     .why = "These layers keep their norm inside the next linear layer, and have an identity in its place. The feature "

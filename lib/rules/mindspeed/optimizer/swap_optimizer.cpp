@@ -49,6 +49,27 @@ constexpr Rule k_another_adam{
     },
 };
 
+constexpr Rule k_distributed_checkpoint{
+  .name = "swap-optimizer-with-distributed-checkpoint",
+  .moment = Moment::train,
+  .stacks = k_mindspeed,
+  .when = "at the first checkpoint",
+  .why =
+    "Only the torch format's writer knows where the swapped state is. Megatron's sharded writer looks on the "
+    "device, and stops at an entry that the feature has set to None.",
+  .upstream = "Megatron-LM:megatron/core/optimizer/distrib_optimizer.py:sharded_param_state_fs_model_space",
+  .bad = "--swap-optimizer --use-distributed-optimizer --save out --save-interval 50",
+  .good = "--swap-optimizer --use-distributed-optimizer --save out --save-interval 50 --ckpt-format torch",
+  .check =
+    [](Context& c) {
+      if (saves_swapped_state(c) && c.is(flag::ckpt_format, "torch_dist") && c.on(flag::ckpt_fully_parallel_save)) {
+        c.report(flag::swap_optimizer, "the swapped optimizer state cannot be saved in the torch_dist format")
+          .also(flag::ckpt_format)
+          .fix(flag::ckpt_format, "torch");
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Patches{.apply = patch_optimizer},
   Rule{
@@ -123,25 +144,8 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "swap-optimizer-with-distributed-checkpoint",
-    .moment = Moment::train,
-    .stacks = k_mindspeed,
-    .when = "at the first checkpoint",
-    .why = "Only the torch format's writer knows where the swapped state is. Megatron's sharded writer looks on the "
-           "device, and stops at an entry that the feature has set to None.",
-    .upstream = "Megatron-LM:megatron/core/optimizer/distrib_optimizer.py:sharded_param_state_fs_model_space",
-    .bad = "--swap-optimizer --use-distributed-optimizer --save out --save-interval 50",
-    .good = "--swap-optimizer --use-distributed-optimizer --save out --save-interval 50 --ckpt-format torch",
-    .check =
-      [](Context& c) {
-        if (saves_swapped_state(c) && c.is(flag::ckpt_format, "torch_dist") && c.on(flag::ckpt_fully_parallel_save)) {
-          c.report(flag::swap_optimizer, "the swapped optimizer state cannot be saved in the torch_dist format")
-            .also(flag::ckpt_format)
-            .fix(flag::ckpt_format, "torch");
-        }
-      },
-  },
+  k_distributed_checkpoint,
+  variant_of(k_distributed_checkpoint, {.stacks = k_llm, .since = release::llm(26, 1)}),
   Rule{
     .name = "swap-optimizer-saves-fp32-model",
     .moment = Moment::train,
