@@ -20,11 +20,6 @@ bool takes_steps(Reader& c) {
   return !c.on(flag::skip_train) && !only_converts(c);
 }
 
-bool builds_optimizer(Reader& c) {
-  return !c.is_since(release::megatron(0, 16)) || !c.on(flag::skip_train) ||
-         (c.is_since(release::megatron(0, 17)) && c.on(flag::perform_rl_step) && !c.on(flag::no_load_optim));
-}
-
 bool checks_optimizer_config(Reader& c) {
   return !((c.on(flag::quant_states) || c.on(flag::quant_grads)) && c.is_installed(feature::low_precision_optimizer));
 }

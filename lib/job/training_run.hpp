@@ -18,9 +18,6 @@ bool only_converts(Reader& c);
 /// Whether the training loop runs.
 bool takes_steps(Reader& c);
 
-/// Whether the job builds an optimizer and its learning-rate schedule, as every job did before Megatron-LM 0.16.
-bool builds_optimizer(Reader& c);
-
 /// False for the quantized optimizers of both Ascend stacks, which skip OptimizerConfig's checks.
 bool checks_optimizer_config(Reader& c);
 

@@ -88,6 +88,11 @@ TEST_CASE("a layout can change the data, the model and its defects") {
   CHECK(effects("megatron", k_dense + "--decrease-batch-size-if-needed --global-batch-size 12", {k_two_pp}) ==
         "batch-size");
   CHECK(effects("megatron", k_dense + "--decrease-batch-size-if-needed", {k_two_pp}).empty());
+  const std::string scheduled = k_dense + "--step-batch-size-schedule 0:16 ";
+  CHECK(effects("megatron@0.19.0", scheduled + "without --global-batch-size", {k_two_pp}) == "batch-size");
+  CHECK(
+    effects("megatron@0.19.0", scheduled + "--train-samples 3200 without --global-batch-size --train-iters", {k_two_pp})
+      .empty());
   CHECK(effects("megatron", "--vocab-size 1100", k_two_tp) == "vocabulary-padding");
   CHECK(effects("mindspeed", k_dense, {{flag::num_layers, 9}, {flag::noop_layers, "8"}}) == "initial-weights");
   CHECK(effects("mindspeed-llm", "--vocab-size 1023 --sliding-window 128", {{flag::use_flash_attn, true}}) ==

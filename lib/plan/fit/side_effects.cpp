@@ -152,6 +152,13 @@ bool rounds_batches_otherwise(Change& change) {
          samples_taken(change.before()) != samples_taken(after);
 }
 
+bool moves_default_batch(Change& change) {
+  Reader& c = change.before();
+  return features::rampup::follows_schedule(c) &&
+         (c.on(flag::train_iters) || (c.on(flag::eval_iters) && !c.is_given(flag::eval_global_batch_size))) &&
+         c[flag::global_batch_size] != change.after()[flag::global_batch_size];
+}
+
 bool pads_vocabulary_otherwise(Change& change) {
   Reader& c = change.before();
   return change.touches(flag::tensor_model_parallel_size) && c.is_known(flag::padded_vocabulary) &&
@@ -268,6 +275,9 @@ constexpr EffectRow k_effects[] = {
    "the cyclic data loader shuffles differently, so a resumed epoch repeats some samples and skips others"},
   {"batch-size", training, Gravity::mild, rounds_batches_otherwise,
    "--decrease-batch-size-if-needed rounds the global batch to another size"},
+  {"batch-size", training, Gravity::mild, moves_default_batch,
+   "evaluation and any length in iterations count other samples, because beside a schedule they follow micro batch x "
+   "DP"},
   {"vocabulary-padding", training, Gravity::mild, pads_vocabulary_otherwise,
    "the vocabulary is padded to another size, and the padding takes part in the softmax"},
   {"initial-weights", training, Gravity::mild, rescales_initial_weights,

@@ -1,4 +1,4 @@
-// Several validation sets, each evaluated by itself.
+// Jobs that only evaluate, and several validation sets that are each evaluated by themselves.
 
 #include "engine/context.hpp"
 #include "job/training_run.hpp"
@@ -54,6 +54,27 @@ constexpr Step k_steps[] = {
     .good = "--train-data-path a --valid-data-path b c --multiple-validation-sets --full-validation "
             "--validation-set-names wiki code without --mock-data",
     .check = check_names,
+  },
+  Rule{
+    .name = "skipped-training-without-length",
+    .moment = Moment::train,
+    .since = release::megatron(0, 16),
+    .when = "when the datasets are built",
+    .why = "The training set is sized from the length of the run even when training is skipped. Without one, Python "
+           "stops with a TypeError.",
+    .upstream = "Megatron-LM:megatron/training/training.py:get_train_valid_test_num_samples",
+    .bad = "--skip-train without --train-iters",
+    .good = "--skip-train",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::skip_train) && !c.has(flag::train_iters) && !c.on(flag::train_samples) &&
+            training_run::builds_datasets(c)) {
+          training_run::expect_in_input(c, flag::train_iters);
+          c.report(flag::skip_train, "--skip-train still needs --train-iters or --train-samples")
+            .missing(flag::train_iters)
+            .fix(flag::train_iters, 1);
+        }
+      },
   },
 };
 

@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "rules/megatron/upstream.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::unread_flags {
 namespace {
@@ -45,6 +46,33 @@ void check_checkpoint_format(Context& c) {
   }
 }
 
+constexpr Rule k_never_read{
+  .name = "flag-never-read",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .before = release::megatron(0, 18),
+  .why = "The flag is left over from an earlier release. The parser takes it, and no code looks at its value.",
+  .upstream = "Megatron-LM:megatron/training/arguments.py:parse_args",
+  .bad = "--no-scatter-gather-tensors-in-pipeline",
+  .good = "--pipeline-model-parallel-size 2",
+  .check =
+    [](Context& c) {
+      const auto report_if_given = [&](Flag flag) {
+        if (c.is_given(flag)) {
+          c.report(flag, "{} has no effect", c.spelling(flag)).fix_by_removing(flag);
+        }
+      };
+      report_if_given(flag::scatter_gather_tensors_in_pipeline);
+      if (c.is_since(release::megatron(0, 16))) {
+        report_if_given(flag::dist_ckpt_save_pre_mcore_014);
+        report_if_given(flag::exit_signal_handler_for_dataloader);
+      }
+      if (c.is_stack(k_megatron)) {
+        report_if_given(flag::moe_extended_tp);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "option-without-its-switch",
@@ -86,28 +114,8 @@ constexpr Step k_steps[] = {
     .good = "--ckpt-format torch",
     .check = check_checkpoint_format,
   },
-  Rule{
-    .name = "flag-never-read",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .before = release::megatron(0, 18),
-    .why = "The flag is left over from an earlier release. The parser takes it, and no code looks at its value.",
-    .upstream = "Megatron-LM:megatron/training/arguments.py:parse_args",
-    .bad = "--no-scatter-gather-tensors-in-pipeline",
-    .good = "--pipeline-model-parallel-size 2",
-    .check =
-      [](Context& c) {
-        const auto report_if_given = [&](Flag flag) {
-          if (c.is_given(flag)) {
-            c.report(flag, "{} has no effect", c.spelling(flag)).fix_by_removing(flag);
-          }
-        };
-        report_if_given(flag::scatter_gather_tensors_in_pipeline);
-        if (c.is_stack(k_megatron)) {
-          report_if_given(flag::moe_extended_tp);
-        }
-      },
-  },
+  k_never_read,
+  variant_of(k_never_read, {.since = release::megatron(0, 18), .bad = "--dist-ckpt-save-pre-mcore-014"}),
 };
 
 const Registration k_registration({.id = feature::unread_flags, .steps = k_steps});
