@@ -53,9 +53,10 @@ TEST_CASE("MindSpeed-LLM's checks begin and end with the right release") {
     {k_llm_2_2, "posttrain_gpt.py --stage simpo", "posttraining-stage-unsupported", false},
     {k_llm_2_2, "posttrain_gpt.py --stage ray_grpo", "posttraining-stage-unsupported", true},
     {k_llm_2_3, "--routed-scaling-factor 3 --topk-group 3", "old-scaling-factor-miscopied", false},
-    {k_llm_2_3, "--enable-hf2mg-convert --load mamba --model-type-hf mamba2", "conversion-model-type-unsupported",
-     true},
-    {k_llm_26_0, "--enable-hf2mg-convert --load mamba --model-type-hf mamba2", "conversion-model-type-unsupported",
+    {k_llm_26_1, "--enable-hf2mg-convert --load glm --model-type-hf glm45-air", "conversion-model-type-unsupported",
+     false},
+    {k_llm_26_0, "--spec mindspeed_llm.tasks.models.spec.qwen3_next_spec layer_spec", "moe-spec-without-experts", true},
+    {k_llm_26_1, "--spec mindspeed_llm.tasks.models.spec.qwen3_next_spec layer_spec", "moe-spec-without-experts",
      false},
     {k_llm_2_3, "--spec mindspeed_llm.tasks.models.spec.longcat_spec layer_spec", "spec-not-in-release", true},
     {k_llm_26_1, "--mtp-spec mindspeed_llm.tasks.models.spec.deepseek_4_spec mtp_spec", "spec-not-in-release", true},
@@ -74,9 +75,12 @@ TEST_CASE("MindSpeed-LLM 26.1 saves only layers of one kind in Megatron's defaul
     {k_llm_26_1, "--save out --save-interval 50 --num-experts 8 --first-k-dense-replace 1 --moe-layer-freq 2", k_rule,
      false},
     {k_llm_26_1, "--save out --save-interval 50 --full-attention-interval 4", k_rule, true},
+    {k_llm_26_1, "--save out --save-interval 50 --num-experts 8 --n-hash-layers 3", k_rule, true},
     {k_llm_26_1, "--full-attention-interval 4", k_rule, false},
   };
   check_rule_cases(k_cases);
+  CHECK(deepseek4_raises("--save out --save-interval 50 --compress-ratios 0 0 0 0 0 0 0 128", k_rule));
+  CHECK_FALSE(deepseek4_raises("--save out --save-interval 50 --compress-ratios 0 0 0 0 0 0 0 1 128", k_rule));
 }
 
 TEST_CASE("DeepSeek-V4's noop layers look up no compression ratio") {

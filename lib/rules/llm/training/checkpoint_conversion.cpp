@@ -13,13 +13,10 @@ constexpr std::string_view k_converter =
   "MindSpeed-LLM:mindspeed_llm/training/initialize.py:initialize_megatron_wrapper";
 
 bool converts_at_start(Reader& c) {
-  if (c.is(flag::model_type_hf, "mamba2")) {
-    return c.is_since(release::llm(26, 0));
-  }
-  // 26.1 splits glm45-moe in two, and the parser of each release has only its own names.
+  // Some of these names are not in every release, whose parser then refuses them.
   return c.is_one_of(flag::model_type_hf,
                      {"llama2", "qwen3", "qwen3-moe", "qwen3-next", "deepseek2-lite", "deepseek3", "deepseek32",
-                      "glm45-moe", "glm45", "glm45-air", "bailing_mini", "seed-oss", "magistral"});
+                      "glm45-moe", "glm45", "glm45-air", "bailing_mini", "seed-oss", "magistral", "mamba2"});
 }
 
 constexpr Rule k_without_folder{

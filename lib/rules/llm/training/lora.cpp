@@ -160,10 +160,11 @@ constexpr Step k_steps[] = {
   },
   Rule{
     .name = "lora-moe-without-grouped-gemm",
-    .moment = Moment::model,
+    .moment = Moment::train,
     .before = release::llm(2, 3),
+    .when = "in the first step",
     .why = "LoRA's constructor for MoE layers builds the experts only in their grouped form. Otherwise the layer has "
-           "none, and the job stops with an AttributeError.",
+           "none, and calls None in their place.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/moe/moe_layer.py:lora_moe_layer_init",
     .bad = "--lora-target-modules linear_qkv --num-experts 8 --disable-bias-linear --swiglu "
            "--moe-token-dispatcher-type alltoall_seq",

@@ -154,7 +154,8 @@ constexpr Step k_steps[] = {
             "--num-experts 8",
     .check =
       [](Context& c) {
-        if (const Spec spec = architecture::layer_spec(c); spec == Spec::qwen2_moe || spec == Spec::qwen3_next) {
+        const Spec spec = architecture::layer_spec(c);
+        if (spec == Spec::qwen2_moe || (spec == Spec::qwen3_next && !c.is_since(release::llm(26, 1)))) {
           c.require_on(flag::spec, flag::num_experts);
         }
       },

@@ -209,6 +209,19 @@ constexpr Step k_unaligned_steps[] = {
   },
 };
 
+bool compresses_layers_differently(Reader& c) {
+  if (architecture::layer_spec(c) != architecture::Spec::deepseek4) {
+    return false;
+  }
+  std::vector<Int> ratios = c[flag::compress_ratios];
+  if (c[flag::num_layers] < ratios.size() && c[flag::num_layers] > 0) {
+    ratios.erase(ratios.begin() + c[flag::num_layers].value(), ratios.end());
+  }
+  // A ratio below 2 compresses nothing.
+  return std::ranges::any_of(ratios,
+                             [&](Int ratio) { return std::max(ratio, Int(1)) != std::max(ratios.front(), Int(1)); });
+}
+
 /// The flag that makes MindSpeed-LLM's layers differ from each other, or misnumbers them, without Megatron's knowing.
 std::optional<Flag> cause_of_unlike_layers(Reader& c) {
   if (c.on(flag::noop_layers)) {
@@ -219,6 +232,12 @@ std::optional<Flag> cause_of_unlike_layers(Reader& c) {
   }
   if (const Int interval = c[flag::full_attention_interval]; interval > 1 && interval <= c[flag::num_layers]) {
     return flag::full_attention_interval;
+  }
+  if (c.on(flag::num_experts) && c[flag::n_hash_layers] >= 1 && c[flag::n_hash_layers] < c[flag::num_layers]) {
+    return flag::n_hash_layers;
+  }
+  if (compresses_layers_differently(c)) {
+    return flag::compress_ratios;
   }
   const auto is_misnumbered = [](const ChunkLayers& chunk) { return chunk.first != chunk.even_first; };
   if (is_split_by(c, feature::num_layer_list) && std::ranges::any_of(all_chunks(c), is_misnumbered)) {
