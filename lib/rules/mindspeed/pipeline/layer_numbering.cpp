@@ -6,6 +6,7 @@
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
 #include "job/training_run.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::layer_numbering {
 namespace {
@@ -148,6 +149,34 @@ constexpr Step k_noop_steps[] = {
   },
 };
 
+constexpr Rule k_unaligned_checkpoint{
+  .name = "unaligned-pipeline-with-distributed-checkpoint",
+  .moment = Moment::train,
+  .stacks = k_mindspeed,
+  .when = "at the first checkpoint",
+  .why =
+    "The torch_dist format, which is the default, saves each layer as a slice of one tensor, under the number "
+    "that an even split would give it. Uneven stages leave holes and overlaps, which its integrity check "
+    "refuses.",
+  .upstream = k_checkpoint,
+  .bad =
+    "--pipeline-model-parallel-size 2 --pipeline-num-transformer-layers [[5],[3]] --save out "
+    "--save-interval 50",
+  .good =
+    "--pipeline-model-parallel-size 2 --pipeline-num-transformer-layers [[5],[3]] --save out "
+    "--save-interval 50 --ckpt-format torch",
+  .check =
+    [](Context& c) {
+      const auto is_misnumbered = [](const ChunkLayers& chunk) { return chunk.first != chunk.even_first; };
+      if (is_split_by(c, feature::unaligned_pipeline) && saves_layers_stacked(c) &&
+          std::ranges::any_of(all_chunks(c), is_misnumbered)) {
+        c.report(k_matrix, "stages of uneven size cannot be saved in the torch_dist format")
+          .missing(flag::ckpt_format)
+          .fix(flag::ckpt_format, "torch");
+      }
+    },
+};
+
 constexpr Step k_unaligned_steps[] = {
   Rule{
     .name = "unaligned-pipeline-drops-expert-layers",
@@ -183,30 +212,9 @@ constexpr Step k_unaligned_steps[] = {
             "--pipeline-model-parallel-size 2 --num-layer-list 5,3",
     .check = check_loss_slots,
   },
-  Rule{
-    .name = "unaligned-pipeline-with-distributed-checkpoint",
-    .moment = Moment::train,
-    .stacks = k_mindspeed,
-    .when = "at the first checkpoint",
-    .why = "The torch_dist format, which is the default, saves each layer as a slice of one tensor, under the number "
-           "that an even split would give it. Uneven stages leave holes and overlaps, which its integrity check "
-           "refuses.",
-    .upstream = k_checkpoint,
-    .bad = "--pipeline-model-parallel-size 2 --pipeline-num-transformer-layers [[5],[3]] --save out "
-           "--save-interval 50",
-    .good = "--pipeline-model-parallel-size 2 --pipeline-num-transformer-layers [[5],[3]] --save out "
-            "--save-interval 50 --ckpt-format torch",
-    .check =
-      [](Context& c) {
-        const auto is_misnumbered = [](const ChunkLayers& chunk) { return chunk.first != chunk.even_first; };
-        if (is_split_by(c, feature::unaligned_pipeline) && saves_layers_stacked(c) &&
-            std::ranges::any_of(all_chunks(c), is_misnumbered)) {
-          c.report(k_matrix, "stages of uneven size cannot be saved in the torch_dist format")
-            .missing(flag::ckpt_format)
-            .fix(flag::ckpt_format, "torch");
-        }
-      },
-  },
+  k_unaligned_checkpoint,
+  // Before that, MindSpeed-LLM always saves in the torch format.
+  variant_of(k_unaligned_checkpoint, {.stacks = k_llm, .since = release::llm(26, 1)}),
 };
 
 bool compresses_layers_differently(Reader& c) {

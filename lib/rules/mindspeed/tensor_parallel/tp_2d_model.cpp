@@ -178,6 +178,29 @@ constexpr Rule k_with_qk_layernorm{
     },
 };
 
+constexpr Rule k_with_distributed_checkpoint{
+  .name = "tp-2d-with-distributed-checkpoint",
+  .moment = Moment::train,
+  .stacks = k_mindspeed,
+  .when = "at the first checkpoint",
+  .why =
+    "An MLP asks each of its linear layers how its weight is sharded. The 2D linear has no such method, so the "
+    "save in Megatron's default format stops with an AttributeError.",
+  .upstream = "Megatron-LM:megatron/core/transformer/mlp.py:MLP.sharded_state_dict",
+  .bad = "--tensor-model-parallel-size 2 --tp-2d --tp-x 2 --save out --save-interval 50",
+  .good = "--tensor-model-parallel-size 2 --tp-2d --tp-x 2 --save out --save-interval 50 --ckpt-format torch",
+  .check =
+    [](Context& c) {
+      if (builds_2d_layers(c) && training_run::saves_checkpoints(c) && c.is(flag::ckpt_format, "torch_dist") &&
+          architecture::has_dense_layers(c)) {
+        c.report(flag::tp_2d, "--tp-2d cannot write checkpoints in the torch_dist format")
+          .also(flag::ckpt_format)
+          .missing(flag::ckpt_format)
+          .fix(flag::ckpt_format, "torch");
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "tp-2d-below-optimization-level-2",
@@ -288,27 +311,9 @@ constexpr Step k_steps[] = {
     .good = "--context-parallel-size 2",
     .check = check_stray_y,
   },
-  Rule{
-    .name = "tp-2d-with-distributed-checkpoint",
-    .moment = Moment::train,
-    .stacks = k_mindspeed,
-    .when = "at the first checkpoint",
-    .why = "An MLP asks each of its linear layers how its weight is sharded. The 2D linear has no such method, so the "
-           "save in Megatron's default format stops with an AttributeError.",
-    .upstream = "Megatron-LM:megatron/core/transformer/mlp.py:MLP.sharded_state_dict",
-    .bad = "--tensor-model-parallel-size 2 --tp-2d --tp-x 2 --save out --save-interval 50",
-    .good = "--tensor-model-parallel-size 2 --tp-2d --tp-x 2 --save out --save-interval 50 --ckpt-format torch",
-    .check =
-      [](Context& c) {
-        if (builds_2d_layers(c) && training_run::saves_checkpoints(c) && c.is(flag::ckpt_format, "torch_dist") &&
-            architecture::has_dense_layers(c)) {
-          c.report(flag::tp_2d, "--tp-2d cannot write checkpoints in the torch_dist format")
-            .also(flag::ckpt_format)
-            .missing(flag::ckpt_format)
-            .fix(flag::ckpt_format, "torch");
-        }
-      },
-  },
+  k_with_distributed_checkpoint,
+  // Before that, MindSpeed-LLM always saves in the torch format.
+  variant_of(k_with_distributed_checkpoint, {.stacks = k_llm, .since = release::llm(26, 1)}),
 };
 
 const Registration k_registration(part::tp_2d_model, k_steps);
