@@ -232,6 +232,29 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "latent-experts-in-local-group",
+    .moment = Moment::model,
+    .since = release::megatron(0, 16),
+    .before = release::megatron(0, 17),
+    .why = "Without Transformer Engine's layers, --moe-grouped-gemm gives the older grouped experts, which are always "
+           "as wide as the model.",
+    .upstream = "Megatron-LM:megatron/core/transformer/moe/experts.py:GroupedMLP.__init__",
+    .upstream_names = "moe_latent_size",
+    .bad = "--num-experts 8 --disable-bias-linear --moe-grouped-gemm --moe-latent-size 256",
+    .good = "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --moe-grouped-gemm "
+            "--moe-latent-size 256",
+    .check =
+      [](Context& c) {
+        if (c.has(flag::moe_latent_size) && c.on(flag::moe_grouped_gemm) && c.is(flag::transformer_impl, "local") &&
+            has_moe_layers(c)) {
+          c.report(flag::moe_latent_size,
+                   "with --moe-grouped-gemm, --moe-latent-size needs --transformer-impl transformer_engine")
+            .fix(flag::transformer_impl, "transformer_engine")
+            .fix_by_removing(flag::moe_grouped_gemm);
+        }
+      },
+  },
 };
 
 const Registration k_registration({.id = feature::moe_layers, .steps = k_steps});

@@ -180,7 +180,7 @@ constexpr Step k_steps[] = {
     .upstream = k_validate_args,
     .upstream_names = "fp8_param_gather",
     .bad = "--fp8-param-gather --fp8-format hybrid --transformer-impl transformer_engine --use-flash-attn",
-    .good = "--fp8-format hybrid --transformer-impl transformer_engine --use-flash-attn",
+    .good = "--use-distributed-optimizer",
     .check =
       [](Context& c) {
         // From 0.14 a script that has switched gradients off may keep FP8 parameters whole.

@@ -139,6 +139,25 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
+    .name = "dtensor-checkpoints-without-megatron-fsdp",
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 14),
+    .why = "The format holds Megatron-FSDP's shards, and no other kind of data parallelism writes it.",
+    .upstream = k_validate_args,
+    .upstream_names = "use_megatron_fsdp",
+    .bad = "--ckpt-format fsdp_dtensor",
+    .good = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor",
+    .check =
+      [](Context& c) {
+        if (c.is(flag::ckpt_format, "fsdp_dtensor") && !c.on(k_switch)) {
+          c.report(flag::ckpt_format, "--ckpt-format fsdp_dtensor needs --use-megatron-fsdp")
+            .missing(k_switch)
+            .fix_by_removing(flag::ckpt_format)
+            .fix(k_switch, true);
+        }
+      },
+  },
+  Rule{
     .name = "megatron-fsdp-with-single-grouped-parameter",
     .moment = Moment::arguments,
     .since = release::megatron(0, 19),
