@@ -62,7 +62,7 @@ Flag given_pattern_flag(const Reader& c) {
 }
 
 std::optional<Flag> ignored_split_flag(Reader& c) {
-  if (!builds_mamba(c) || traits(c).has_own_mamba_mixer || c.has_flag(flag::hybrid_layer_pattern) ||
+  if (!builds_mamba(c) || traits(c).runs_on_npus || c.has_flag(flag::hybrid_layer_pattern) ||
       c[flag::pipeline_model_parallel_size] == 1) {
     return std::nullopt;
   }

@@ -13,7 +13,8 @@ namespace {
 
 /// One kind of group, whose `size` members are `stride` apart.
 struct GroupKind {
-  /// 0 in a job with an encoder, which has groups of two shapes and may be in several pipelines.
+  /// 0 in a job with an encoder, which has groups of two shapes and may be in several pipelines, and in one with extra
+  /// weight shards, whose ranks lie between those of other groups.
   std::size_t size = 0;
   std::size_t stride = 1;
   std::vector<bool> has_rank;
@@ -40,12 +41,14 @@ GroupKinds expected_groups(const Plan& plan, std::size_t world) {
   if (plan.has_grid()) {
     kinds.insert({{"tp_x", {plan.degree("tp_x"), 1}}, {"tp_y", {plan.degree("tp_y"), plan.degree("tp_x")}}});
   }
-  const bool has_encoder = tp * cp * dp * pp != world;
-  if (!has_encoder && world % (etp * ep * pp) != 0) {
+  const PlanValue expert_shards = plan.arg("expert_tensor_parallel_num_weight_shards");
+  const bool is_irregular = tp * cp * dp * pp != world ||
+                            (expert_shards.is_known() && expert_shards.number() > static_cast<double>(etp));
+  if (!is_irregular && world % (etp * ep * pp) != 0) {
     plan["world_size"].refuse(fmt::format("a multiple of {}, the product of parallel.etp, ep and pp", etp * ep * pp));
   }
   for (auto& [name, kind] : kinds) {
-    kind.size = has_encoder ? 0 : kind.size;
+    kind.size = is_irregular ? 0 : kind.size;
     kind.has_rank.resize(world);
   }
   return kinds;

@@ -14,7 +14,8 @@ constexpr Flag k_required[] = {flag::num_layers,          flag::hidden_size,
 
 bool has_stand_in(Reader& c, Flag flag) {
   if (flag == flag::num_layers) {
-    return c.has(flag::encoder_num_layers) || has_layer_list(c);
+    return c.has(flag::encoder_num_layers) || has_layer_list(c) || c.has(flag::hybrid_layer_pattern) ||
+           (c.has_flag(flag::hybrid_layer_pattern) && c.has(flag::hybrid_override_pattern));
   }
   return flag == flag::seq_length && c.has(flag::encoder_seq_length);
 }

@@ -242,7 +242,7 @@ constexpr Step k_steps[] = {
     .name = "mamba-ignores-stage-sizes",
     .severity = Severity::warning,
     .moment = Moment::model,
-    .stacks = k_stock_mixer,
+    .stacks = k_megatron,
     .before = k_with_layer_pattern,
     .why = "The Mamba stack gives every stage the same number of layers, and drops those that are left over. "
            "Megatron-LM 0.16 obeys the sizes of the first and the last stage, but no other flag.",

@@ -86,7 +86,8 @@ constexpr Step k_steps[] = {
     .upstream = k_validate_args,
     .upstream_names = "tp_comm_overlap",
     .bad = "--tp-comm-overlap --tensor-model-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn",
-    .good = "--tensor-model-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn",
+    .good =
+      "--tensor-model-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn --normalization RMSNorm",
     .check =
       [](Context& c) {
         if (!c.on(flag::tp_comm_overlap) || c.on(flag::sequence_parallel)) {

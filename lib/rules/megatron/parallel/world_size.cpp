@@ -175,7 +175,7 @@ constexpr Step k_steps[] = {
     .bad = "--context-parallel-size 4 --hierarchical-context-parallel-sizes 2 4 --transformer-impl transformer_engine "
            "--use-flash-attn",
     .good = "--context-parallel-size 4 --hierarchical-context-parallel-sizes 2 2 --transformer-impl transformer_engine "
-            "--use-flash-attn",
+            "--use-flash-attn --normalization RMSNorm",
     .check =
       [](Context& c) {
         if (!c.on(flag::hierarchical_context_parallel_sizes)) {
@@ -204,7 +204,7 @@ constexpr Step k_steps[] = {
     .upstream_names = "hierarchical_context_parallel_sizes",
     .bad = "--context-parallel-size 4 --cp-comm-type a2a+p2p --transformer-impl transformer_engine --use-flash-attn",
     .good = "--context-parallel-size 4 --cp-comm-type a2a+p2p --hierarchical-context-parallel-sizes 2 2 "
-            "--transformer-impl transformer_engine --use-flash-attn",
+            "--transformer-impl transformer_engine --use-flash-attn --normalization RMSNorm",
     .check =
       [](Context& c) {
         if (c.includes(flag::cp_comm_type, "a2a+p2p") && !c.has(flag::hierarchical_context_parallel_sizes)) {

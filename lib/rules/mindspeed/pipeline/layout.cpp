@@ -58,7 +58,7 @@ constexpr Step k_steps[] = {
     .upstream = k_validator,
     .bad =
       "--pipeline-model-parallel-size 2 --pipeline-model-parallel-layout 'Ett|tt|tt|ttL' --optimize-send-recv-comm",
-    .good = "--pipeline-model-parallel-size 2 --pipeline-model-parallel-layout 'Et*4|t*4L' --optimize-send-recv-comm",
+    .good = "--pipeline-model-parallel-size 2 --pipeline-model-parallel-layout 'Ett|tt|tt|ttL'",
     .check =
       [](Context& c) {
         if (c.on(flag::optimize_send_recv_comm) && c.has(k_layout) && spells_virtual_stages(c)) {
