@@ -123,6 +123,18 @@ constexpr Step k_steps[] = {
   },
   Rewrite{
     .moment = Moment::post_validate,
+    .sets = {flag::num_layers_per_virtual_pipeline_stage},
+    .because = "MindSpeed-LLM takes chunks of 0 layers on two stages for no interleaving",
+    .apply =
+      [](Context& c) {
+        constexpr IntFlag chunk = flag::num_layers_per_virtual_pipeline_stage;
+        if (c.value_or(chunk, 1) == 0 && c[flag::pipeline_model_parallel_size] == 2) {
+          c.set(chunk, Value());
+        }
+      },
+  },
+  Rewrite{
+    .moment = Moment::post_validate,
     .sets = {flag::virtual_pipeline_model_parallel_size},
     .because = "it is a stage's layers over a chunk's",
     .apply =

@@ -8,12 +8,12 @@ namespace {
 constexpr std::string_view k_post_init =
   "Megatron-LM:megatron/core/model_parallel_config.py:ModelParallelConfig.__post_init__";
 
-// The Ascend stacks refuse --defer-embedding-wgrad-compute altogether, so its rules are for Megatron alone.
+// From 2.3, MindSpeed refuses --defer-embedding-wgrad-compute altogether, so the rules for it end there.
 constexpr Step k_steps[] = {
   Rule{
     .name = "deferred-wgrad-without-pipeline",
     .moment = Moment::config,
-    .stacks = k_megatron,
+    .before = release::mindspeed(2, 3),
     .why = "The embedding's weight gradient is put off until the pipeline drains, and one stage never drains.",
     .upstream = k_post_init,
     .bad = "--defer-embedding-wgrad-compute",
@@ -28,7 +28,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "deferred-wgrad-without-accumulation-fusion",
     .moment = Moment::config,
-    .stacks = k_megatron,
+    .before = release::mindspeed(2, 3),
     .why = "The deferred gradient is computed after autograd has finished, so only the fused kernel can add it in.",
     .upstream = k_post_init,
     .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --no-gradient-accumulation-fusion",
@@ -43,7 +43,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "negative-wgrad-deferral-limit",
     .moment = Moment::config,
-    .stacks = k_megatron,
+    .before = release::mindspeed(2, 3),
     .why = "The limit counts microbatches, and 0 stands for all of them.",
     .upstream = k_post_init,
     .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit -1",
