@@ -27,6 +27,14 @@ TEST_CASE("MODEL_ARGS of later and other runners") {
   CHECK(outcome_of("m.yaml",
                    "MODEL_ARGS:\n  --rampup-batch-size: '[8 8 100]'\n  --moe-layer-freq: '[0,1]'\n"
                    "MODEL_ARGS_3:\n  --seed: 3\n") == "--rampup-batch-size 8 8 100 --moe-layer-freq [0,1] | --seed 3");
+  const auto last_word = [](std::string_view entry, std::string stack) {
+    const Input input = read_input_bytes("m.yaml", "MODEL_ARGS:\n  " + std::string(entry), {.stack = std::move(stack)});
+    return input.launches.at(0).argv.back().text;
+  };
+  CHECK(last_word("--step-batch-size-schedule: 0:8 1B:16", "") == "0:8 1B:16");
+  CHECK(last_word(R"(--pipeline-model-parallel-layout: Et\\|tL)", "") == "Et|tL");
+  CHECK(last_word("--split: 9 1", "megatron@0.13.1") == "9 1");
+  CHECK(last_word("--split: 9 1", "megatron@0.12.1") == "1");
   const Input served = read_input_bytes("m.yaml", "MODE: inference\nMODEL_ARGS:\n  --bf16: true\n", {});
   CHECK(served.launches.at(0).entry->text == "gpt_inference.py");
 }

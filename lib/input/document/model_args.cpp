@@ -12,10 +12,9 @@ namespace {
 
 /// The file names no entry script: Megatron-LM's test recipes choose one by its folder.
 constexpr std::pair<std::string_view, std::string_view> k_entry_by_folder[] = {
-  {"test_cases/bert/", "pretrain_bert.py"},
-  {"_modelopt_distill", "pretrain_gpt_modelopt.py"},
-  {"test_cases/t5/", "pretrain_t5.py"},
-  {"test_cases/multimodal-llava/", "pretrain_vlm.py"},
+  {"test_cases/bert/", "pretrain_bert.py"},       {"_modelopt_distill", "pretrain_gpt_modelopt.py"},
+  {"hybrid_flextron", "pretrain_hybrid_flex.py"}, {"test_cases/mimo/", "examples/mimo/train.py"},
+  {"test_cases/t5/", "pretrain_t5.py"},           {"test_cases/multimodal-llava/", "pretrain_vlm.py"},
 };
 
 /// Later test configs say what they run.
@@ -31,12 +30,30 @@ std::string_view without_brackets(std::string_view text, const Node& key) {
   return is_list && text.starts_with('[') && text.ends_with(']') ? text.substr(1, text.size() - 2) : text;
 }
 
+/// From Megatron-LM 0.13 the runner keeps the value of a flag that takes one together, and has the shell unquote it.
+bool is_kept_whole(const Node& key, std::string_view stated_stack) {
+  const StackSet later = stacks_in({.since = release::megatron(0, 13)}, k_megatron);
+  const auto specs = specs_spelled(key.text);
+  const auto is_older = [later](const FlagSpec* spec) { return (spec->stacks & k_megatron & ~later) != 0; };
+  const auto takes_one = [later](const FlagSpec* spec) {
+    return (spec->stacks & later) == 0 || spec->most_words() == 1;
+  };
+  return !specs.empty() && std::ranges::all_of(specs, takes_one) &&
+         (stated_stack.empty() ? std::ranges::none_of(specs, is_older) : stack_named(stated_stack).is(later));
+}
+
 /// The runner pastes each key and value into one string, which bash splits on blanks. Only `true` is left out.
-void write_pasted_words(const Node& node, const Node& key, Variables& variables, Launch& launch) {
+void write_pasted_words(const Node& node, const Node& key, bool is_whole, Variables& variables, Launch& launch) {
   check_encoding(node.text, node.where, launch);
   Word whole = variables.expand(node.text, node.where);
   if (!whole.is_known()) {
     launch.argv.push_back(std::move(whole));
+    return;
+  }
+  if (is_whole && !trim(whole.text).empty()) {
+    std::erase_if(whole.text, [](char c) { return contains("\\\"'", std::string_view(&c, 1)); });
+    check_word_count(launch.argv.size() + 1, node.where);
+    launch.argv.push_back({.text = std::string(trim(whole.text)), .where = node.where});
     return;
   }
   for (const std::string_view part : split_words(without_brackets(whole.text, key))) {
@@ -52,7 +69,7 @@ bool is_block_name(std::string_view key) {
                                  contains("23456789", key.substr(k_numbered.size())));
 }
 
-Launch launch_for(const Node::Entry& block, Variables& variables, const Launch& shared) {
+Launch launch_for(const Node::Entry& block, Variables& variables, const Launch& shared, std::string_view stated_stack) {
   Launch launch = shared;
   launch.where = block.key->where;
   // Megatron-LM's own runner passes `false` on as a word. Runners elsewhere leave the flag out.
@@ -61,9 +78,9 @@ Launch launch_for(const Node::Entry& block, Variables& variables, const Launch& 
     if (drops_false && value->is_scalar() && value->text == "false") {
       continue;
     }
-    write_pasted_words(*key, *key, variables, launch);
+    write_pasted_words(*key, *key, false, variables, launch);
     if (value->is_scalar() && value->text != "true") {
-      write_pasted_words(*value, *key, variables, launch);
+      write_pasted_words(*value, *key, is_kept_whole(*key, stated_stack), variables, launch);
     } else if (value->is_list() || value->is_map()) {
       report(launch.diagnostics, finding_at(text_rules::k_wrong_value_shape, value->where,
                                             "a value in MODEL_ARGS is text, not a list or a group",
@@ -102,7 +119,7 @@ Outcome read_model_args(const Node& root, Reading& reading) {
   }
   Outcome outcome;
   for (const Node::Entry& block : blocks) {
-    outcome.launches.push_back(launch_for(block, variables, shared));
+    outcome.launches.push_back(launch_for(block, variables, shared, reading.options().stack));
     shared.diagnostics.clear();
   }
   if (blocks.empty()) {

@@ -73,6 +73,17 @@ constexpr Step k_steps[] = {
   variant_of(k_block_not_multiple, {.since = release::megatron(0, 15),
                                     .before = release::megatron(0, 18),
                                     .bad = "--inference-dynamic-batching --inference-dynamic-batching-block-size 100"}),
+  Rewrite{
+    .moment = Moment::arguments,
+    .since = release::megatron(0, 18),
+    .before = release::megatron(0, 19),
+    .apply =
+      [](Context& c) {
+        if (c.is(flag::inference_dynamic_batching_sampling_backend, "flashinfer")) {
+          c.need_from_machine("flashinfer");
+        }
+      },
+  },
 };
 
 const Registration k_registration({.id = feature::inference_options, .steps = k_steps});
