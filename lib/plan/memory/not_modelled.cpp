@@ -92,12 +92,18 @@ constexpr Flag k_not_modelled[] = {
   flag::variable_seq_lengths,
 };
 
+/// Validation clears the old switches for CUDA graphs once it has turned them into `--cuda-graph-impl`.
+bool is_translated(Reader& c, Flag feature) {
+  return (feature == flag::enable_cuda_graph || feature == flag::external_cuda_graph) &&
+         c.has_flag(flag::cuda_graph_impl);
+}
+
 }  // namespace
 
 std::vector<std::string> flags_not_modelled(Reader& c) {
   std::vector<std::string> names;
   for (const Flag feature : k_not_modelled) {
-    if (c.is_given(feature) && (!c.is_known(feature) || c.on(feature))) {
+    if (c.is_given(feature) && (!c.is_known(feature) || c.on(feature) || is_translated(c, feature))) {
       names.emplace_back(c.spelling(feature));
     }
   }

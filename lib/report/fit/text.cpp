@@ -170,10 +170,10 @@ private:
         const std::string listed = fmt::format("[{}]", replace_all(replace_all(*change.after, ",", " "), " ", ", "));
         words += ": " + (spec.is_switch()                                   ? "true"
                          : spec.is_list() || spec.flag == flag::noop_layers ? listed
-                                                                            : *change.after);
+                                                                            : shell_quote(*change.after));
       }
     } else if (change.after && !spec.is_switch()) {
-      words += " " + *change.after;
+      words += " " + (spec.is_list() ? *change.after : shell_quote(*change.after));
     }
     if (!change.after) {
       return fmt::format("  {} {}\n", m_paint(Colour::red, "remove"), words);
