@@ -22,7 +22,6 @@ Traits traits_of(const Stack& stack) {
     .hybrid_has_head_norms = is_since(release::megatron(0, 18)),
     .hybrid_has_latent_norms = is_since(release::megatron(0, 19)),
     .has_default_hybrid_spec = is_since(release::megatron(0, 19)),
-    .lion_takes_only_matrices = is_since(release::megatron(0, 18)),
     .shards_muon_by_flag = is_since(release::megatron(0, 18)) || is_since(release::mindspeed(26, 1)),
     .fsdp_chooses_gradient_format = is_since(release::megatron(0, 19)),
     .makes_dense_layers_from_moe_layers = is_llm,

@@ -42,8 +42,6 @@ struct Traits {
   bool hybrid_has_latent_norms = false;
   /// A hybrid model needs no `--spec`.
   bool has_default_hybrid_spec = false;
-  /// Like Muon, Lion leaves all but the layers' matrices to Adam.
-  bool lion_takes_only_matrices = false;
   /// `--use-distributed-optimizer` makes Muon layer-wise. Otherwise only `--optimizer dist_muon` does.
   bool shards_muon_by_flag = false;
   /// Megatron-FSDP keeps its gradients in a format of its own, even if the job accumulates them in fp32.

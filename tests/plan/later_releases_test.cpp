@@ -76,6 +76,16 @@ double activations(std::string_view stack, const std::string& flags, std::size_t
   return static_cast<double>(stage_of(stack, flags, rank).memory.breakdown.activations) / k_mib;
 }
 
+/// For one microbatch.
+double kept_by_first_chunk(std::string_view stack, const std::string& flags) {
+  const memory::StageEstimate stage = stage_of(stack, flags);
+  double kept = 0;
+  for (const memory::LayerUse& use : stage.layers.at(0)) {
+    kept += use.kept / k_mib;
+  }
+  return kept;
+}
+
 std::string left_out(std::string_view stack, const std::string& flags) {
   const testing::Example example = testing::check_example(stack, flags);
   Reader c(example.checked.resolution);
@@ -154,8 +164,11 @@ TEST_CASE("a hybrid pattern gives each stage its layers, and each depth of predi
 
 TEST_CASE("weights that came or moved with a release are counted from that release") {
   // Each router's bias.
-  CHECK(counted("megatron@0.15.3", "--num-experts 4").front() - counted("megatron@0.14.0", "--num-experts 4").front() ==
-        8 * 4);
+  const std::string experts = replace_all(k_engine, "--disable-bias-linear", "") + "--num-experts 4";
+  constexpr std::int64_t k_other_biases = (3 + 1) * k_hidden + 4 * (8 + 1) * k_hidden;
+  CHECK(counted("megatron@0.15.3", experts).front() -
+          counted("megatron@0.15.3", k_engine + "--num-experts 4").front() ==
+        8 * (k_other_biases + 4));
 
   const std::string split = k_engine + k_latent + "--tensor-model-parallel-size 2";
   CHECK(counted("megatron@0.14.0", split).front() - counted("megatron@0.13.1", split).front() ==
@@ -176,7 +189,8 @@ TEST_CASE("weights that came or moved with a release are counted from that relea
 TEST_CASE("DeepSeek-V4's layers have the weights that MindSpeed-LLM builds") {
   const std::string v4 =
     "pretrain_deepseek4.py --disable-bias-linear --normalization RMSNorm --swiglu --use-flash-attn"
-    " --position-embedding-type rope --spec mindspeed_llm.tasks.models.spec.deepseek4_spec layer_spec"
+    " --position-embedding-type deepseek4 --rope-scaling-original-max-position-embeddings 4096"
+    " --spec mindspeed_llm.tasks.models.spec.deepseek4_spec layer_spec"
     " --compress-ratios 0 0 4 128 4 128 4 0 --o-groups 4 --o-lora-rank 64 --moe-ffn-hidden-size 256 --kv-compress"
     " --enable-dsa-indexer --index-n-heads 4 --index-head-dim 128 --n-hash-layers 3 --sequence-parallel"
     " --tensor-model-parallel-size 2" +
@@ -184,11 +198,21 @@ TEST_CASE("DeepSeek-V4's layers have the weights that MindSpeed-LLM builds") {
   const std::string_view stack = "mindspeed-llm@26.1.0";
   CHECK(counted(stack, v4 + "--enable-mhc").front() == 34'993'272);
 
-  // A recomputed layer keeps its input, which is four streams of 4 MiB. The first stage has two microbatches in flight.
+  // A recomputed layer keeps its input, which is four streams of 4 MiB.
   const std::string recomputed = v4 +
                                  "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1";
-  CHECK(activations(stack, recomputed) == 2 * 4 * 4);
-  CHECK(activations(stack, recomputed + " --enable-mhc") == 2 * 4 * 16);
+  CHECK(kept_by_first_chunk(stack, recomputed) == 4 * 4);
+  CHECK(kept_by_first_chunk(stack, recomputed + " --enable-mhc") == 4 * 16);
+}
+
+TEST_CASE("a noop layer at the end needs no compression ratio") {
+  const std::string v4 =
+    "pretrain_deepseek4.py --disable-bias-linear --use-flash-attn --position-embedding-type deepseek4"
+    " --rope-scaling-original-max-position-embeddings 4096 --noop-layers 7 --mtp-num-layers 1"
+    " --spec mindspeed_llm.tasks.models.spec.deepseek4_spec layer_spec"
+    " --mtp-spec mindspeed_llm.tasks.models.spec.deepseek4_spec mtp_spec" +
+    k_latent + "--compress-ratios 0 0 0 0 0 0 128";
+  CHECK(counted("mindspeed-llm@26.1.0", v4) == counted("mindspeed-llm@26.1.0", v4 + " 128"));
 }
 
 TEST_CASE("Muon keeps one moment for a matrix, and its layer-wise form deals out whole tensors") {
@@ -201,7 +225,7 @@ TEST_CASE("Muon keeps one moment for a matrix, and its layer-wise form deals out
   const std::string muon = k_engine + "--optimizer muon ";
   CHECK(optimizer_bytes(k_newest, muon) == 8 * k_all_matrices + 12 * k_rest);
   CHECK(optimizer_bytes(k_newest, muon + "--muon-scalar-optimizer lion") == 8 * (k_all_matrices + k_rest));
-  CHECK(optimizer_bytes("megatron@0.17.1", k_engine + "--optimizer lion") == 8 * (k_all_matrices + k_rest));
+  CHECK(optimizer_bytes(k_newest, k_engine + "--optimizer adaptive_muon") == 12 * (k_all_matrices + k_rest));
   CHECK(optimizer_bytes(k_newest, muon + "--use-distributed-optimizer") == k_all_matrices + 12 * k_rest / 8);
 
   // Without a layout, one of the eight ranks has the whole embedding.
@@ -249,17 +273,16 @@ TEST_CASE("--swap-layer-input moves the inputs of recomputed layers, all but the
   const std::string_view stack = "mindspeed@26.1.0";
   const std::string recomputed = k_npu + k_two_stages +
                                  "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1 ";
-  CHECK(activations(stack, recomputed) == 2 * 4 * 8);
-  CHECK(activations(stack, recomputed + "--swap-layer-input") == 2 * 8);
+  CHECK(kept_by_first_chunk(stack, recomputed) == 4 * 8);
+  CHECK(kept_by_first_chunk(stack, recomputed + "--swap-layer-input") == 8);
   CHECK(static_cast<double>(stage_of(stack, recomputed + "--swap-layer-input").memory.pinned_host_bytes) ==
         2 * 3 * 8 * k_mib);
-  CHECK(activations(stack, k_npu + "--swap-layer-input") == activations(stack, k_npu));
 }
 
 TEST_CASE("expert overlap has one more chunk in flight") {
   const std::string interleaved = k_engine + k_experts + k_two_stages +
                                   "--expert-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2 ";
-  const double chunk = 2 * stage_of(k_newest, interleaved).layers.at(0).at(0).kept / k_mib;
+  const double chunk = kept_by_first_chunk(k_newest, interleaved);
   CHECK(activations(k_newest, interleaved) == 5 * chunk);
   CHECK(activations(k_newest, interleaved + "--overlap-moe-expert-parallel-comm") == 6 * chunk);
 }

@@ -70,11 +70,6 @@ void StateSizes::read_optimizer(Reader& c) {
 
 /// SOAP's preconditioners are left out.
 void StateSizes::read_matrix_optimizer(Reader& c) {
-  const bool is_lion = c.is(flag::optimizer, "lion");
-  if (is_lion && !traits(c).lion_takes_only_matrices) {
-    m_moments = k_fp32;
-    return;
-  }
   m_orthogonalizes = c.is_one_of(flag::optimizer, {"muon", "dist_muon", "adaptive_muon"});
   m_matrix_moments = c.is_one_of(flag::optimizer, {"adaptive_muon", "soap"}) ? 2 * k_fp32 : k_fp32;
   if (m_orthogonalizes && c.is(flag::muon_scalar_optimizer, "lion")) {

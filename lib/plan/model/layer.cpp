@@ -154,10 +154,8 @@ void choose_stock_attention(Reader& c, LayerShape& shape, Int number) {
 
 void choose_compressed_attention(Reader& c, LayerShape& shape, Int number) {
   const std::vector<Int> ratios = c.integers(flag::compress_ratios);
-  if (number < 0 || number >= ratios.size()) {
-    throw Undecided{"one of --compress-ratios for each layer"};
-  }
-  const Int ratio = ratios[static_cast<std::size_t>(number.value())];
+  // The list need not reach noop layers at the end.
+  const Int ratio = number >= 0 && number < ratios.size() ? ratios[static_cast<std::size_t>(number.value())] : 0;
   shape.attention = Attention::compressed;
   shape.pooled = ratio > 1 ? ratio.value() : 0;
   shape.has_indexer = shape.pooled == k_overlapping_pool && c.on(flag::enable_dsa_indexer);
