@@ -13,8 +13,8 @@ endif()
 
 # An object library, because features register themselves and nothing else refers to them.
 add_library(trainplan_core OBJECT)
-foreach(unit IN ITEMS flags input input/document input/shell input/shell/launch input/shell/run input/shell/replay engine
-                      job check plan plan/fit report report/plan workspace rules/megatron rules/megatron/model
+foreach(unit IN ITEMS flags input input/python input/document input/shell input/shell/launch input/shell/run input/shell/replay engine
+                      job check check/code plan plan/fit report report/plan workspace rules/megatron rules/megatron/model
                       rules/megatron/training rules/mindspeed rules/llm)
   trainplan_sources(trainplan_core ${unit})
 endforeach()

@@ -65,6 +65,10 @@ def read_releases(folder: Path) -> list[Release]:
     for name in PROJECTS:
         if sum(release.is_default for release in releases if release.name == name) != 1:
             raise DataError(f"releases.txt: exactly one release of {name} must be the default")
+    known = {release.versions for release in releases}
+    for release in releases:
+        if len(release.versions) > 1 and release.versions[:-1] not in known:
+            raise DataError(f"releases.txt: the releases under {release.label} need a row of their own")
     if len({release.label for release in releases}) < len(releases):
         raise DataError("releases.txt: a release has two rows")
     return sorted(releases, key=lambda release: (len(release.versions), release.versions[::-1]))

@@ -114,10 +114,10 @@ def stack_tables(releases: list[Release]) -> dict[str, list[str]]:
         raise DataError("StackSet has a bit for only 32 releases")
     lists, rows = [], []
     for index, release in enumerate(releases):
-        checked = sorted(release.checked_rules())
+        checked = sorted(release.checked_rules().items())
         if checked:
-            names = [f"{quoted(rule)}sv," for rule in checked]
-            lists += [f"constexpr std::string_view k_checked_{index}[] = {{", *names, "};"]
+            names = [f"{{{quoted(rule)}sv, 0x{fingerprint}U}}," for rule, fingerprint in checked]
+            lists += [f"constexpr CheckedRule k_checked_{index}[] = {{", *names, "};"]
         versions = ", ".join("{%d, %d, %d}" % version for version in release.versions)
         rows.append(f"{{{quoted(release.name)}, {quoted(release.version)}, {quoted(PROJECTS[release.name])}, "
                     f"{1 << index:#x}U, {{{{{versions}}}}}, {f'k_checked_{index}' if checked else '{}'}}},")

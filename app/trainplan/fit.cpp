@@ -120,7 +120,7 @@ Exit run_fit(const CommandLine& line) {
   if (line.text("format") == "json") {
     write_output(line.text("output"), fit_as_json(report));
   } else {
-    if (!checked.diagnostics.empty() || !checked.is_stack_stated()) {
+    if (!checked.diagnostics.empty() || !checked.stack_reason.empty()) {
       tell_findings(line, report_on(loaded.input.path, checked));
     }
     write_output(line.text("output"), fit_as_text(report, wants_colour(line, Stream::out)));

@@ -13,6 +13,7 @@ namespace {
 
 constexpr Option k_job_options[] = {
   {"stack", "NAME", "megatron, mindspeed or mindspeed-llm, or NAME@VERSION; inferred if not given"},
+  {"source", "DIR", "a checkout that the job runs, to read its release and flags from"},
   {"with-feature", "NAME", "add a feature to the stack, as a fork does"},
   {"world-size", "N", "devices in all; overrides the file"},
   {"nodes", "N", "with --devices-per-node, another way to give the world size"},
@@ -98,6 +99,7 @@ Settings settings_from(const CommandLine& line, const Workspace& workspace) {
                                   .cluster = cluster_from(line)},
                     .check = {.stack = line.text("stack"),
                               .added_features = line.names("with-feature"),
+                              .sources = line.texts("source"),
                               .ignored = line.names("ignore"),
                               .tokenizer_size = line.integer("tokenizer-size", 1, std::int64_t{1} << 31),
                               .is_partial = line.has("partial"),
@@ -105,7 +107,9 @@ Settings settings_from(const CommandLine& line, const Workspace& workspace) {
                     .device = device_from(line),
                     .project_file = text_of("config"),
                     .uses_project_file = !line.has("no-config")};
-  settings.check.runs_on_gpus = settings.device && settings.device->is_gpu();
+  if (line.has("device")) {
+    settings.check.device_stacks = device_named(line.text("device")).is_gpu() ? k_megatron : k_ascend;
+  }
   if (line.has("stack") && line.text("stack").empty()) {
     throw Error("--stack takes a stack's name");
   }

@@ -50,7 +50,7 @@ Exit run_plan(const CommandLine& line) {
   guard.protect(planned.dependencies());
   const Checked& checked = planned.checked();
   // The text form says itself how the stack was chosen.
-  if (!planned.report().findings.empty() || (!checked.is_stack_stated() && line.text("format") != "text")) {
+  if (!planned.report().findings.empty() || (!checked.stack_reason.empty() && line.text("format") != "text")) {
     tell_findings(line, planned.report());
   }
   if (planned.plan() == nullptr || (line.has("strict") && checked.has(Severity::warning))) {

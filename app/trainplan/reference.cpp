@@ -3,9 +3,11 @@
 #include "commands.hpp"
 #include "completions.hpp"
 #include "man_page.hpp"
+#include "report/reference/checkout.hpp"
 #include "report/reference/citations.hpp"
 #include "report/reference/config_schema.hpp"
 #include "report/reference/pages.hpp"
+#include "workspace/workspace.hpp"
 
 namespace trainplan::app {
 namespace {
@@ -25,7 +27,7 @@ constexpr Document k_documents[] = {
 Usage reference_usage() {
   return {
     "reference",
-    "rules | flags | config-schema | man | bash | zsh | citations",
+    "rules | flags | config-schema | man | bash | zsh | citations | checkout DIR...",
     "Writes what is generated from the rules and the flag table: the two references as Markdown, the JSON Schema of a\n"
     "YAML config, the man page, a shell's completions, or the upstream code that each rule cites, as JSON.",
     {},
@@ -35,6 +37,10 @@ Usage reference_usage() {
 }
 
 Exit run_reference(const CommandLine& line) {
+  if (const Words& words = line.operands(); words.size() > 1 && words.front() == "checkout") {
+    write_output("", checkout_reference({words.begin() + 1, words.end()}, *Workspace().files()));
+    return Exit::clean;
+  }
   for (const Document& document : k_documents) {
     if (line.operands().size() == 1 && line.operands().front() == document.name) {
       write_output("", document.write());

@@ -17,6 +17,17 @@ inline constexpr std::size_t k_json_values = 500'000;
 /// What trying fixes may take: candidates for each launch, and for each input the work of reading it again.
 inline constexpr int k_fix_candidates = 400;
 inline constexpr std::size_t k_fix_work_bytes = std::size_t{64} << 20;
+/// A checkout's Python. What lies past these is not read, and a flag that it may declare is then no error.
+inline constexpr std::size_t k_python_file_bytes = std::size_t{2} << 20;
+/// These hold for each package and each entry script.
+inline constexpr std::size_t k_python_bytes = std::size_t{16} << 20;
+inline constexpr std::size_t k_python_files = 10'000;
+inline constexpr std::size_t k_python_imports = 50'000;
+inline constexpr std::size_t k_python_dataclasses = 200;
+inline constexpr std::size_t k_declared_flags = 5'000;
+inline constexpr std::size_t k_python_name_bytes = 1'000;
+inline constexpr std::size_t k_python_choices_bytes = 4'000;
+inline constexpr std::size_t k_python_call_depth = 8;
 inline constexpr int k_nesting_depth = 100;
 inline constexpr int k_include_depth = 32;
 inline constexpr std::size_t k_string_bytes = std::size_t{4} << 20;

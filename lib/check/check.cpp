@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "check/diagnose.hpp"
 #include "check/fixes.hpp"
 #include "check/launch_rules.hpp"
-#include "check/other_code.hpp"
 #include "check/reconcile.hpp"
 #include "check/rule_list.hpp"
 #include "check/stack_choice.hpp"
+#include "check/unknown_flags.hpp"
 #include "engine/reader.hpp"
 #include "flags/handles.hpp"
 #include "flags/parse_rules.hpp"
@@ -110,10 +109,11 @@ void add_unset_variables(const Checked& checked, std::vector<Unchecked>& rules) 
   }
 }
 
-void collect_unchecked(Checked& checked) {
+void collect_unchecked(Checked& checked, std::span<const Unchecked> in_doubt) {
   const bool has_errors = checked.has(Severity::error);
   std::vector<Unchecked> rules = unchecked_in_unread_words(*checked.job);
   rules.insert(rules.begin(), checked.resolution.unchecked.begin(), checked.resolution.unchecked.end());
+  rules.insert(rules.end(), in_doubt.begin(), in_doubt.end());
   add_unset_variables(checked, rules);
   for (Unchecked& rule : rules) {
     // What a reported fault has silenced comes back once that is mended.
@@ -146,7 +146,8 @@ bool Checked::ignores(const RuleInfo& rule) const {
 
 std::ptrdiff_t Checked::count_findings(const Resolution& state, Severity severity) const {
   return std::ranges::count_if(state.findings, [&](const Finding& finding) {
-    return finding.step->info.severity == severity && !ignores(finding.step->info);
+    const RuleInfo& rule = finding.step->info;
+    return rule.severity == severity && !ignores(rule) && std::ranges::count(doubted, rule.name) == 0;
   });
 }
 
@@ -161,9 +162,13 @@ std::vector<Variable> Checked::missing_env() const {
   return missing;
 }
 
-void Checked::add(Diagnostic diagnostic) {
+bool Checked::hides(const Diagnostic& diagnostic) const {
   const auto covers = [&](const Suppression& suppression) { return suppression.covers(diagnostic); };
-  if (ignores(*diagnostic.rule) || std::ranges::any_of(job->launch->suppressions, covers)) {
+  return ignores(*diagnostic.rule) || std::ranges::any_of(job->launch->suppressions, covers);
+}
+
+void Checked::add(Diagnostic diagnostic) {
+  if (hides(diagnostic)) {
     return;
   }
   if (const Location& test = job->launch->condition; test && diagnostic.severity == Severity::error) {
@@ -180,9 +185,21 @@ void Checked::add(Diagnostic diagnostic) {
 }
 
 Checked check_launch(const Launch& launch, const CheckOptions& options, const LaunchOrigin& origin) {
-  StackChoice choice = choose_stack(launch, options);
-  Checked checked{
-    .job = std::move(choice.jobs.front()), .stack_reason = choice.reason, .ignored = options.ignored, .origin = origin};
+  if (options.library == nullptr) {
+    CheckOptions with_library = options;
+    with_library.library = std::make_shared<CodeLibrary>();
+    return check_launch(launch, with_library, origin);
+  }
+  const StackChoice choice = choose_stack(launch, options);
+  Checked checked{.job = job_on(*choice.planned, choice, launch, options),
+                  .stack_reason = choice.reason,
+                  .is_stack_stated = choice.is_stated,
+                  .releases = choice.possible,
+                  .ignored = options.ignored,
+                  .origin = origin};
+  for (const Checkout* checkout : choice.code->under(*choice.planned)) {
+    checked.checkouts.push_back({checkout->package.root(), checkout->lineage.description});
+  }
   for (const Diagnostic& diagnostic : launch.diagnostics) {
     checked.add(diagnostic);
   }
@@ -201,25 +218,28 @@ Checked check_launch(const Launch& launch, const CheckOptions& options, const La
   }
   checked.resolution = resolve(*checked.job);
 
-  std::vector<Diagnostic> diagnostics = diagnose_all(checked.resolution);
-  if (choice.jobs.size() > 1) {
-    diagnostics = reconcile(*checked.job, std::move(diagnostics), std::span(choice.jobs).subspan(1));
-  }
-  for (Diagnostic& diagnostic : diagnostics) {
+  Reconciled reconciled = reconcile(checked, choice, options);
+  for (Diagnostic& diagnostic : reconciled.diagnostics) {
     checked.add(std::move(diagnostic));
   }
 
   for (const Finding& finding : checked.resolution.findings) {
+    const RuleInfo& rule = finding.step->info;
+    const auto shown = std::ranges::find(checked.diagnostics, &rule, &Diagnostic::rule);
+    if (shown == checked.diagnostics.end() ? std::ranges::count(reconciled.unchecked, rule.name, &Unchecked::name) > 0
+                                           : shown->severity > rule.severity && !launch.condition) {
+      checked.doubted.push_back(rule.name);
+    }
     if (finding.step->is_stock_defect) {
       checked.starts_on_stock = false;
-      if (std::ranges::count(checked.diagnostics, &finding.step->info, &Diagnostic::rule) > 0) {
+      if (shown != checked.diagnostics.end()) {
         checked.open_stock_defects.push_back(finding.step->info.name);
       }
     }
   }
-  collect_unchecked(checked);
-  other_code::adjust_findings(checked, options.may_hold_back);
-  if (options.may_hold_back && !checked.is_stack_stated()) {
+  collect_unchecked(checked, reconciled.unchecked);
+  unknown_flags::merge(checked.diagnostics, *checked.job);
+  if (options.may_hold_back && !checked.is_stack_stated) {
     merge_missing_flags(checked);
   }
   if (origin) {

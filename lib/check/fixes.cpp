@@ -141,7 +141,7 @@ void offer_fixes(Checked& checked, const CheckOptions& options) {
     if (finding != findings.end()) {
       offers.change_flags(diagnostic, *finding);
     } else if (diagnostic.rule == &parse_rules::k_unknown_flag && !diagnostic.meant.empty() &&
-               diagnostic.flags.size() == 1 && unknown_flags::has_likely_remedy(diagnostic)) {
+               (unknown_flags::is_near_miss(diagnostic) || diagnostic.meant == other_name_of(diagnostic.flags.front()))) {
       offers.respell(diagnostic);
     }
   }

@@ -18,12 +18,23 @@ constexpr RuleInfo k_flag_unknown_to_stock{
   .severity = Severity::warning,
   .phase = Phase::parse,
   .why =
-    "The stack has no such flag, but the entry script is not one of the stock ones and may add it. Declare a "
-    "fork's flags in .trainplan.yaml to have them checked. This is a warning if the flag looks misspelt, and "
-    "otherwise a note.",
+    "The stack has no such flag, but the entry script is not one of the stock ones and may add it. Name the "
+    "code with --source to have its flags read. This is a note where that code works out the names of some flags.",
   .upstream = "Megatron-LM:megatron/training/arguments.py:parse_args",
-  .bad = "pretrain_ours.py --seeed 1",
+  .bad = "pretrain_ours.py --our-seed 1",
   .good = "pretrain_ours.py --seed 1",
+};
+
+constexpr RuleInfo k_fails_on_other_releases{
+  .name = "fails-on-other-releases",
+  .severity = Severity::note,
+  .phase = Phase::parse,
+  .why =
+    "Nothing says which release the job is for. It is planned for one that starts it, and would stop on others that "
+    "take its flags. State the release, or the checkout, to be told only what holds there.",
+  .upstream = "trainplan",
+  .bad = "--eval-iters 10 without --eval-interval",
+  .good = "--eval-iters 10",
 };
 
 constexpr RuleInfo k_unknown_suppression{

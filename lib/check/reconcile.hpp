@@ -1,16 +1,19 @@
 #pragma once
 
-#include <memory>
-#include <span>
 #include <vector>
 
-#include "engine/job.hpp"
+#include "check/check.hpp"
+#include "check/stack_choice.hpp"
 
 namespace trainplan {
 
-/// For flags that fit several stacks: only what is an error on all of them stays one, and every other stack's error
-/// becomes a warning that names it. The chosen job's diagnostics are given; the others are worked out here.
-std::vector<Diagnostic> reconcile(const Job& chosen, std::vector<Diagnostic> diagnostics,
-                                  std::span<const std::unique_ptr<Job>> others);
+struct Reconciled {
+  std::vector<Diagnostic> diagnostics;
+  std::vector<Unchecked> unchecked;
+};
+
+/// The findings on the planned release, each as severe as the code in view and the other possible releases allow, with
+/// what stops the job on those. docs/releases.md has the table.
+Reconciled reconcile(const Checked& checked, const StackChoice& choice, const CheckOptions& options);
 
 }  // namespace trainplan

@@ -46,6 +46,7 @@ const std::vector<ListedRule>& all_rules() {
     }
     found.push_back({&k_flags_fit_no_stack, "command-line", k_all_stacks});
     found.push_back({&k_flag_unknown_to_stock, "command-line", k_all_stacks});
+    found.push_back({&k_fails_on_other_releases, "command-line", k_all_stacks});
     found.push_back({&k_stage_may_not_fit, "memory", k_all_stacks});
     found.push_back({&k_memory_not_estimated, "memory", k_all_stacks});
     for (const Feature& feature : all_features()) {

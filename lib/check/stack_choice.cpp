@@ -1,115 +1,155 @@
 #include "check/stack_choice.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <bit>
+#include <tuple>
+#include <utility>
 
 #include "base/text.hpp"
-#include "check/launch_rules.hpp"
-#include "check/other_code.hpp"
-#include "check/other_releases.hpp"
+#include "check/code/fork_flags.hpp"
+#include "check/flag_fit.hpp"
 #include "check/unknown_flags.hpp"
-#include "flags/convert.hpp"
+#include "check/vendor.hpp"
 #include "flags/handles.hpp"
 
 namespace trainplan {
 namespace {
 
-std::shared_ptr<const Setup> setup_for(const Stack& stack, const Launch& launch, const CheckOptions& options) {
+using Basis = StackChoice::Basis;
+
+std::vector<std::string> features_added_to(const Launch& launch, const CheckOptions& options) {
   std::vector<std::string> features = launch.added_features;
   features.insert(features.end(), options.added_features.begin(), options.added_features.end());
-  return options.setups->get(stack, features, options.extra_flags);
+  return features;
 }
 
-/// The stacks on which a word means something: those that have the flag, and among them those that allow its value.
-StackSet stacks_accepting(std::span<const Word> words, std::size_t index) {
-  const Word& word = words[index];
-  const std::string_view spelling = spelling_in(word);
-  const auto specs = specs_spelled(spelling);
-  const bool is_attached = word.text.size() > spelling.size();
-  const Word& holder = is_attached || index + 1 == words.size() ? word : words[index + 1];
-  const std::string_view value = std::string_view(holder.text).substr(is_attached ? spelling.size() + 1 : 0);
-  StackSet having = 0;
-  StackSet allowing = 0;
-  for (const FlagSpec* spec : specs) {
-    having |= spec->stacks;
-    if (specs.size() > 1 && convert_word(*spec, value).fault == Conversion::Fault::none) {
-      allowing |= spec->stacks;
+/// A flag that the user or the code in view has added says nothing of the release.
+void excuse_added_flags(std::vector<Demand>& demands, const Launch& launch, const Code& code, const CheckOptions& options) {
+  const std::vector<std::string> features = features_added_to(launch, options);
+  for (Demand& demand : demands) {
+    const auto is_declared = [&](const Checkout* checkout) {
+      return checkout != nullptr && std::ranges::count(checkout->changes, demand.spelling, &ExtraFlag::spelling) > 0;
+    };
+    const auto is_of_added_feature = [&](const FlagSpec* spec) {
+      const auto feature = features.empty() ? std::nullopt : feature_owning(*spec);
+      return feature && std::ranges::count(features, name_of(*feature)) > 0;
+    };
+    if (demand.allowing != k_all_stacks &&
+        (std::ranges::count(options.extra_flags, demand.spelling, &ExtraFlag::spelling) > 0 ||
+         std::ranges::any_of(code.checkouts, is_declared) ||
+         (code.entry != nullptr && code.entry->flags.by_spelling.contains(demand.spelling)) ||
+         std::ranges::any_of(specs_spelled(demand.spelling), is_of_added_feature))) {
+      demand.having = demand.allowing = k_all_stacks;
     }
   }
-  return allowing != 0 ? allowing : having;
 }
 
-/// Whether a fork has given the stack a flag that it lacks by itself.
-bool is_added(const FlagSet& flags, std::string_view spelling) {
-  const auto is_own = [&](const FlagSpec* spec) { return (spec->stacks & flags.stack().bit) != 0; };
-  return flags.find(spelling) != nullptr && std::ranges::none_of(specs_spelled(spelling), is_own);
+/// A default release, MindSpeed's first, or else the newest.
+const Stack& planned_among(StackSet possible) {
+  return *std::ranges::max_element(all_stacks(), {}, [&](const Stack& stack) {
+    return std::tuple(stack.is(possible), stack.is(k_default_releases), stack.is(k_mindspeed), stack.is(k_megatron), stack.bit);
+  });
 }
 
-/// The stacks that have a flag in some other release. One that is new in Megatron-LM is in no MindSpeed yet.
-StackSet stacks_with_release_accepting(std::string_view spelling) {
-  StackSet stacks = 0;
-  for (const Stack& stack : all_stacks()) {
-    const OtherRelease* release = other_release_with(spelling, stack);
-    if (release != nullptr && (stack.is(release->project) || release->age == OtherRelease::Age::earlier)) {
-      stacks |= stack.bit;
+/// Keeps the stacks that stand on the checkouts' releases, where any does.
+StackSet narrowed_by_checkouts(StackSet stacks, const Code& code) {
+  for (auto checkout = code.checkouts.rbegin(); checkout != code.checkouts.rend(); ++checkout) {
+    StackSet standing = 0;
+    for (const Stack& stack : *checkout != nullptr ? all_stacks() : std::span<const Stack>()) {
+      const UpstreamProject project = (*checkout)->package.project;
+      standing |= stack.project() < project || layer_of(stack, project).is((*checkout)->lineage.releases) ? stack.bit : 0;
+    }
+    for (const StackSet family : {k_megatron, k_mindspeed, k_llm}) {
+      stacks &= (stacks & family & standing) != 0 ? standing | ~family : k_all_stacks;
     }
   }
   return stacks;
 }
 
-/// In a launch that is plainly for another release, a flag speaks for the projects that have it in any release.
-void add_other_releases(std::span<const Word> words, std::vector<StackSet>& demands) {
-  const auto is_of_other_release_only = [](const Word& word) {
-    return word.text.starts_with("--") && specs_spelled(spelling_in(word)).empty() &&
-           stacks_with_release_accepting(spelling_in(word)) != 0;
+/// The stacks that the launch can be for, going by all but the release of a checkout.
+Vendor stacks_shown_by(const Launch& launch, std::span<const Demand> demands, const Code& code, const CheckOptions& options) {
+  const auto is_at_hand = [&](UpstreamProject project) {
+    return code.of(project) != nullptr && !code.is_only_vendored.at(static_cast<std::size_t>(project));
   };
-  StackSet fitting = k_all_stacks;
-  for (const StackSet demand : demands) {
-    fitting &= demand != 0 ? demand : k_all_stacks;
+  const StackSet shipping = entry_from(launch.entry).program.stacks;
+  const StackSet imported = code.entry != nullptr && code.entry->stacks != k_megatron ? code.entry->stacks : k_all_stacks;
+  if (imported == k_llm || (shipping & k_llm) == shipping) {
+    return {k_llm, "the entry script"};
   }
-  if (fitting == 0 || std::ranges::any_of(words, is_of_other_release_only)) {
-    for (std::size_t index = 0; index < words.size(); ++index) {
-      if (words[index].text.starts_with("--") && demands[index] != k_all_stacks) {
-        demands[index] |= stacks_with_release_accepting(spelling_in(words[index]));
-      }
-    }
+  if (is_at_hand(UpstreamProject::llm) && imported != k_ascend && (shipping & k_llm) != 0) {
+    return {k_llm, "the checkout"};
   }
+  Vendor vendor = imported == k_ascend                    ? Vendor{k_ascend, "the entry script"}
+                  : is_at_hand(UpstreamProject::mindspeed) ? Vendor{k_ascend, "the checkout"}
+                  : options.device_stacks != k_all_stacks  ? Vendor{options.device_stacks, "the device"}
+                                                           : weigh_vendor(launch, demands, code);
+  // MindSpeed-LLM has a pretrain_gpt.py of its own, so one that was read and does not import it is another's.
+  if (code.entry != nullptr && code.entry->stacks != k_all_stacks && !entry_from(launch.entry).may_add_flags) {
+    vendor.stacks &= ~k_llm;
+  }
+  return (vendor.stacks & shipping) != 0 ? Vendor{vendor.stacks & shipping, vendor.reason} : Vendor{shipping, "the entry script"};
 }
 
-/// Of the candidates, those that lack the fewest of the launch's flags.
-StackSet best_fitting(StackSet candidates, const Launch& launch, const CheckOptions& options) {
-  std::vector<StackSet> demands;
-  demands.reserve(launch.argv.size());
-  for (std::size_t index = 0; index < launch.argv.size(); ++index) {
-    demands.push_back(launch.argv[index].text.starts_with("--") ? stacks_accepting(launch.argv, index) : 0);
-  }
-  if (!entry_from(launch.entry).may_add_flags) {
-    add_other_releases(launch.argv, demands);
-  }
-  const bool has_additions = !launch.added_features.empty() || !options.added_features.empty() ||
-                             !options.extra_flags.empty();
-  StackSet best = 0;
-  std::size_t fewest = demands.size();
-  for (const Stack& stack : all_stacks()) {
-    if ((candidates & stack.bit) == 0) {
-      continue;
+/// Chooses among the stacks by the flags. Where they fit a checkout's stack as well as any, it is that one.
+StackSet infer_releases(const Vendor& shown, std::span<const Demand> demands, const Code& code) {
+  const StackSet possible = best_fitting(narrowed_by_checkouts(shown.stacks, code), demands);
+  for (auto checkout = code.checkouts.rbegin(); checkout != code.checkouts.rend(); ++checkout) {
+    const StackSet family = *checkout != nullptr ? releases_of(*(*checkout)->lineage.nearest) : 0;
+    if ((possible & family) != 0) {
+      return possible & family;
     }
-    const auto extended = has_additions ? setup_for(stack, launch, options) : nullptr;
-    std::size_t misses = 0;
-    for (std::size_t index = 0; index < demands.size(); ++index) {
-      if (demands[index] != 0 && (demands[index] & stack.bit) == 0) {
-        misses += extended != nullptr && is_added(extended->flags(), spelling_in(launch.argv[index])) ? 0 : 1;
-      }
-    }
-    best = misses < fewest ? stack.bit : misses == fewest ? best | stack.bit : best;
-    fewest = std::min(fewest, misses);
   }
-  return best;
+  return possible;
 }
 
-std::unique_ptr<Job> job_on(const Stack& stack, const Launch& launch, const CheckOptions& options,
-                            bool is_stack_stated) {
-  const auto setup = setup_for(stack, launch, options);
+std::string reason_for(StackSet possible, const Vendor& shown) {
+  const bool is_one_stack = (possible & ~releases_of(planned_among(possible))) == 0;
+  if (!is_one_stack) {
+    return fmt::format("{}, which fit other stacks too", shown.reason == "the script's habits" ? shown.reason : "the flags");
+  }
+  const bool is_told = (shown.stacks & ~releases_of(planned_among(possible))) == 0;
+  return std::string(is_told ? shown.reason : "the flags");
+}
+
+}  // namespace
+
+StackChoice choose_stack(const Launch& launch, const CheckOptions& options) {
+  const Code& code = options.library->code_for(clues_in(launch, options.sources), *options.files);
+  const std::string& label = !options.stack.empty() ? options.stack : !launch.stack.empty() ? launch.stack : options.default_stack;
+  StackChoice choice{.is_stated = !label.empty(), .code = &code};
+  const std::vector<Demand> plain_demands = demands_of(launch);
+  std::vector<Demand> demands = plain_demands;
+  excuse_added_flags(demands, launch, code, options);
+  if (contains(label, "@")) {
+    choice.basis = Basis::version;
+    choice.possible = stack_named(label).bit;
+  } else if (choice.is_stated) {
+    const Stack& usual = stack_named(label);
+    const StackSet fitting = best_fitting(narrowed_by_checkouts(releases_of(usual), code), demands, &Demand::having);
+    choice.basis = Basis::name;
+    choice.possible = usual.is(fitting) ? usual.bit : fitting;
+    choice.reason = usual.is(fitting) ? "" : "the flags";
+  } else {
+    const Vendor shown = stacks_shown_by(launch, demands, code, options);
+    choice.possible = infer_releases(shown, demands, code);
+    choice.reason = reason_for(choice.possible, shown);
+  }
+  const Checkout* own = code.of(planned_among(choice.possible).project());
+  if (choice.basis != Basis::version && own != nullptr) {
+    choice.basis = Basis::checkout;
+    choice.possible = own->lineage.is_whole ? own->lineage.releases : best_fitting(own->lineage.releases, demands);
+    choice.reason = "the checkout";
+  }
+  choice.planned = &planned_among(choice.possible);
+  choice.fitting = best_fitting(releases_of(*choice.planned), plain_demands);
+  return choice;
+}
+
+std::unique_ptr<Job> job_on(const Stack& stack, const StackChoice& choice, const Launch& launch,
+                            const CheckOptions& options) {
+  const Fork fork = fork_for(stack, launch, *choice.code, options, choice.basis != Basis::version);
+  const auto setup = options.setups->get(stack, features_added_to(launch, options), fork);
   auto job = std::make_unique<Job>(Job{&launch, setup, parse_arguments(launch.argv, setup->flags()),
                                        entry_from(launch.entry, stack.bit), options.is_partial, options.checks_paths,
                                        options.files});
@@ -119,74 +159,11 @@ std::unique_ptr<Job> job_on(const Stack& stack, const Launch& launch, const Chec
   if (options.tokenizer_size) {
     values[flag::tokenizer_size.index] = *options.tokenizer_size;
   }
-  unknown_flags::explain(*job, is_stack_stated);
+  unknown_flags::judge(*job, choice);
+  if (!choice.is_stated && job->is_own_trainer() && !job->arguments.unseen) {
+    job->arguments.unseen = fmt::format("the defaults of {}", job->entry.name);
+  }
   return job;
-}
-
-StackChoice infer_stack(const Launch& launch, const CheckOptions& options) {
-  StackChoice choice;
-  const Entry entry = entry_from(launch.entry);
-  StackSet candidates = entry.program.stacks & k_default_releases;
-  if (options.runs_on_gpus && (best_fitting(candidates, launch, options) & k_megatron) != 0) {
-    choice.jobs.push_back(job_on(stack_named("megatron"), launch, options, true));
-    choice.reason = "the device";
-    return choice;
-  }
-  if (!launch.repository_stack.empty()) {
-    const Stack& home = stack_named(launch.repository_stack);
-    // An entry of Megatron-LM's examples has flags of its own, and some are spelt like MindSpeed-LLM's.
-    candidates &= home.is(k_megatron) && entry.may_add_flags ? ~k_llm : k_all_stacks;
-    // MindSpeed's users copy their scripts into Megatron-LM's checkout, so there the flags decide. They do
-    // for an entry of the user's own in MindSpeed's checkout too, since it may import MindSpeed-LLM.
-    const bool is_decisive = home.is(k_llm) || (home.is(k_mindspeed) && !entry.may_add_flags) ||
-                             (best_fitting(candidates, launch, options) & home.bit) != 0;
-    if (is_decisive && (candidates & home.bit) != 0) {
-      choice.jobs.push_back(job_on(home, launch, options, true));
-      choice.reason = "the repository around the file";
-      return choice;
-    }
-  }
-  const bool is_told_by_entry = std::has_single_bit(candidates);
-  candidates = best_fitting(candidates, launch, options);
-  for (const Stack& stack : all_stacks()) {
-    if ((candidates & stack.bit) != 0) {
-      const auto place = stack.is(k_mindspeed) ? choice.jobs.begin() : choice.jobs.end();
-      choice.jobs.insert(place, job_on(stack, launch, options, is_told_by_entry));
-    }
-  }
-  // Where every stack lacks a flag, a tie must not make the error look like a quirk of one of them.
-  if (std::ranges::count(choice.jobs.front()->arguments.diagnostics, &launch_rules::k_flags_fit_no_stack,
-                         &Diagnostic::rule) > 0) {
-    const auto llm = std::ranges::find_if(choice.jobs,
-                                          [](const auto& job) { return job->setup->flags().stack().is(k_llm); });
-    std::swap(choice.jobs.front(), llm == choice.jobs.end() ? choice.jobs.front() : *llm);
-    choice.jobs.resize(1);
-    choice.reason = "the flags, as the closest";
-    return choice;
-  }
-  choice.reason = is_told_by_entry          ? "the entry script"
-                  : choice.jobs.size() == 1 ? "the flags"
-                                            : "the flags, which fit other stacks too";
-  return choice;
-}
-
-}  // namespace
-
-StackChoice choose_stack(const Launch& launch, const CheckOptions& options) {
-  for (const std::string* stated : {&options.stack, &launch.stack, &options.default_stack}) {
-    if (!stated->empty()) {
-      StackChoice choice;
-      choice.jobs.push_back(job_on(stack_named(*stated), launch, options, true));
-      return choice;
-    }
-  }
-  StackChoice choice = infer_stack(launch, options);
-  for (const auto& job : choice.jobs) {
-    if (other_code::is_own_trainer(*job) && !job->arguments.unseen) {
-      job->arguments.unseen = fmt::format("the defaults of {}", job->entry.name);
-    }
-  }
-  return choice;
 }
 
 }  // namespace trainplan

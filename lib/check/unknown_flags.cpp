@@ -3,64 +3,149 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
+#include "base/pasted_text.hpp"
 #include "base/text.hpp"
 #include "check/launch_rules.hpp"
-#include "check/other_releases.hpp"
 #include "flags/parse_rules.hpp"
 
 namespace trainplan::unknown_flags {
 namespace {
 
-/// Says which release has the flag, if one is known to, in place of a guess at its spelling.
-void name_release(Diagnostic& unknown_flag, const Stack& stack) {
-  const std::string& spelling = unknown_flag.flags.front();
-  const OtherRelease* release = other_release_with(spelling, stack);
-  if (release == nullptr) {
-    return;
+/// Fewer errors are shown one by one, since each may be a mistake of its own.
+constexpr std::size_t k_errors_worth_merging = 3;
+
+/// How much of the job's parser is known.
+struct Knowledge {
+  bool is_whole = true;
+  /// The code was read, and takes flags that no reading can list.
+  bool is_open = false;
+  /// A checkout shows that the job runs code of another age than any release.
+  bool is_out_of_range = false;
+};
+
+Knowledge knowledge_of(const Job& job, const StackChoice& choice) {
+  const Stack& stack = job.setup->flags().stack();
+  const EntryScript* entry = choice.code->entry;
+  Knowledge known{.is_whole = choice.basis != StackChoice::Basis::signs &&
+                              (entry != nullptr ? entry->flags.is_complete : !job.entry.may_add_flags),
+                  .is_open = entry != nullptr && entry->flags.is_open};
+  for (const Checkout* checkout : choice.code->giving_flags_to(stack)) {
+    // An Ascend checkout of another age stands on a MindSpeed or a Megatron-LM of that age too.
+    known.is_out_of_range |= checkout->lineage.is_out_of_range() && choice.basis != StackChoice::Basis::version &&
+                             !(stack.is(k_megatron) && checkout->lineage.is_whole);
+    known.is_open |= checkout->flags.is_open;
+    known.is_whole &= checkout->flags.is_complete;
   }
-  // The list is not rewritten when a release is added, and the parser has already named such a one.
-  const auto is_of_project = [&](const FlagSpec* spec) { return (spec->stacks & release->project) != 0; };
-  if (std::ranges::none_of(specs_spelled(spelling), is_of_project)) {
-    const std::string_view age = !stack.is(k_default_releases)              ? "another"
-                                 : release->age == OtherRelease::Age::later ? "a later"
-                                                                            : "an earlier";
-    unknown_flag.notes.push_back(fmt::format("it is a flag of {}, {} release", release->title(), age));
-  }
-  if (!has_likely_remedy(unknown_flag)) {
-    unknown_flag.help.clear();
+  known.is_whole &= !known.is_open && !known.is_out_of_range;
+  return known;
+}
+
+bool is_about_unknown_flag(const Diagnostic& finding) {
+  return finding.rule == &parse_rules::k_unknown_flag || finding.rule == &launch_rules::k_flags_fit_no_stack ||
+         finding.rule == &launch_rules::k_flag_unknown_to_stock;
+}
+
+bool is_about_value(const Diagnostic& finding) {
+  return finding.rule == &parse_rules::k_invalid_choice || finding.rule == &parse_rules::k_invalid_value;
+}
+
+/// Each Ascend stack has features that the other lacks, and a launch with flags of both runs on neither.
+bool mixes_ascend_stacks(const Job& job) {
+  const Stack& stack = job.setup->flags().stack();
+  return stack.is(k_ascend) && !job.entry.may_add_flags &&
+         std::ranges::all_of(job.arguments.diagnostics, [&](const Diagnostic& finding) {
+           const auto is_of_other_stack = [&](StackSet having) { return (having & k_ascend) != 0 && (having & releases_of(stack)) == 0; };
+           return finding.rule != &parse_rules::k_unknown_flag || is_near_miss(finding) ||
+                  is_of_other_stack(stacks_spelling(finding.flags.front()));
+         });
+}
+
+void offer_feature(Diagnostic& finding, const Job& job) {
+  const auto elsewhere = specs_spelled(finding.flags.front());
+  const auto feature = elsewhere.empty() || (elsewhere.front()->stacks & k_megatron) != 0 ? std::nullopt : feature_owning(*elsewhere.front());
+  if (feature && !job.setup->has_feature(*feature) && finding.help.empty()) {
+    finding.help = fmt::format("if your fork adds this feature, pass --with-feature {}", name_of(*feature));
   }
 }
 
-/// A fork can have dozens of flags of its own, and one note is enough for those that look like no misspelling.
-void merge_fork_flags(std::vector<Diagnostic>& findings) {
-  const auto is_fork_flag = [](const Diagnostic& finding) {
-    return finding.rule == &launch_rules::k_flag_unknown_to_stock && !has_likely_remedy(finding);
-  };
-  const auto first = std::ranges::find_if(findings, is_fork_flag);
-  if (first == findings.end()) {
+void blame_checkout(Diagnostic& finding, const Job& job, const StackChoice& choice) {
+  const Stack& stack = job.setup->flags().stack();
+  const Checkout* own = choice.code->of(stack.project());
+  const bool is_removed = stack.is(stacks_spelling(finding.flags.front()));
+  if (is_removed || (own != nullptr && own->lineage.is_whole && own->lineage.kind != Lineage::Kind::stock)) {
+    finding.message = fmt::format("the checkout has no flag {}", abridged(finding.flags.front()));
+  }
+}
+
+void doubt(Diagnostic& finding, const Job& job, const StackChoice& choice, const Knowledge& known) {
+  finding.severity = known.is_open && !is_near_miss(finding) ? Severity::note : Severity::warning;
+  if (job.entry.may_add_flags) {
+    finding.rule = &launch_rules::k_flag_unknown_to_stock;
+  }
+  if (is_near_miss(finding)) {
     return;
   }
-  std::vector<std::string> others;
-  for (auto other = first + 1; other != findings.end(); ++other) {
-    if (is_fork_flag(*other)) {
-      others.push_back(other->flags.front());
+  const bool lacks_entry = job.entry.may_add_flags && choice.code->entry == nullptr;
+  finding.notes.push_back(known.is_open ? "the job's code works out the names of some flags, so it may well take more"
+                          : lacks_entry ? fmt::format("the job stops here unless {} or a fork adds more", job.entry.name)
+                                        : "the job stops here unless it runs a fork or another release");
+  finding.help = known.is_open ? "" : "pass --source DIR for each checkout that the job runs, to have its flags read";
+}
+
+/// One note for each set of releases that has some of the flags, then one for the rest.
+std::vector<std::string> notes_by_release(std::span<const std::string> spellings) {
+  constexpr std::size_t k_most_sets = 4;
+  std::map<StackSet, std::vector<std::string>, std::greater<>> groups;
+  for (const std::string& spelling : spellings) {
+    const StackSet having = stacks_spelling(spelling);
+    groups[groups.size() < k_most_sets || groups.contains(having) ? having : 0].push_back(abridged(spelling));
+  }
+  std::vector<std::string> notes;
+  for (const auto& [having, members] : groups) {
+    const std::string list = abridged(join_prose(members, "and"), 600);
+    notes.push_back(having != 0 ? fmt::format("{} {} of {}", list, members.size() == 1 ? "is a flag" : "are flags",
+                                              names_of(having, &Stack::title))
+                                : fmt::format("{} {}", groups.size() > 1 ? "it also lacks" : "it lacks", list));
+  }
+  return notes;
+}
+
+/// Leaves the first of the findings that pass the test, speaking for them all.
+template <typename Test>
+void merge_flags(std::vector<Diagnostic>& findings, std::size_t fewest, const Test& is_member) {
+  std::vector<std::string> spellings;
+  for (const Diagnostic& finding : findings) {
+    if (is_member(finding) && std::ranges::count(spellings, finding.flags.front()) == 0) {
+      spellings.push_back(finding.flags.front());
     }
   }
-  if (!others.empty()) {
-    first->notes.push_back("it also lacks " + abridged(join_prose(others, "and"), 400));
+  if (spellings.size() < fewest) {
+    return;
   }
-  findings.erase(std::remove_if(first + 1, findings.end(), is_fork_flag), findings.end());
-  first->severity = Severity::note;
-  first->help = "declare your fork's flags in .trainplan.yaml";
+  const auto first = std::ranges::find_if(findings, is_member);
+  findings.erase(std::remove_if(first + 1, findings.end(), is_member), findings.end());
+  first->message = fmt::format("{} lacks {} of these flags", first->message.substr(0, first->message.find(" has no flag")), spellings.size());
+  std::vector<std::string> notes = notes_by_release(spellings);
+  if (first->severity != Severity::error) {
+    notes.push_back(first->notes.back());
+  } else if (!first->help.starts_with("if your fork")) {
+    first->help = "if the job runs other code, name it with --source DIR, or declare its flags in .trainplan.yaml";
+  }
+  first->notes = std::move(notes);
+  first->meant.clear();
+  spellings.resize(std::min(spellings.size(), Diagnostic::k_most_flags));
+  first->flags = std::move(spellings);
 }
 
 }  // namespace
 
-bool has_likely_remedy(const Diagnostic& unknown_flag) {
+bool is_near_miss(const Diagnostic& unknown_flag) {
   const std::string& meant = unknown_flag.meant;
-  if (meant.empty()) {
-    return !unknown_flag.help.empty();
+  if (meant.empty() || !specs_spelled(unknown_flag.flags.front()).empty()) {
+    return find_pasted_character(unknown_flag.flags.front()).has_value();
   }
   const std::string typed = replace_all(to_lower(unknown_flag.flags.front()), "_", "-");
   const auto [typed_rest, meant_rest] = std::ranges::mismatch(typed, meant);
@@ -75,29 +160,59 @@ bool has_likely_remedy(const Diagnostic& unknown_flag) {
          std::max(typed_end.base() - typed_rest, meant_end.base() - meant_rest) <= 2;
 }
 
-void explain(Job& job, bool is_stack_stated) {
+void judge(Job& job, const StackChoice& choice) {
+  for (const Occurrence& given : job.arguments.occurrences) {
+    if (job.setup->flags().is_forks(*given.spec)) {
+      job.foreign_flags.emplace_back(given.spec->spelling);
+    }
+  }
+  const Knowledge known = knowledge_of(job, choice);
+  const bool fits_no_stack = !choice.is_stated && !known.is_out_of_range && !known.is_open && mixes_ascend_stacks(job);
   for (Diagnostic& finding : job.arguments.diagnostics) {
     if (finding.rule != &parse_rules::k_unknown_flag) {
       continue;
     }
-    const auto elsewhere = specs_spelled(finding.flags.front());
-    name_release(finding, job.setup->flags().stack());
-    if (job.entry.may_add_flags) {
-      finding.rule = &launch_rules::k_flag_unknown_to_stock;
+    blame_checkout(finding, job, choice);
+    if (is_near_miss(finding) ? known.is_open : !known.is_whole && !fits_no_stack) {
+      job.foreign_flags.push_back(finding.flags.front());
+      job.has_unread_code = true;
+      doubt(finding, job, choice, known);
+      continue;
+    }
+    if (!known.is_whole && !is_near_miss(finding)) {
+      finding.rule = &launch_rules::k_flags_fit_no_stack;
+      finding.message = fmt::format("these flags fit no stack: {}", finding.message);
+    }
+    offer_feature(finding, job);
+  }
+  job.has_unread_code |= known.is_out_of_range || (!known.is_whole && !choice.is_stated && job.is_own_trainer());
+  for (Diagnostic& finding : job.arguments.diagnostics) {
+    if (job.has_unread_code && is_about_value(finding)) {
       finding.severity = Severity::warning;
-      finding.notes.push_back(fmt::format("the job stops here unless {} adds it", job.entry.name));
-    } else if (!elsewhere.empty()) {
-      if (!is_stack_stated) {
-        finding.rule = &launch_rules::k_flags_fit_no_stack;
-        finding.message = fmt::format("these flags fit no stack: {}", finding.message);
-      }
-      const auto feature = feature_owning(*elsewhere.front());
-      if (feature && !job.setup->has_feature(*feature)) {
-        finding.help = fmt::format("if your fork adds this feature, pass --with-feature {}", name_of(*feature));
-      }
+      finding.notes.emplace_back("the job runs code that was not read, which may take it");
     }
   }
-  merge_fork_flags(job.arguments.diagnostics);
+}
+
+void merge(std::vector<Diagnostic>& findings, const Job& job) {
+  const auto is_foreign = [](const Diagnostic& finding, bool is_error) {
+    return is_about_unknown_flag(finding) && (finding.severity == Severity::error) == is_error && !is_near_miss(finding);
+  };
+  merge_flags(findings, k_errors_worth_merging, [&](const Diagnostic& finding) { return is_foreign(finding, true); });
+  merge_flags(findings, 2, [&](const Diagnostic& finding) { return is_foreign(finding, false); });
+  // A fork that adds flags adds choices too.
+  const auto is_doubted_value = [&](const Diagnostic& finding) { return job.has_unread_code && is_about_value(finding); };
+  const auto first = std::ranges::find_if(findings, [&](const Diagnostic& finding) {
+    return is_about_unknown_flag(finding) && finding.severity != Severity::error;
+  });
+  if (first != findings.end()) {
+    for (const Diagnostic& finding : findings) {
+      if (is_doubted_value(finding)) {
+        first->notes.push_back("on the stock release, " + finding.message);
+      }
+    }
+    std::erase_if(findings, is_doubted_value);
+  }
 }
 
 }  // namespace trainplan::unknown_flags

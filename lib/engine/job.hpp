@@ -2,7 +2,8 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
+#include <string>
+#include <vector>
 
 #include "base/files.hpp"
 #include "engine/entry.hpp"
@@ -22,6 +23,16 @@ struct Job {
   bool is_partial = false;
   bool checks_paths = false;
   std::shared_ptr<const Files> files = no_files();
+  /// The flags given that only a fork has, or has with such a value. Nothing is known of what they do.
+  std::vector<std::string> foreign_flags;
+  /// The launch shows that it runs a fork or another release, whose code was not read.
+  bool has_unread_code = false;
+
+  /// Whether the entry script is a trainer with a parser of its own, which may set or allow what the stack does not.
+  /// One or two flags more make only a small patch to the stock script.
+  bool is_own_trainer() const {
+    return entry.may_add_flags && (foreign_flags.size() > 2 || entry.path.find("flagscale/") != std::string::npos);
+  }
 };
 
 }  // namespace trainplan

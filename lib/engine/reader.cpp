@@ -165,6 +165,10 @@ std::string_view Reader::replacement_of(std::string_view target) const {
   return replacement;
 }
 
+const std::vector<std::string>& Reader::foreign_flags() const {
+  return m_resolution.job->foreign_flags;
+}
+
 std::string_view Reader::entry() const {
   return m_resolution.job->entry.name;
 }

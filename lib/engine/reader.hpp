@@ -69,6 +69,9 @@ public:
   /// The name of the replacement that a target ends up with. Empty if there is none, or only wrappers.
   std::string_view replacement_of(std::string_view target) const;
 
+  /// See Job.
+  const std::vector<std::string>& foreign_flags() const;
+
   /// The entry script's file name. When it is only the default, a finding must not blame it.
   std::string_view entry() const;
   bool is_entry_given() const;

@@ -56,8 +56,8 @@ const Stack& donor_of(FeatureId id) {
 }  // namespace
 
 Setup::Setup(const Stack& stack, const std::vector<std::string>& added_features,
-             const std::vector<ExtraFlag>& extra_flags)
-    : m_flags(stack, groups_of(added_features), extra_flags) {
+             const Fork& fork)
+    : m_flags(stack, groups_of(added_features), fork) {
   for (const FeatureId id : features_of(stack)) {
     add(id, stack);
   }
@@ -86,18 +86,20 @@ bool Setup::has_feature(FeatureId id) const {
 }
 
 std::shared_ptr<const Setup> SetupCache::get(const Stack& stack, const std::vector<std::string>& added_features,
-                                             const std::vector<ExtraFlag>& extra_flags) {
+                                             const Fork& fork) {
   // Each edit of a project file can ask for a new combination.
   constexpr std::size_t k_most_kept = 64;
   std::string key = fmt::format("{} {}", stack.bit, join(added_features, " "));
-  for (const ExtraFlag& extra : extra_flags) {
-    key += fmt::format("\n{} {}", extra.spelling, static_cast<int>(extra.kind));
+  key.append("\n").append(join(fork.removed, " "));
+  for (const ExtraFlag& extra : fork.flags) {
+    key += fmt::format("\n{} {} {} {} {}\t{}", extra.spelling, static_cast<int>(extra.kind), extra.may_repeat,
+                       extra.attribute, extra.choices, extra.default_text.value_or("\n"));
   }
   const std::lock_guard lock(m_mutex);
   if (const auto kept = m_setups.find(key); kept != m_setups.end()) {
     return kept->second;
   }
-  auto setup = std::make_shared<const Setup>(stack, added_features, extra_flags);
+  auto setup = std::make_shared<const Setup>(stack, added_features, fork);
   if (m_setups.size() == k_most_kept) {
     m_setups.clear();
   }

@@ -24,7 +24,7 @@ public:
 
   /// It points to the stack. Throws Error for an unknown feature.
   explicit Setup(const Stack& stack, const std::vector<std::string>& added_features = {},
-                 const std::vector<ExtraFlag>& extra_flags = {});
+                 const Fork& fork = {});
 
   const FlagSet& flags() const { return m_flags; }
   const std::vector<const Feature*>& features() const { return m_features; }
@@ -44,7 +44,7 @@ class SetupCache {
 public:
   /// Throws Error for an unknown feature.
   std::shared_ptr<const Setup> get(const Stack& stack, const std::vector<std::string>& added_features = {},
-                                   const std::vector<ExtraFlag>& extra_flags = {});
+                                   const Fork& fork = {});
 
 private:
   std::mutex m_mutex;

@@ -1,5 +1,7 @@
 #include "flags/argparse.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/pasted_text.hpp"
@@ -33,7 +35,8 @@ public:
       if (!is_flag(word)) {
         read_stray_words();
       } else if (const FlagSpec* spec = m_flags.find(spelling_in(word))) {
-        read_flag(*spec);
+        const FlagSpec* wider = m_flags.find_in_fork(spec->spelling);
+        read_flag(wider != nullptr && !takes_next_words(*spec) ? *wider : *spec);
       } else {
         read_unknown_flag();
       }
@@ -48,6 +51,20 @@ private:
       return false;
     }
     return (!is_negative_number(text) && !contains(text, " ")) || m_flags.find(spelling_in(word)) != nullptr;
+  }
+
+  bool takes_next_words(const FlagSpec& spec) const {
+    const auto converts = [&](std::string_view text) { return convert_word(spec, text).fault == Conversion::Fault::none; };
+    if (const Word& word = m_words[m_next]; word.text.size() > spec.spelling.size()) {
+      return !spec.is_switch() && (!word.is_known() || converts(std::string_view(word.text).substr(spec.spelling.size() + 1)));
+    }
+    std::size_t count = 0;
+    for (std::size_t at = m_next + 1; at < m_words.size() && !is_flag(m_words[at]); ++at, ++count) {
+      if (!m_words[at].is_known() || !converts(m_words[at].text)) {
+        return !m_words[at].is_known();
+      }
+    }
+    return count >= spec.fewest_words() && count <= spec.most_words();
   }
 
   /// Takes the words up to the next flag.
@@ -163,6 +180,9 @@ private:
     } else if (!spec.is_switch()) {
       value = read_values(spec, word);
     }
+    if (spec.flag.index < all_attributes().size() && m_flags.is_forks(spec) && !value.is_unknown()) {
+      value = Value::unknown(fmt::format("a review of what the fork makes of this {}", spec.spelling));
+    }
     store({&spec, m_words.subspan(first, m_next - first)}, std::move(value));
   }
 
@@ -217,7 +237,7 @@ private:
     Value& slot = m_result.values[occurrence.spec->flag.index];
     if (const Occurrence* earlier = m_result.find(occurrence.spec->flag)) {
       const bool overrides_file = is_from_command_line(occurrence.words[0]) && !is_from_command_line(earlier->words[0]);
-      if (!overrides_file && !slot.is_unknown() && !value.is_unknown() && slot != value) {
+      if (!overrides_file && !occurrence.spec->may_repeat && !slot.is_unknown() && !value.is_unknown() && slot != value) {
         report(occurrence.words[0], parse_faults::repeated(*earlier, slot, occurrence, value));
       }
       m_result.occurrences.erase(m_result.occurrences.begin() + (earlier - m_result.occurrences.data()));

@@ -1,6 +1,7 @@
 #include "flags/flag_set.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.hpp"
 #include "flags/convert.hpp"
@@ -9,8 +10,8 @@
 namespace trainplan {
 
 FlagSet::FlagSet(const Stack& stack, const std::vector<std::string_view>& added_groups,
-                 const std::vector<ExtraFlag>& extra_flags)
-    : m_stack(stack), m_specs(all_attributes().size()), m_defaults(all_attributes().size()) {
+                 Fork fork)
+    : m_stack(stack), m_fork(std::move(fork)), m_specs(all_attributes().size()), m_defaults(all_attributes().size()) {
   for (const FlagSpec& spec : all_flag_specs()) {
     if ((spec.stacks & stack.bit) != 0 && m_specs[spec.flag.index] == nullptr) {
       m_specs[spec.flag.index] = &spec;
@@ -19,7 +20,7 @@ FlagSet::FlagSet(const Stack& stack, const std::vector<std::string_view>& added_
   std::vector<bool> has_default(m_defaults.size());
   for (const FlagSpec& spec : all_flag_specs()) {
     const FlagSpec*& chosen = m_specs[spec.flag.index];
-    if (chosen == nullptr && std::ranges::count(added_groups, spec.group) > 0 && find(spec.spelling) == nullptr) {
+    if (chosen == nullptr && std::ranges::count(added_groups, spec.group) > 0 && find_stock(spec.spelling) == nullptr) {
       chosen = &spec;
     }
     if (chosen == &spec || (chosen == nullptr && !has_default[spec.flag.index])) {
@@ -27,32 +28,59 @@ FlagSet::FlagSet(const Stack& stack, const std::vector<std::string_view>& added_
       has_default[spec.flag.index] = true;
     }
   }
+  add_fork_flags();
+}
 
-  // The specs point into these two, which therefore must not grow.
-  m_extra_names.reserve(2 * extra_flags.size());
-  m_extra_specs.reserve(extra_flags.size());
-  for (const ExtraFlag& extra : extra_flags) {
-    if (find(extra.spelling) != nullptr) {
+void FlagSet::add_fork_flags() {
+  std::map<std::string_view, Flag> stock_attributes;
+  for (const FlagSpec* spec : m_fork.flags.empty() ? std::span<const FlagSpec*>() : m_specs) {
+    if (spec != nullptr) {
+      stock_attributes.emplace(spec->attribute, spec->flag);
+    }
+  }
+  for (ExtraFlag& extra : m_fork.flags) {
+    const auto [place, is_new] = m_fork_specs.try_emplace(extra.spelling);
+    if (!is_new) {
       continue;
     }
-    const std::string& spelling = m_extra_names.emplace_back(extra.spelling);
-    const std::string& attribute = m_extra_names.emplace_back(key_for_spelling(spelling));
-    const char* default_text = extra.kind == Kind::On ? "false" : extra.kind == Kind::Off ? "true" : nullptr;
-    const Flag flag{static_cast<std::uint16_t>(m_specs.size())};
-    m_extra_specs.push_back({extra.kind, flag, attribute, spelling, stack.bit, "project", default_text, {}});
-    m_specs.push_back(&m_extra_specs.back());
-    m_defaults.push_back(default_value(m_extra_specs.back()));
+    const FlagSpec* stock = find_stock(extra.spelling);
+    const auto shared = stock_attributes.find(extra.attribute);
+    const Flag flag = stock != nullptr                   ? stock->flag
+                      : shared != stock_attributes.end() ? shared->second
+                                                         : Flag{static_cast<std::uint16_t>(m_specs.size())};
+    extra.attribute = extra.attribute.empty() ? key_for_spelling(extra.spelling) : extra.attribute;
+    const char* switch_default = extra.kind == Kind::On ? "false" : extra.kind == Kind::Off ? "true" : nullptr;
+    FlagSpec& spec = place->second;
+    spec = {extra.kind, flag, extra.attribute, extra.spelling, m_stack.bit, "fork",
+            extra.default_text ? extra.default_text->c_str() : switch_default, extra.choices, extra.may_repeat};
+    if (flag.index == m_specs.size()) {
+      const Value usual = default_value(spec);
+      m_specs.push_back(&spec);
+      m_defaults.push_back(usual.is_unknown() ? Value() : usual);
+    } else if (stock != nullptr && extra.default_text && extra.kind == stock->kind) {
+      const bool is_stock_value = stock->is_list() || convert_word(*stock, *extra.default_text).fault == Conversion::Fault::none;
+      m_defaults[flag.index] = is_stock_value ? default_value(spec) : Value::unknown("a review of the fork's default for " + extra.spelling);
+    }
   }
 }
 
-const FlagSpec* FlagSet::find(std::string_view spelling) const {
+const FlagSpec* FlagSet::find_stock(std::string_view spelling) const {
   for (const FlagSpec* spec : specs_spelled(spelling)) {
     if ((spec->stacks & m_stack.bit) != 0 || m_specs[spec->flag.index] == spec) {
-      return spec;
+      return std::ranges::count(m_fork.removed, spelling) == 0 ? spec : nullptr;
     }
   }
-  const auto extra = std::ranges::find(m_extra_specs, spelling, &FlagSpec::spelling);
-  return extra == m_extra_specs.end() ? nullptr : &*extra;
+  return nullptr;
+}
+
+const FlagSpec* FlagSet::find_in_fork(std::string_view spelling) const {
+  const auto found = m_fork_specs.find(spelling);
+  return found == m_fork_specs.end() ? nullptr : &found->second;
+}
+
+const FlagSpec* FlagSet::find(std::string_view spelling) const {
+  const FlagSpec* stock = find_stock(spelling);
+  return stock != nullptr ? stock : find_in_fork(spelling);
 }
 
 std::string_view FlagSet::meant_by(std::string_view spelling) const {
@@ -78,7 +106,7 @@ std::string_view FlagSet::nearest_to(std::string_view spelling) const {
   known.reserve(m_specs.size());
   std::vector<std::string_view> completions;
   for (const FlagSpec* spec : m_specs) {
-    if (spec != nullptr) {
+    if (spec != nullptr && (m_fork.removed.empty() || find(spec->spelling) != nullptr)) {
       known.push_back(spec->spelling);
       if (spec->spelling.starts_with(tidy)) {
         completions.push_back(spec->spelling);

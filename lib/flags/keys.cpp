@@ -19,7 +19,7 @@ std::string spelling_for_key(std::string_view key) {
 }
 
 std::string key_for_spelling(std::string_view spelling) {
-  return replace_all(spelling.substr(2), "-", "_");
+  return replace_all(spelling.substr(spelling.starts_with("--") ? 2 : 1), "-", "_");
 }
 
 std::optional<KeyedFlag> flag_for_key(std::string_view key, std::span<const ExtraFlag> extra_flags, StackSet stacks) {

@@ -12,7 +12,8 @@ constexpr RuleInfo k_unknown_flag{
   .phase = Phase::parse,
   .why =
     "The stack's parser stops at a flag that it does not know, and takes no abbreviations. A fork's own flags "
-    "can be declared in .trainplan.yaml.",
+    "are read from its checkout. With no stack stated and no checkout in view, a flag that looks like no misspelling "
+    "gets a warning.",
   .upstream = k_parser,
   .bad = "--sequence-paralel",
   .good = "--sequence-parallel",

@@ -27,8 +27,9 @@ bool is_same_minor(std::string_view wanted, std::string_view version) {
 
 }  // namespace
 
-bool Stack::has_checked(std::string_view rule) const {
-  return std::ranges::binary_search(checked_rules, rule);
+std::optional<std::uint64_t> Stack::fingerprint_of(std::string_view rule) const {
+  const auto found = std::ranges::lower_bound(checked_rules, rule, {}, &CheckedRule::name);
+  return found != checked_rules.end() && found->name == rule ? std::optional(found->fingerprint) : std::nullopt;
 }
 
 std::string Stack::label() const {
@@ -45,6 +46,18 @@ StackSet stacks_in(const ReleaseRange& range, StackSet stacks) {
     found |= range.contains(stack.versions) ? stack.bit : 0;
   }
   return found & stacks;
+}
+
+const Stack& layer_of(const Stack& stack, UpstreamProject project) {
+  const auto index = static_cast<std::size_t>(project);
+  return *std::ranges::find_if(k_stacks, [&](const Stack& layer) {
+    return layer.project() == project && layer.versions.at(index) == stack.versions.at(index);
+  });
+}
+
+StackSet stacks_under(const Stack& stack) {
+  return (stack.is(k_ascend) ? layer_of(stack, UpstreamProject::megatron).bit : 0) |
+         (stack.is(k_llm) ? layer_of(stack, UpstreamProject::mindspeed).bit : 0);
 }
 
 StackSet releases_of(const Stack& stack) {

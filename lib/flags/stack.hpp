@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -19,6 +20,12 @@ using StackSet = std::uint32_t;
 inline constexpr StackSet k_ascend = k_mindspeed | k_llm;
 inline constexpr StackSet k_all_stacks = k_megatron | k_ascend;
 
+struct CheckedRule {
+  std::string_view name;
+  /// Of the code that the rule was checked against.
+  std::uint64_t fingerprint;
+};
+
 /// A row of releases/releases.txt: a version of Megatron-LM, with those of the projects on top of it.
 struct Stack {
   /// Of the topmost project.
@@ -28,10 +35,14 @@ struct Stack {
   StackSet bit;
   Versions versions;
   /// The rules that someone has checked against this release's code, sorted by name.
-  std::span<const std::string_view> checked_rules;
+  std::span<const CheckedRule> checked_rules;
 
   constexpr bool is(StackSet stacks) const { return (bit & stacks) != 0; }
-  bool has_checked(std::string_view rule) const;
+  UpstreamProject project() const {
+    return is(k_megatron) ? UpstreamProject::megatron : is(k_mindspeed) ? UpstreamProject::mindspeed : UpstreamProject::llm;
+  }
+  std::optional<std::uint64_t> fingerprint_of(std::string_view rule) const;
+  bool has_checked(std::string_view rule) const { return fingerprint_of(rule).has_value(); }
   /// `NAME@VERSION`.
   std::string label() const;
 };
@@ -40,6 +51,10 @@ struct Stack {
 std::span<const Stack> all_stacks();
 /// The releases among `stacks` that are in the range.
 StackSet stacks_in(const ReleaseRange& range, StackSet stacks);
+/// The release of a project in the stack, as a stack by itself. The project must be among the stack's.
+const Stack& layer_of(const Stack& stack, UpstreamProject project);
+/// Its layers other than the top one.
+StackSet stacks_under(const Stack& stack);
 /// Every release of the same stack.
 StackSet releases_of(const Stack& stack);
 /// Each stack's name or title, with ranges of versions only where the set lacks some of its releases.

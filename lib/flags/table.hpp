@@ -45,6 +45,8 @@ struct FlagSpec {
   const char* default_text;
   /// Separated by blanks. Empty if any value will do.
   std::string_view choices;
+  /// As in ExtraFlag.
+  bool may_repeat = false;
 
   bool is_switch() const { return kind == Kind::On || kind == Kind::Off; }
   bool is_list() const { return kind >= Kind::Ints && kind <= Kind::Gigabytes; }

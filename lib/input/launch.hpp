@@ -79,8 +79,10 @@ struct Launch {
 
   /// The stack that the input states, as `NAME` or `NAME@VERSION`.
   std::string stack;
-  /// The stack whose repository the file lies in. It guides the choice where none is stated.
-  std::string repository_stack;
+  /// The file is in a form that only runners of plain Megatron-LM read. That guides the choice where none is stated.
+  bool is_in_megatron_dialect = false;
+  /// The folder that a script has entered, with its unknown parts as written. Empty if it has entered none.
+  std::string entered_folder;
   std::vector<std::string> added_features;
 
   /// Whether messages should say `--num-layers` or `num_layers`.

@@ -10,6 +10,7 @@
 #include "base/limits.hpp"
 #include "base/secret_scan.hpp"
 #include "base/text.hpp"
+#include "check/code/code.hpp"
 #include "input/form.hpp"
 #include "workspace/search.hpp"
 
@@ -77,10 +78,12 @@ CheckedPaths check_target(const Workspace& workspace, const Target& target, cons
 CheckedPaths check_all(const Workspace& workspace, const std::vector<std::string>& paths, const Settings& settings,
                        const CheckAllOptions& options) {
   const std::vector<Target> targets = expand_folders(*workspace.files(), paths);
+  Settings shared = settings;
+  shared.check.library = std::make_shared<CodeLibrary>();
   std::vector<CheckedPaths> parts(targets.size());
   for_each_in_parallel(
     targets.size(),
-    [&](std::size_t index) { parts[index] = check_target(workspace, targets[index], settings, options); },
+    [&](std::size_t index) { parts[index] = check_target(workspace, targets[index], shared, options); },
     options.progress);
   CheckedPaths whole;
   Report& report = whole.report;

@@ -20,7 +20,7 @@ namespace {
 
 using document::Node;
 
-constexpr std::string_view k_project_keys[] = {"stack",          "with_features", "ignore",
+constexpr std::string_view k_project_keys[] = {"stack", "source", "with_features", "ignore",
                                                "ignore_by_path", "extra_flags",   "schema_version"};
 constexpr std::string_view k_extra_flag_keys[] = {"type", "nargs"};
 constexpr std::string_view k_type_names[] = {"switch", "int", "float", "str"};
@@ -94,6 +94,14 @@ void read_project_key(const Node::Entry& entry, Project& project) {
   const std::string name = document::setting_name(*key);
   if (name == "stack") {
     project.stack = document::read_stack_name(entry);
+  } else if (name == "source") {
+    for (const Node* folder : value->as_list()) {
+      if (!folder->is_scalar() || folder->text.empty()) {
+        reject_project(key->where, "`source` takes a folder, or a list of folders");
+      }
+      project.sources.push_back(
+        absolute_path(folder->text.starts_with('/') ? folder->text : folder_of(project.path) + "/" + folder->text));
+    }
   } else if (name == "with_features") {
     project.added_features = names_in(entry);
   } else if (name == "ignore") {

@@ -21,6 +21,8 @@ struct Project {
   std::string stack;
   std::vector<std::string> added_features;
   std::vector<ExtraFlag> extra_flags;
+  /// From the root.
+  std::vector<std::string> sources;
   /// Rules and phases.
   std::vector<std::string> ignored;
   std::vector<PathIgnore> ignored_by_path;

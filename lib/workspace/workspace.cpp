@@ -12,6 +12,7 @@
 #include "base/path.hpp"
 #include "base/text.hpp"
 #include "check/branches.hpp"
+#include "check/code/fork_flags.hpp"
 #include "check/rule_list.hpp"
 #include "input/request.hpp"
 #include "plan/memory/assessment.hpp"
@@ -29,9 +30,22 @@ void refuse_unknown_rules(const std::vector<std::string>& names, std::string_vie
   }
 }
 
+/// A checkout that is missing must not pass for one that has been read.
+void refuse_empty_sources(const Files& files, const std::vector<std::string>& folders, std::string_view place) {
+  for (const std::string& folder : folders) {
+    if (!files.is_folder(folder)) {
+      throw Error(fmt::format("{}: {} is not a folder", place, folder));
+    }
+    if (files.list(folder).empty()) {
+      throw Error(fmt::format("{}: {} is empty; if it is a submodule, check it out", place, folder));
+    }
+  }
+}
+
 Project read_sound_project(const Files& files, const std::string& path) {
   Project project = read_project(files, path);
   refuse_unknown_rules(project.ignored, path);
+  refuse_empty_sources(files, project.sources, path);
   for (const Project::PathIgnore& entry : project.ignored_by_path) {
     refuse_unknown_rules(entry.names, path);
   }
@@ -53,9 +67,21 @@ void add_project(const Project& project, ReadRequest& request, CheckOptions& opt
   };
   request.options.extra_flags = options.extra_flags = project.extra_flags;
   options.default_stack = project.stack;
+  append(options.sources, project.sources);
   append(options.added_features, project.added_features);
   const bool has_no_place = request.path.empty() || request.path == "-";
   append(options.ignored, has_no_place ? project.ignored : project.ignored_for(request.path));
+}
+
+/// What words a key makes depends on the kind of its flag, and only the config tells which code declares that.
+bool add_flags_for_keys(const Input& input, const CheckOptions& options, ReadRequest& request) {
+  if (input.launches.empty() || input.launches.front().spelling != Launch::Spelling::keys) {
+    return false;
+  }
+  const std::vector<ExtraFlag> flags =
+    new_flags_in(options.library->code_for(clues_in(input.launches.front(), options.sources), *options.files));
+  request.options.extra_flags.insert(request.options.extra_flags.end(), flags.begin(), flags.end());
+  return !flags.empty();
 }
 
 std::string read_named(const Files& files, const std::string& path, std::size_t most_bytes) {
@@ -85,6 +111,7 @@ std::shared_ptr<const Files> Workspace::files() const {
 void Workspace::validate(const Settings& settings) const {
   const CheckOptions& options = settings.check;
   refuse_unknown_rules(options.ignored, "--ignore");
+  refuse_empty_sources(*files(), options.sources, "--source");
   if (!options.stack.empty() || !options.added_features.empty()) {
     m_setups->get(stack_named(options.stack.empty() ? "mindspeed" : options.stack), options.added_features);
   }
@@ -103,6 +130,9 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
   const auto request = std::make_shared<ReadRequest>(ReadRequest{path, {}, settings.read, settings.overrides});
   CheckedInput result{.input = {.path = path}, .options = settings.check, .is_project_faulty = true};
   result.options.setups = m_setups;
+  if (result.options.library == nullptr) {
+    result.options.library = std::make_shared<CodeLibrary>();
+  }
   result.options.files = request->options.files = recording;
   try {
     if (const auto project = project_for(*recording, path, settings)) {
@@ -115,6 +145,9 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
       request->bytes = bytes ? std::move(*bytes) : read_named(*recording, path, limits::k_file_bytes);
     }
     result.input = read_request(*request);
+    if (add_flags_for_keys(result.input, result.options, *request)) {
+      result.input = read_request(*request);
+    }
     const std::size_t count = result.input.launches.size();
     if (count > 1 && settings.overrides.is_meant_to_run) {
       throw Error(fmt::format("{} holds {} launches; choose one with --launch N", result.input.path, count));

@@ -38,7 +38,7 @@ Outcome read_flagscale_task(const Node& root, Reading& reading) {
   add_task_groups(root, flags);
   Launch& launch = reading.launch();
   launch.spelling = Launch::Spelling::keys;
-  launch.repository_stack = "megatron";
+  launch.is_in_megatron_dialect = true;
   // The experiment names the entry, and whichever it names has FlagScale's flags too.
   launch.entry = Word{.text = "flagscale/train/train_gpt.py", .where = launch.where};
   Variables variables(reading.options(), Variables::Syntax::shell);
@@ -75,7 +75,7 @@ Outcome read_flagscale(const Node& root, Reading& reading) {
 
   Launch& launch = reading.launch();
   launch.spelling = Launch::Spelling::keys;
-  launch.repository_stack = "megatron";
+  launch.is_in_megatron_dialect = true;
   Variables variables(reading.options(), Variables::Syntax::shell);
   for (const auto& [key, value] : experiment.entries) {
     if (value->is_scalar() && !contains(value->text, "${")) {

@@ -95,7 +95,7 @@ Launch launch_for(const Node::Entry& block, Variables& variables, const Launch& 
 
 Outcome read_model_args(const Node& root, Reading& reading) {
   Launch& shared = reading.launch();
-  shared.repository_stack = "megatron";
+  shared.is_in_megatron_dialect = true;
   for (const auto& [folder, entry] : k_entry_by_folder) {
     if (contains(shared.where.file->path, folder)) {
       shared.entry = Word{.text = std::string(entry), .where = shared.where};

@@ -12,7 +12,7 @@
 #include "base/number.hpp"
 #include "base/path.hpp"
 #include "base/text.hpp"
-#include "input/checkouts.hpp"
+#include "input/checkout/search.hpp"
 #include "input/script_encoding.hpp"
 #include "input/shell/launch/launcher.hpp"
 
@@ -165,7 +165,7 @@ std::string Library::locate(const std::string& path) {
     if (std::string candidate = std::string(folder).append("/").append(path); exists(candidate)) {
       return candidate;
     }
-    if (is_top_of_checkout(m_files, absolute_path(folder))) {
+    if (checkout::is_top_of_checkout(m_files, absolute_path(folder))) {
       break;
     }
   }

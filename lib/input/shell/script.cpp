@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "input/checkouts.hpp"
 #include "input/shell/launch/launcher.hpp"
 #include "input/shell/launch/retyping.hpp"
 #include "input/shell/launch/script_mistakes.hpp"
@@ -73,11 +72,9 @@ Outcome read_within_limits(const Code& code, const ReadOptions& options, Sources
     }
     blame_line_ends(line_end, is_mended, outcome.launches);
   }
-  const std::string_view stack = outcome.launches.empty() ? "" : stack_around(*options.files, file.path);
   const auto origin = outcome.launches.empty() ? nullptr : std::make_shared<ScriptOrigin>(ScriptOrigin{code, options});
   for (Launch& launch : outcome.launches) {
     launch.script = origin;
-    launch.repository_stack = stack;
   }
   outcome.work_bytes = budget.work_bytes();
   return outcome;

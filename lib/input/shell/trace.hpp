@@ -34,6 +34,8 @@ struct Call {
   std::string_view elsewhere;
   /// No other command ran between the call before and this one.
   bool follows_directly = false;
+  /// As in Launch.
+  std::string entered_folder;
 };
 
 using Names = std::set<std::string, std::less<>>;

@@ -29,6 +29,8 @@ inline bool is_file_name(std::string_view source) {
 
 /// The `diagnostics` array, which the plan has too.
 void write_findings(JsonWriter& json, const std::vector<ShownFinding>& findings);
+/// The members `releases` and `checkout`, which a plan has too.
+void write_code_in_use(JsonWriter& json, const ConfigReport& config);
 /// The message with its notes and help, on lines of their own.
 std::string full_message(const ShownFinding& finding);
 

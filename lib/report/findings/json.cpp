@@ -1,3 +1,5 @@
+#include <span>
+
 #include "report/findings/formats.hpp"
 
 namespace trainplan {
@@ -26,7 +28,8 @@ void write_fix(JsonWriter& json, const ShownFix& fix) {
 
 void write_config(JsonWriter& json, const ConfigReport& config) {
   json.begin_object().field("source", config.source).field("stack", config.stack->name);
-  json.field("stack_version", config.stack->version).field("stack_inferred", !config.stack_reason.empty());
+  json.field("stack_version", config.stack->version).field("stack_inferred", !config.is_stack_stated);
+  write_code_in_use(json, config);
   json.field("world_size", config.world_size).field("entry", config.entry).field("argv", config.argv);
   json.key("unchecked").begin_array();
   for (const ShownUnchecked& rule : config.unchecked) {
@@ -38,6 +41,20 @@ void write_config(JsonWriter& json, const ConfigReport& config) {
 }
 
 }  // namespace
+
+void write_code_in_use(JsonWriter& json, const ConfigReport& config) {
+  json.field("releases", labels_of(config.releases)).key("checkout");
+  if (config.checkouts.empty()) {
+    json.null();
+    return;
+  }
+  const ShownCheckout& top = config.checkouts.front();
+  json.begin_object().field("path", top.path).field("release", top.release).key("under").begin_array();
+  for (const auto& [path, release] : std::span(config.checkouts).subspan(1)) {
+    json.begin_object(JsonWriter::Layout::compact).field("path", path).field("release", release).end_object();
+  }
+  json.end_array().end_object();
+}
 
 void write_findings(JsonWriter& json, const std::vector<ShownFinding>& findings) {
   json.key("diagnostics").begin_array();

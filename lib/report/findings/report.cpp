@@ -179,6 +179,10 @@ int Report::count(Severity severity) const {
   return static_cast<int>(total);
 }
 
+std::string ConfigReport::reason_for_release() const {
+  return stack_reason == "the checkout" && !checkouts.empty() ? "the checkout, " + checkouts.front().release : stack_reason;
+}
+
 ConfigReport report_on(const std::string& source, const Checked& checked) {
   const Launch& launch = *checked.job->launch;
   const Presenter presenter(*checked.job, source);
@@ -187,6 +191,12 @@ ConfigReport report_on(const std::string& source, const Checked& checked) {
                       checked.world_size() ? checked.world_size() : launch.cluster.world_size};
   if (has_line && is_other_file(launch.where.file->path, source)) {
     report.called_file = presenter.path(launch.where.file->path);
+  }
+  report.is_stack_stated = checked.is_stack_stated;
+  report.releases = checked.releases;
+  for (const auto& [folder, release] : checked.checkouts) {
+    const std::string path = presenter.path(folder + "/");
+    report.checkouts.push_back({path.empty() ? "." : presenter.text(path.substr(0, path.size() - 1)), release});
   }
   if (launch.entry) {
     report.entry = presenter.word(*launch.entry);

@@ -56,6 +56,11 @@ struct ShownUnchecked {
   std::string needs;
 };
 
+struct ShownCheckout {
+  std::string path;
+  std::string release;
+};
+
 struct ConfigReport {
   std::string source;
   /// Of the launch command, for telling a file's launches apart. 0 if there is none.
@@ -73,6 +78,14 @@ struct ConfigReport {
   std::string called_file;
   /// The findings that are shown with another launch instead.
   std::vector<ShownFinding> repeated;
+  bool is_stack_stated = false;
+  /// All that were held possible.
+  StackSet releases = 0;
+  /// From the top project down.
+  std::vector<ShownCheckout> checkouts;
+
+  /// "the checkout, a fork of Megatron-LM 0.15.3". Empty if what the user stated says it all.
+  std::string reason_for_release() const;
 };
 
 /// A file that was not checked.

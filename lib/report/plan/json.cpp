@@ -23,6 +23,7 @@ public:
   std::string write() {
     m_json.begin_object().field("schema_version", k_plan_schema_version).field("stack", m_report.stack->name);
     m_json.field("stack_version", m_report.stack->version).field("starts_on_stock", m_plan.checked->starts_on_stock);
+    write_code_in_use(m_json, m_report);
     m_json.field("world_size", m_report.world_size);
     write_parallel();
     write_stages();

@@ -64,15 +64,15 @@ std::set<std::string_view> rules_reading(Flag flag) {
       names.insert(step.info.name);
     }
   };
-  CheckOptions options;
+  CheckOptions options{.library = std::make_shared<CodeLibrary>()};
   for (const ListedRule& listed : all_rules()) {
     const auto stack = std::find_if(all_stacks().rbegin(), all_stacks().rend(),
                                     [&](const Stack& s) { return (listed.stacks & s.bit) != 0; });
     if (listed.info->example_file.empty() && stack != all_stacks().rend()) {
       const Input input = input_from_example(listed.info->bad);
       options.stack = stack->label();
-      const StackChoice choice = choose_stack(input.launches.front(), options);
-      resolve(*choice.jobs.front(), {}, observe);
+      const Launch& launch = input.launches.front();
+      resolve(*job_on(*stack, choose_stack(launch, options), launch, options), {}, observe);
     }
   }
   return names;

@@ -150,6 +150,7 @@ private:
     if (call.stop) {
       launch.diagnostics.push_back(stop_before(call, m_trace, launch.where));
     }
+    launch.entered_folder = call.entered_folder;
     const Allocation batch = read_batch_header(*call.batch_script);
     launch.cluster = cluster_of(start, call, batch);
     m_budget.move_to(launch.where);

@@ -197,6 +197,7 @@ Status run_cd(Shell& shell, const Use& use) {
   const bool is_known = target != nullptr && target->cause() == nullptr && target->bytes() != "-";
   const auto path = is_known ? resolve_path(shell, target->value()) : std::nullopt;
   shell.assign("PWD", path ? Text(*path, use.place) : shell.absent("PWD", use.place));
+  shell.last_entered = Text(target != nullptr ? target->shown() : "", shell.value_of("PWD", {}).source());
   // The folders that the script lies in are sure to be there.
   const bool may_fail = shell.is_for_any_node() && !(path && absolute_path(shell.file->path).starts_with(*path + "/"));
   return may_fail ? Status{.code = std::nullopt, .is_success_expected = true} : Status{};

@@ -119,6 +119,8 @@ struct Shell {
   /// The variable whose new value is being expanded.
   std::string_view assignment_target;
   std::size_t commands_since_call = 0;
+  /// Where the last `cd` went, as written. It hints at the code that a job runs even where PWD is unknown.
+  Text last_entered;
   /// Programs started and sleeps so far.
   std::size_t outside_calls = 0;
   /// Tests so far that were followed both ways.
