@@ -1,6 +1,9 @@
 #include "check/flag_fit.hpp"
 
 #include <algorithm>
+#include <optional>
+#include <set>
+#include <utility>
 
 #include "flags/argparse.hpp"
 #include "flags/convert.hpp"
@@ -27,18 +30,29 @@ std::vector<Demand> demands_of(const Launch& launch) {
       }
     }
     demand.allowing = demand.allowing != 0 ? demand.allowing : demand.having;
+    demand.group = specs.empty() ? "" : specs.front()->group;
+    if (demand.spelling == "--spec" && value.starts_with("mindspeed_llm.")) {
+      demand.allowing = k_llm;
+    }
   }
   return demands;
 }
 
 StackSet best_fitting(StackSet candidates, std::span<const Demand> demands, StackSet Demand::* met_by) {
   StackSet best = 0;
-  std::ptrdiff_t fewest = std::ssize(demands);
+  std::optional<std::pair<std::size_t, std::size_t>> fewest;
   for (const Stack& stack : all_stacks()) {
-    if (stack.is(candidates)) {
-      const auto misses = std::ranges::count_if(demands, [&](const Demand& demand) { return !stack.is(demand.*met_by); });
-      best = misses < fewest ? stack.bit : misses == fewest ? best | stack.bit : best;
-      fewest = std::min(fewest, misses);
+    std::set<std::string_view> groups;
+    std::size_t flags = 0;
+    for (const Demand& demand : stack.is(candidates) ? demands : std::span<const Demand>()) {
+      if (demand.having != 0 && !stack.is(demand.*met_by)) {
+        groups.insert(demand.group);
+        ++flags;
+      }
+    }
+    if (const std::pair misses(groups.size(), flags); stack.is(candidates) && (!fewest || misses <= *fewest)) {
+      best = misses == fewest ? best | stack.bit : stack.bit;
+      fewest = misses;
     }
   }
   return best;

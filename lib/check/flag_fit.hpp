@@ -16,11 +16,13 @@ struct Demand {
   StackSet having = 0;
   /// Of these, the ones that allow its value, if any does.
   StackSet allowing = 0;
+  /// The flag's feature, or Megatron's section.
+  std::string_view group;
 };
 
 std::vector<Demand> demands_of(const Launch& launch);
 
-/// Of the candidates, those that leave the fewest demands unmet.
+/// Of the candidates, those that lack the fewest features, and then the fewest flags.
 StackSet best_fitting(StackSet candidates, std::span<const Demand> demands, StackSet Demand::* met_by = &Demand::allowing);
 
 }  // namespace trainplan

@@ -86,7 +86,8 @@ private:
     const bool holds_everywhere = is_in_doubt && releases_raising(finding, witnesses) == witnesses;
     // Beside the warning that the code was not read, more of them would tell nothing.
     const bool is_worth_warning = is_error(finding) && standing.kind == doubtful && !m_job.has_unread_code;
-    if (standing.kind == unchecked || (is_in_doubt && !holds_everywhere && !is_worth_warning)) {
+    const bool is_one_too_many = standing.kind == soft && holds_everywhere && std::exchange(m_has_soft_finding, true);
+    if (standing.kind == unchecked || is_one_too_many || (is_in_doubt && !holds_everywhere && !is_worth_warning)) {
       if (std::ranges::count(m_result.unchecked, finding.rule->name, &Unchecked::name) == 0) {
         m_result.unchecked.push_back({finding.rule->name, standing.needs, finding.rule->phase});
       }
@@ -98,7 +99,7 @@ private:
                                           m_job.entry.name, m_choice.planned->name));
     } else if (is_error(finding) && is_in_doubt && !holds_everywhere) {
       finding.severity = Severity::warning;
-      finding.notes.push_back(fmt::format("it is an error on {}, but the job runs a fork; to be sure needs {}",
+      finding.notes.push_back(fmt::format("it is an error on {}, but the job runs a fork, and settling it needs {}",
                                           names_of(releases_raising(finding, witnesses)), standing.needs));
     } else if (is_error(finding) && standing.kind == stock && releases_raising(finding, m_choice.possible) != m_choice.possible) {
       m_partial_errors.push_back(m_result.diagnostics.size());
@@ -164,6 +165,7 @@ private:
   std::map<const Stack*, std::vector<Diagnostic>> m_verdicts;
   /// Index the result's diagnostics.
   std::vector<std::size_t> m_partial_errors;
+  bool m_has_soft_finding = false;
   Reconciled m_result;
 };
 

@@ -80,6 +80,10 @@ Vendor stacks_shown_by(const Launch& launch, std::span<const Demand> demands, co
   if (is_at_hand(UpstreamProject::llm) && imported != k_ascend && (shipping & k_llm) != 0) {
     return {k_llm, "the checkout"};
   }
+  if (code.of(UpstreamProject::llm) == nullptr && (shipping & k_llm) != 0 && imported == k_all_stacks &&
+      contains(replace_all(to_lower(file_name_of(launch.entered_folder)), "_", "-"), "mindspeed-llm")) {
+    return {k_llm, "the folder that the script enters"};
+  }
   Vendor vendor = imported == k_ascend                    ? Vendor{k_ascend, "the entry script"}
                   : is_at_hand(UpstreamProject::mindspeed) ? Vendor{k_ascend, "the checkout"}
                   : options.device_stacks != k_all_stacks  ? Vendor{options.device_stacks, "the device"}
@@ -160,8 +164,9 @@ std::unique_ptr<Job> job_on(const Stack& stack, const StackChoice& choice, const
     values[flag::tokenizer_size.index] = *options.tokenizer_size;
   }
   unknown_flags::judge(*job, choice);
-  if (!choice.is_stated && job->is_own_trainer() && !job->arguments.unseen) {
-    job->arguments.unseen = fmt::format("the defaults of {}", job->entry.name);
+  // Code that differs so much may need other flags, or have other defaults.
+  if (!choice.is_stated && !job->arguments.unseen && (job->is_own_trainer() || (job->has_unread_code && job->has_many_foreign_flags()))) {
+    job->arguments.unseen = job->is_own_trainer() ? fmt::format("the defaults of {}", job->entry.name) : "the defaults of the fork";
   }
   return job;
 }

@@ -10,6 +10,7 @@
 #include "base/text.hpp"
 #include "check/launch_rules.hpp"
 #include "flags/parse_rules.hpp"
+#include "input/shell/launch/rules.hpp"
 
 namespace trainplan::unknown_flags {
 namespace {
@@ -55,7 +56,8 @@ bool is_about_value(const Diagnostic& finding) {
 /// Each Ascend stack has features that the other lacks, and a launch with flags of both runs on neither.
 bool mixes_ascend_stacks(const Job& job) {
   const Stack& stack = job.setup->flags().stack();
-  return stack.is(k_ascend) && !job.entry.may_add_flags &&
+  // A checkout that the script enters may be a fork with both.
+  return stack.is(k_ascend) && !job.entry.may_add_flags && job.launch->entered_folder.empty() &&
          std::ranges::all_of(job.arguments.diagnostics, [&](const Diagnostic& finding) {
            const auto is_of_other_stack = [&](StackSet having) { return (having & k_ascend) != 0 && (having & releases_of(stack)) == 0; };
            return finding.rule != &parse_rules::k_unknown_flag || is_near_miss(finding) ||
@@ -93,6 +95,15 @@ void doubt(Diagnostic& finding, const Job& job, const StackChoice& choice, const
                           : lacks_entry ? fmt::format("the job stops here unless {} or a fork adds more", job.entry.name)
                                         : "the job stops here unless it runs a fork or another release");
   finding.help = known.is_open ? "" : "pass --source DIR for each checkout that the job runs, to have its flags read";
+}
+
+/// A script's reader reports a variable that is never set. It could not know that a fork's flag was to take its value.
+void excuse_lost_values(Job& job) {
+  if (std::ranges::count(job.launch->diagnostics, &shell::k_variable_never_set, &Diagnostic::rule) > 0) {
+    std::erase_if(job.arguments.diagnostics, [&](const Diagnostic& finding) {
+      return finding.rule == &parse_rules::k_missing_value && stacks_spelling(finding.flags.front()) == 0;
+    });
+  }
 }
 
 /// One note for each set of releases that has some of the flags, then one for the rest.
@@ -185,6 +196,7 @@ void judge(Job& job, const StackChoice& choice) {
     }
     offer_feature(finding, job);
   }
+  excuse_lost_values(job);
   job.has_unread_code |= known.is_out_of_range || (!known.is_whole && !choice.is_stated && job.is_own_trainer());
   for (Diagnostic& finding : job.arguments.diagnostics) {
     if (job.has_unread_code && is_about_value(finding)) {

@@ -28,10 +28,11 @@ struct Job {
   /// The launch shows that it runs a fork or another release, whose code was not read.
   bool has_unread_code = false;
 
+  /// One or two make only a small patch to the stock code.
+  bool has_many_foreign_flags() const { return foreign_flags.size() > 2; }
   /// Whether the entry script is a trainer with a parser of its own, which may set or allow what the stack does not.
-  /// One or two flags more make only a small patch to the stock script.
   bool is_own_trainer() const {
-    return entry.may_add_flags && (foreign_flags.size() > 2 || entry.path.find("flagscale/") != std::string::npos);
+    return entry.may_add_flags && (has_many_foreign_flags() || entry.path.find("flagscale/") != std::string::npos);
   }
 };
 
