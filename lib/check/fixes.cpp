@@ -141,7 +141,8 @@ void offer_fixes(Checked& checked, const CheckOptions& options) {
     if (finding != findings.end()) {
       offers.change_flags(diagnostic, *finding);
     } else if (diagnostic.rule == &parse_rules::k_unknown_flag && !diagnostic.meant.empty() &&
-               (unknown_flags::is_near_miss(diagnostic) || diagnostic.meant == other_name_of(diagnostic.flags.front()))) {
+               (unknown_flags::is_near_miss(diagnostic) ||
+                diagnostic.meant == other_name_of(diagnostic.flags.front()))) {
       offers.respell(diagnostic);
     }
   }

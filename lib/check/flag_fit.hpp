@@ -23,6 +23,7 @@ struct Demand {
 std::vector<Demand> demands_of(const Launch& launch);
 
 /// Of the candidates, those that lack the fewest features, and then the fewest flags.
-StackSet best_fitting(StackSet candidates, std::span<const Demand> demands, StackSet Demand::* met_by = &Demand::allowing);
+StackSet best_fitting(StackSet candidates, std::span<const Demand> demands,
+                      StackSet Demand::* met_by = &Demand::allowing);
 
 }  // namespace trainplan

@@ -18,14 +18,15 @@ constexpr std::string_view k_empty_words =
   "use enable disable no with without is in on for of to and num n size type mode model parallel path dir file name "
   "interval log max min";
 constexpr std::string_view k_words_of_sharing =
-  "layout partition split list map assignment distribution placement custom first last per pad padding replicate repeat "
+  "layout partition split list map assignment distribution placement custom first last per pad padding replicate "
+  "repeat "
   "dynamic balance noop empty";
 /// These lift any demand that sizes be even.
 constexpr std::string_view k_words_of_unevenness = "uneven unaligned hetero heter heterogeneous";
 
 constexpr std::pair<std::string_view, std::string_view> k_synonyms[] = {
-  {"pp", "pipeline"}, {"vpp", "pipeline"}, {"stage", "pipeline"}, {"stages", "pipeline"}, {"tp", "tensor"},
-  {"cp", "context"},  {"ep", "expert"},    {"experts", "expert"}, {"moe", "expert"},      {"layers", "layer"},
+  {"pp", "pipeline"}, {"vpp", "pipeline"},   {"stage", "pipeline"},  {"stages", "pipeline"}, {"tp", "tensor"},
+  {"cp", "context"},  {"ep", "expert"},      {"experts", "expert"},  {"moe", "expert"},      {"layers", "layer"},
   {"heads", "head"},  {"attn", "attention"}, {"ckpt", "checkpoint"}, {"dataset", "data"},
 };
 
@@ -70,7 +71,8 @@ std::string_view first_foreign_flag(const Finding& finding, const Job& job, cons
 
 bool is_arithmetic(const Finding& finding) {
   return std::ranges::any_of(finding.candidates, [](const Finding::Candidate& candidate) {
-    return candidate.search == Finding::Candidate::Search::multiples || candidate.search == Finding::Candidate::Search::divisors;
+    return candidate.search == Finding::Candidate::Search::multiples ||
+           candidate.search == Finding::Candidate::Search::divisors;
   });
 }
 

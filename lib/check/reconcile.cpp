@@ -95,13 +95,15 @@ private:
     }
     if (is_error(finding) && standing.kind == soft) {
       finding.severity = Severity::warning;
-      finding.notes.push_back(fmt::format("{} has a parser of its own and may allow this; with --stack {} it is an error",
-                                          m_job.entry.name, m_choice.planned->name));
+      finding.notes.push_back(
+        fmt::format("{} has a parser of its own and may allow this; with --stack {} it is an error", m_job.entry.name,
+                    m_choice.planned->name));
     } else if (is_error(finding) && is_in_doubt && !holds_everywhere) {
       finding.severity = Severity::warning;
       finding.notes.push_back(fmt::format("it is an error on {}, but the job runs a fork, and settling it needs {}",
                                           names_of(releases_raising(finding, witnesses)), standing.needs));
-    } else if (is_error(finding) && standing.kind == stock && releases_raising(finding, m_choice.possible) != m_choice.possible) {
+    } else if (is_error(finding) && standing.kind == stock &&
+               releases_raising(finding, m_choice.possible) != m_choice.possible) {
       m_partial_errors.push_back(m_result.diagnostics.size());
     }
     m_result.diagnostics.push_back(std::move(finding));
@@ -110,18 +112,21 @@ private:
   void limit_to_releases(Diagnostic& error) {
     error.message = fmt::format("on {}, {}", names_of(releases_raising(error, m_choice.possible)), error.message);
     error.severity = Severity::warning;
-    error.notes.push_back(fmt::format("it is an error there, but the launch fits other releases too; {}", k_how_to_state));
+    error.notes.push_back(
+      fmt::format("it is an error there, but the launch fits other releases too; {}", k_how_to_state));
   }
 
   /// An error that only some releases have stays one if nothing else would tell that the job fails on them all.
   void settle_partial_errors() {
     const bool has_firm_error = std::ranges::count_if(m_result.diagnostics, is_error) > std::ssize(m_partial_errors);
-    const bool stays = !m_partial_errors.empty() && !has_firm_error && releases_with(m_choice.possible, is_error) == m_choice.possible;
+    const bool stays = !m_partial_errors.empty() && !has_firm_error &&
+                       releases_with(m_choice.possible, is_error) == m_choice.possible;
     for (const std::size_t index : m_partial_errors) {
       Diagnostic& error = m_result.diagnostics[index];
       if (stays) {
-        error.notes.push_back(fmt::format("this is so on {}; the other releases that the launch fits stop it for other reasons",
-                                          names_of(releases_raising(error, m_choice.possible))));
+        error.notes.push_back(
+          fmt::format("this is so on {}; the other releases that the launch fits stop it for other reasons",
+                      names_of(releases_raising(error, m_choice.possible))));
       } else {
         limit_to_releases(error);
       }
@@ -135,11 +140,13 @@ private:
     std::vector<Diagnostic> others;
     for (const bool is_default : {true, false}) {
       for (const Stack& stack : all_stacks()) {
-        if (!stack.is(m_choice.possible) || stack.is(k_default_releases) != is_default || (!is_default && fails_as_planned)) {
+        if (!stack.is(m_choice.possible) || stack.is(k_default_releases) != is_default ||
+            (!is_default && fails_as_planned)) {
           continue;
         }
         for (const Diagnostic& error : verdict_on(stack)) {
-          if (is_error(error) && std::ranges::none_of(told, [&](const Diagnostic& found) { return is_alike(found, error); })) {
+          if (is_error(error) &&
+              std::ranges::none_of(told, [&](const Diagnostic& found) { return is_alike(found, error); })) {
             told.push_back(error);
             limit_to_releases((is_default ? m_result.diagnostics : others).emplace_back(error));
           }

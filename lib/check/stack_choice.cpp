@@ -25,7 +25,8 @@ std::vector<std::string> features_added_to(const Launch& launch, const CheckOpti
 }
 
 /// A flag that the user or the code in view has added says nothing of the release.
-void excuse_added_flags(std::vector<Demand>& demands, const Launch& launch, const Code& code, const CheckOptions& options) {
+void excuse_added_flags(std::vector<Demand>& demands, const Launch& launch, const Code& code,
+                        const CheckOptions& options) {
   const std::vector<std::string> features = features_added_to(launch, options);
   for (Demand& demand : demands) {
     const auto is_declared = [&](const Checkout* checkout) {
@@ -48,7 +49,8 @@ void excuse_added_flags(std::vector<Demand>& demands, const Launch& launch, cons
 /// A default release, MindSpeed's first, or else the newest.
 const Stack& planned_among(StackSet possible) {
   return *std::ranges::max_element(all_stacks(), {}, [&](const Stack& stack) {
-    return std::tuple(stack.is(possible), stack.is(k_default_releases), stack.is(k_mindspeed), stack.is(k_megatron), stack.bit);
+    return std::tuple(stack.is(possible), stack.is(k_default_releases), stack.is(k_mindspeed), stack.is(k_megatron),
+                      stack.bit);
   });
 }
 
@@ -58,7 +60,8 @@ StackSet narrowed_by_checkouts(StackSet stacks, const Code& code) {
     StackSet standing = 0;
     for (const Stack& stack : *checkout != nullptr ? all_stacks() : std::span<const Stack>()) {
       const UpstreamProject project = (*checkout)->package.project;
-      standing |= stack.project() < project || layer_of(stack, project).is((*checkout)->lineage.releases) ? stack.bit : 0;
+      standing |= stack.project() < project || layer_of(stack, project).is((*checkout)->lineage.releases) ? stack.bit
+                                                                                                          : 0;
     }
     for (const StackSet family : {k_megatron, k_mindspeed, k_llm}) {
       stacks &= (stacks & family & standing) != 0 ? standing | ~family : k_all_stacks;
@@ -68,12 +71,14 @@ StackSet narrowed_by_checkouts(StackSet stacks, const Code& code) {
 }
 
 /// The stacks that the launch can be for, going by all but the release of a checkout.
-Vendor stacks_shown_by(const Launch& launch, std::span<const Demand> demands, const Code& code, const CheckOptions& options) {
+Vendor stacks_shown_by(const Launch& launch, std::span<const Demand> demands, const Code& code,
+                       const CheckOptions& options) {
   const auto is_at_hand = [&](UpstreamProject project) {
     return code.of(project) != nullptr && !code.is_only_vendored.at(static_cast<std::size_t>(project));
   };
   const StackSet shipping = entry_from(launch.entry).program.stacks;
-  const StackSet imported = code.entry != nullptr && code.entry->stacks != k_megatron ? code.entry->stacks : k_all_stacks;
+  const StackSet imported = code.entry != nullptr && code.entry->stacks != k_megatron ? code.entry->stacks
+                                                                                      : k_all_stacks;
   if (imported == k_llm || (shipping & k_llm) == shipping) {
     return {k_llm, "the entry script"};
   }
@@ -84,7 +89,7 @@ Vendor stacks_shown_by(const Launch& launch, std::span<const Demand> demands, co
       contains(replace_all(to_lower(file_name_of(launch.entered_folder)), "_", "-"), "mindspeed-llm")) {
     return {k_llm, "the folder that the script enters"};
   }
-  Vendor vendor = imported == k_ascend                    ? Vendor{k_ascend, "the entry script"}
+  Vendor vendor = imported == k_ascend                     ? Vendor{k_ascend, "the entry script"}
                   : is_at_hand(UpstreamProject::mindspeed) ? Vendor{k_ascend, "the checkout"}
                   : options.device_stacks != k_all_stacks  ? Vendor{options.device_stacks, "the device"}
                                                            : weigh_vendor(launch, demands, code);
@@ -92,7 +97,8 @@ Vendor stacks_shown_by(const Launch& launch, std::span<const Demand> demands, co
   if (code.entry != nullptr && code.entry->stacks != k_all_stacks && !entry_from(launch.entry).may_add_flags) {
     vendor.stacks &= ~k_llm;
   }
-  return (vendor.stacks & shipping) != 0 ? Vendor{vendor.stacks & shipping, vendor.reason} : Vendor{shipping, "the entry script"};
+  return (vendor.stacks & shipping) != 0 ? Vendor{vendor.stacks & shipping, vendor.reason}
+                                         : Vendor{shipping, "the entry script"};
 }
 
 /// Chooses among the stacks by the flags. Where they fit a checkout's stack as well as any, it is that one.
@@ -110,7 +116,8 @@ StackSet infer_releases(const Vendor& shown, std::span<const Demand> demands, co
 std::string reason_for(StackSet possible, const Vendor& shown) {
   const bool is_one_stack = (possible & ~releases_of(planned_among(possible))) == 0;
   if (!is_one_stack) {
-    return fmt::format("{}, which fit other stacks too", shown.reason == "the script's habits" ? shown.reason : "the flags");
+    return fmt::format("{}, which fit other stacks too",
+                       shown.reason == "the script's habits" ? shown.reason : "the flags");
   }
   const bool is_told = (shown.stacks & ~releases_of(planned_among(possible))) == 0;
   return std::string(is_told ? shown.reason : "the flags");
@@ -120,7 +127,9 @@ std::string reason_for(StackSet possible, const Vendor& shown) {
 
 StackChoice choose_stack(const Launch& launch, const CheckOptions& options) {
   const Code& code = options.library->code_for(clues_in(launch, options.sources), *options.files);
-  const std::string& label = !options.stack.empty() ? options.stack : !launch.stack.empty() ? launch.stack : options.default_stack;
+  const std::string& label = !options.stack.empty()  ? options.stack
+                             : !launch.stack.empty() ? launch.stack
+                                                     : options.default_stack;
   StackChoice choice{.is_stated = !label.empty(), .code = &code};
   const std::vector<Demand> plain_demands = demands_of(launch);
   std::vector<Demand> demands = plain_demands;
@@ -165,8 +174,10 @@ std::unique_ptr<Job> job_on(const Stack& stack, const StackChoice& choice, const
   }
   unknown_flags::judge(*job, choice);
   // Code that differs so much may need other flags, or have other defaults.
-  if (!choice.is_stated && !job->arguments.unseen && (job->is_own_trainer() || (job->has_unread_code && job->has_many_foreign_flags()))) {
-    job->arguments.unseen = job->is_own_trainer() ? fmt::format("the defaults of {}", job->entry.name) : "the defaults of the fork";
+  if (!choice.is_stated && !job->arguments.unseen &&
+      (job->is_own_trainer() || (job->has_unread_code && job->has_many_foreign_flags()))) {
+    job->arguments.unseen = job->is_own_trainer() ? fmt::format("the defaults of {}", job->entry.name)
+                                                  : "the defaults of the fork";
   }
   return job;
 }

@@ -24,14 +24,17 @@ Standing unchecked_for(std::string_view flag) {
 }  // namespace
 
 Standing standing_of(const Finding& finding, const Job& job, const StackChoice& choice, const CheckOptions& options) {
-  const std::vector<const Checkout*> checkouts = options.is_for_other_release ? std::vector<const Checkout*>() : choice.code->under(*choice.planned);
+  const std::vector<const Checkout*> checkouts = options.is_for_other_release ? std::vector<const Checkout*>()
+                                                                              : choice.code->under(*choice.planned);
   // What the user states outweighs a checkout of another release.
   const bool is_other_release = std::ranges::any_of(checkouts, [&](const Checkout* checkout) {
-    return choice.basis == StackChoice::Basis::version && !layer_of(*choice.planned, checkout->package.project).is(checkout->lineage.releases);
+    return choice.basis == StackChoice::Basis::version &&
+           !layer_of(*choice.planned, checkout->package.project).is(checkout->lineage.releases);
   });
   const CitedCode cited = checkouts.empty() || is_other_release
                             ? CitedCode::unseen
-                            : cited_code_of(finding.step->info.name, choice.possible, *choice.code, *options.library, *options.files);
+                            : cited_code_of(finding.step->info.name, choice.possible, *choice.code, *options.library,
+                                            *options.files);
   const bool differs = cited == CitedCode::changed || cited == CitedCode::gone;
   const std::string review = "a review of the checkout, whose code for it differs";
   if (finding.step->is_stock_defect && cited != CitedCode::unseen) {

@@ -59,7 +59,9 @@ bool mixes_ascend_stacks(const Job& job) {
   // A checkout that the script enters may be a fork with both.
   return stack.is(k_ascend) && !job.entry.may_add_flags && job.launch->entered_folder.empty() &&
          std::ranges::all_of(job.arguments.diagnostics, [&](const Diagnostic& finding) {
-           const auto is_of_other_stack = [&](StackSet having) { return (having & k_ascend) != 0 && (having & releases_of(stack)) == 0; };
+           const auto is_of_other_stack = [&](StackSet having) {
+             return (having & k_ascend) != 0 && (having & releases_of(stack)) == 0;
+           };
            return finding.rule != &parse_rules::k_unknown_flag || is_near_miss(finding) ||
                   is_of_other_stack(stacks_spelling(finding.flags.front()));
          });
@@ -67,7 +69,9 @@ bool mixes_ascend_stacks(const Job& job) {
 
 void offer_feature(Diagnostic& finding, const Job& job) {
   const auto elsewhere = specs_spelled(finding.flags.front());
-  const auto feature = elsewhere.empty() || (elsewhere.front()->stacks & k_megatron) != 0 ? std::nullopt : feature_owning(*elsewhere.front());
+  const auto feature = elsewhere.empty() || (elsewhere.front()->stacks & k_megatron) != 0
+                         ? std::nullopt
+                         : feature_owning(*elsewhere.front());
   if (feature && !job.setup->has_feature(*feature) && finding.help.empty()) {
     finding.help = fmt::format("if your fork adds this feature, pass --with-feature {}", name_of(*feature));
   }
@@ -92,8 +96,9 @@ void doubt(Diagnostic& finding, const Job& job, const StackChoice& choice, const
   }
   const bool lacks_entry = job.entry.may_add_flags && choice.code->entry == nullptr;
   finding.notes.push_back(known.is_open ? "the job's code works out the names of some flags, so it may well take more"
-                          : lacks_entry ? fmt::format("the job stops here unless {} or a fork adds more", job.entry.name)
-                                        : "the job stops here unless it runs a fork or another release");
+                          : lacks_entry
+                            ? fmt::format("the job stops here unless {} or a fork adds more", job.entry.name)
+                            : "the job stops here unless it runs a fork or another release");
   finding.help = known.is_open ? "" : "pass --source DIR for each checkout that the job runs, to have its flags read";
 }
 
@@ -138,7 +143,8 @@ void merge_flags(std::vector<Diagnostic>& findings, std::size_t fewest, const Te
   }
   const auto first = std::ranges::find_if(findings, is_member);
   findings.erase(std::remove_if(first + 1, findings.end(), is_member), findings.end());
-  first->message = fmt::format("{} lacks {} of these flags", first->message.substr(0, first->message.find(" has no flag")), spellings.size());
+  first->message = fmt::format("{} lacks {} of these flags",
+                               first->message.substr(0, first->message.find(" has no flag")), spellings.size());
   std::vector<std::string> notes = notes_by_release(spellings);
   if (first->severity != Severity::error) {
     notes.push_back(first->notes.back());
@@ -208,12 +214,15 @@ void judge(Job& job, const StackChoice& choice) {
 
 void merge(std::vector<Diagnostic>& findings, const Job& job) {
   const auto is_foreign = [](const Diagnostic& finding, bool is_error) {
-    return is_about_unknown_flag(finding) && (finding.severity == Severity::error) == is_error && !is_near_miss(finding);
+    return is_about_unknown_flag(finding) && (finding.severity == Severity::error) == is_error &&
+           !is_near_miss(finding);
   };
   merge_flags(findings, k_errors_worth_merging, [&](const Diagnostic& finding) { return is_foreign(finding, true); });
   merge_flags(findings, 2, [&](const Diagnostic& finding) { return is_foreign(finding, false); });
   // A fork that adds flags adds choices too.
-  const auto is_doubted_value = [&](const Diagnostic& finding) { return job.has_unread_code && is_about_value(finding); };
+  const auto is_doubted_value = [&](const Diagnostic& finding) {
+    return job.has_unread_code && is_about_value(finding);
+  };
   const auto first = std::ranges::find_if(findings, [&](const Diagnostic& finding) {
     return is_about_unknown_flag(finding) && finding.severity != Severity::error;
   });

@@ -9,8 +9,8 @@
 namespace trainplan::unknown_flags {
 
 /// Whether the flag looks like a slip: it holds a pasted character, or is within two characters of the one
-/// that its finding suggests. A fork's own flags often come near a stock one, as --dataloader-save does, but seldom that
-/// near.
+/// that its finding suggests. A fork's own flags often come near a stock one, as --dataloader-save does, but seldom
+/// that near.
 bool is_near_miss(const Diagnostic& unknown_flag);
 
 /// The parser calls every unknown flag and value an error. This leaves it so only where all the code that could take

@@ -74,7 +74,8 @@ Vendor weigh_vendor(const Launch& launch, std::span<const Demand> demands, const
   // MindSpeed's users copy their scripts into Megatron-LM's checkout, and add its import to the entry script later.
   const bool has_plain_entry = code.entry != nullptr && code.entry->stacks == k_megatron;
   const bool has_plain_checkout = code.of(UpstreamProject::megatron) != nullptr &&
-                                  code.of(UpstreamProject::mindspeed) == nullptr && code.of(UpstreamProject::llm) == nullptr;
+                                  code.of(UpstreamProject::mindspeed) == nullptr &&
+                                  code.of(UpstreamProject::llm) == nullptr;
   const std::array signs{
     Sign{weigh_flags(demands), "the flags"},
     Sign{weigh_habits(launch), "the script's habits"},
@@ -88,7 +89,8 @@ Vendor weigh_vendor(const Launch& launch, std::span<const Demand> demands, const
   if (total == 0) {
     return {};
   }
-  const Sign& heaviest = *std::ranges::max_element(signs, {}, [&](const Sign& sign) { return total > 0 ? sign.weight : -sign.weight; });
+  const Sign& heaviest = *std::ranges::max_element(
+    signs, {}, [&](const Sign& sign) { return total > 0 ? sign.weight : -sign.weight; });
   return {total > 0 ? k_ascend : k_megatron, heaviest.reason};
 }
 

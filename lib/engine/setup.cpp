@@ -55,8 +55,7 @@ const Stack& donor_of(FeatureId id) {
 
 }  // namespace
 
-Setup::Setup(const Stack& stack, const std::vector<std::string>& added_features,
-             const Fork& fork)
+Setup::Setup(const Stack& stack, const std::vector<std::string>& added_features, const Fork& fork)
     : m_flags(stack, groups_of(added_features), fork) {
   for (const FeatureId id : features_of(stack)) {
     add(id, stack);

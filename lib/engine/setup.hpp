@@ -23,8 +23,7 @@ public:
   };
 
   /// It points to the stack. Throws Error for an unknown feature.
-  explicit Setup(const Stack& stack, const std::vector<std::string>& added_features = {},
-                 const Fork& fork = {});
+  explicit Setup(const Stack& stack, const std::vector<std::string>& added_features = {}, const Fork& fork = {});
 
   const FlagSet& flags() const { return m_flags; }
   const std::vector<const Feature*>& features() const { return m_features; }

@@ -54,9 +54,12 @@ private:
   }
 
   bool takes_next_words(const FlagSpec& spec) const {
-    const auto converts = [&](std::string_view text) { return convert_word(spec, text).fault == Conversion::Fault::none; };
+    const auto converts = [&](std::string_view text) {
+      return convert_word(spec, text).fault == Conversion::Fault::none;
+    };
     if (const Word& word = m_words[m_next]; word.text.size() > spec.spelling.size()) {
-      return !spec.is_switch() && (!word.is_known() || converts(std::string_view(word.text).substr(spec.spelling.size() + 1)));
+      return !spec.is_switch() &&
+             (!word.is_known() || converts(std::string_view(word.text).substr(spec.spelling.size() + 1)));
     }
     std::size_t count = 0;
     for (std::size_t at = m_next + 1; at < m_words.size() && !is_flag(m_words[at]); ++at, ++count) {
@@ -237,7 +240,8 @@ private:
     Value& slot = m_result.values[occurrence.spec->flag.index];
     if (const Occurrence* earlier = m_result.find(occurrence.spec->flag)) {
       const bool overrides_file = is_from_command_line(occurrence.words[0]) && !is_from_command_line(earlier->words[0]);
-      if (!overrides_file && !occurrence.spec->may_repeat && !slot.is_unknown() && !value.is_unknown() && slot != value) {
+      if (!overrides_file && !occurrence.spec->may_repeat && !slot.is_unknown() && !value.is_unknown() &&
+          slot != value) {
         report(occurrence.words[0], parse_faults::repeated(*earlier, slot, occurrence, value));
       }
       m_result.occurrences.erase(m_result.occurrences.begin() + (earlier - m_result.occurrences.data()));

@@ -9,8 +9,7 @@
 
 namespace trainplan {
 
-FlagSet::FlagSet(const Stack& stack, const std::vector<std::string_view>& added_groups,
-                 Fork fork)
+FlagSet::FlagSet(const Stack& stack, const std::vector<std::string_view>& added_groups, Fork fork)
     : m_stack(stack), m_fork(std::move(fork)), m_specs(all_attributes().size()), m_defaults(all_attributes().size()) {
   for (const FlagSpec& spec : all_flag_specs()) {
     if ((spec.stacks & stack.bit) != 0 && m_specs[spec.flag.index] == nullptr) {
@@ -51,15 +50,24 @@ void FlagSet::add_fork_flags() {
     extra.attribute = extra.attribute.empty() ? key_for_spelling(extra.spelling) : extra.attribute;
     const char* switch_default = extra.kind == Kind::On ? "false" : extra.kind == Kind::Off ? "true" : nullptr;
     FlagSpec& spec = place->second;
-    spec = {extra.kind, flag, extra.attribute, extra.spelling, m_stack.bit, "fork",
-            extra.default_text ? extra.default_text->c_str() : switch_default, extra.choices, extra.may_repeat};
+    spec = {extra.kind,
+            flag,
+            extra.attribute,
+            extra.spelling,
+            m_stack.bit,
+            "fork",
+            extra.default_text ? extra.default_text->c_str() : switch_default,
+            extra.choices,
+            extra.may_repeat};
     if (flag.index == m_specs.size()) {
       const Value usual = default_value(spec);
       m_specs.push_back(&spec);
       m_defaults.push_back(usual.is_unknown() ? Value() : usual);
     } else if (stock != nullptr && extra.default_text && extra.kind == stock->kind) {
-      const bool is_stock_value = stock->is_list() || convert_word(*stock, *extra.default_text).fault == Conversion::Fault::none;
-      m_defaults[flag.index] = is_stock_value ? default_value(spec) : Value::unknown("a review of the fork's default for " + extra.spelling);
+      const bool is_stock_value = stock->is_list() ||
+                                  convert_word(*stock, *extra.default_text).fault == Conversion::Fault::none;
+      m_defaults[flag.index] = is_stock_value ? default_value(spec)
+                                              : Value::unknown("a review of the fork's default for " + extra.spelling);
     }
   }
 }

@@ -14,8 +14,7 @@ namespace trainplan {
 /// The flags that one job's parser knows: a stack's own, those of added features, and a fork's.
 class FlagSet {
 public:
-  explicit FlagSet(const Stack& stack, const std::vector<std::string_view>& added_groups = {},
-                   Fork fork = {});
+  explicit FlagSet(const Stack& stack, const std::vector<std::string_view>& added_groups = {}, Fork fork = {});
   FlagSet(const FlagSet&) = delete;
   FlagSet& operator=(const FlagSet&) = delete;
 

@@ -39,7 +39,9 @@ struct Stack {
 
   constexpr bool is(StackSet stacks) const { return (bit & stacks) != 0; }
   UpstreamProject project() const {
-    return is(k_megatron) ? UpstreamProject::megatron : is(k_mindspeed) ? UpstreamProject::mindspeed : UpstreamProject::llm;
+    return is(k_megatron)    ? UpstreamProject::megatron
+           : is(k_mindspeed) ? UpstreamProject::mindspeed
+                             : UpstreamProject::llm;
   }
   std::optional<std::uint64_t> fingerprint_of(std::string_view rule) const;
   bool has_checked(std::string_view rule) const { return fingerprint_of(rule).has_value(); }

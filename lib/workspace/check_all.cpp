@@ -82,8 +82,7 @@ CheckedPaths check_all(const Workspace& workspace, const std::vector<std::string
   shared.check.library = std::make_shared<CodeLibrary>();
   std::vector<CheckedPaths> parts(targets.size());
   for_each_in_parallel(
-    targets.size(),
-    [&](std::size_t index) { parts[index] = check_target(workspace, targets[index], shared, options); },
+    targets.size(), [&](std::size_t index) { parts[index] = check_target(workspace, targets[index], shared, options); },
     options.progress);
   CheckedPaths whole;
   Report& report = whole.report;

@@ -20,8 +20,8 @@ namespace {
 
 using document::Node;
 
-constexpr std::string_view k_project_keys[] = {"stack", "source", "with_features", "ignore",
-                                               "ignore_by_path", "extra_flags",   "schema_version"};
+constexpr std::string_view k_project_keys[] = {"stack",          "source",      "with_features", "ignore",
+                                               "ignore_by_path", "extra_flags", "schema_version"};
 constexpr std::string_view k_extra_flag_keys[] = {"type", "nargs"};
 constexpr std::string_view k_type_names[] = {"switch", "int", "float", "str"};
 constexpr Kind k_single_kinds[] = {Kind::On, Kind::Int, Kind::Real, Kind::Text};

@@ -78,8 +78,8 @@ bool add_flags_for_keys(const Input& input, const CheckOptions& options, ReadReq
   if (input.launches.empty() || input.launches.front().spelling != Launch::Spelling::keys) {
     return false;
   }
-  const std::vector<ExtraFlag> flags =
-    new_flags_in(options.library->code_for(clues_in(input.launches.front(), options.sources), *options.files));
+  const std::vector<ExtraFlag> flags = new_flags_in(
+    options.library->code_for(clues_in(input.launches.front(), options.sources), *options.files));
   request.options.extra_flags.insert(request.options.extra_flags.end(), flags.begin(), flags.end());
   return !flags.empty();
 }

@@ -22,8 +22,9 @@ std::optional<std::uint64_t> fingerprint_in(const Checkout& checkout, const Step
   const std::string path = checkout.package.root() + "/" + std::string(parts.at(1));
   if (path.ends_with(".py")) {
     const python::Module* module = library.modules().at(files, path);
-    return module == nullptr ? std::nullopt
-                             : fingerprint_of_code(*module, parts.size() > 2 ? parts[2] : "", split_words(rule.upstream_names));
+    return module == nullptr
+             ? std::nullopt
+             : fingerprint_of_code(*module, parts.size() > 2 ? parts[2] : "", split_words(rule.upstream_names));
   }
   try {
     return python::fingerprint_of_document(files.read(path));

@@ -66,7 +66,8 @@ const Checkout& CodeLibrary::checkout_of(const checkout::Package& package, const
   const auto [known, is_new] = m_checkouts.try_emplace(package.folder + "\n" + join(other_roots, "\n"));
   Checkout& read = known->second;
   if (is_new) {
-    const auto version = package.project == UpstreamProject::megatron ? stated_version(package, m_modules, files) : std::nullopt;
+    const auto version = package.project == UpstreamProject::megatron ? stated_version(package, m_modules, files)
+                                                                      : std::nullopt;
     read.package = package;
     read.flags = read_flags(package, other_roots, m_modules, files);
     read.lineage = lineage_of(package, read.flags, version);
@@ -109,7 +110,8 @@ const python::DeclaredFlags& CodeLibrary::searched_flags(const Checkout& checkou
 }
 
 checkout::Clues clues_in(const Launch& launch, std::vector<std::string> sources) {
-  const bool has_file = launch.where && !launch.where.file->is_command_line && !launch.where.file->path.starts_with('<');
+  const bool has_file = launch.where && !launch.where.file->is_command_line &&
+                        !launch.where.file->path.starts_with('<');
   const auto python_path = std::ranges::find(launch.env, "PYTHONPATH", &Variable::name);
   return {.sources = std::move(sources),
           .home = has_file ? folder_of(launch.where.file->path) : "",

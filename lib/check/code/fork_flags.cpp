@@ -28,7 +28,8 @@ public:
     if (m_code.entry != nullptr) {
       add_entry_flags(m_code.entry->flags);
     }
-    for (const Word& word : m_checkouts.empty() || m_options.is_for_other_release ? std::span<const Word>() : launch.argv) {
+    for (const Word& word :
+         m_checkouts.empty() || m_options.is_for_other_release ? std::span<const Word>() : launch.argv) {
       if (word.text.starts_with("--") && word.text.size() > 2 && m_fork.flags.size() < k_most_flags) {
         settle(spelling_in(word), may_remove);
       }
@@ -53,7 +54,8 @@ private:
   void add_entry_flags(const python::DeclaredFlags& flags) {
     for (const auto& [spelling, flag] : flags.by_spelling) {
       const auto has_it_too = [&, &flag = flag](const Checkout* checkout) {
-        return checkout->flags.by_spelling.contains(flag.spelling) && flag.file.starts_with(checkout->package.folder + "/");
+        return checkout->flags.by_spelling.contains(flag.spelling) &&
+               flag.file.starts_with(checkout->package.folder + "/");
       };
       auto change = std::ranges::any_of(m_checkouts, has_it_too) ? std::nullopt : change_to(m_stack, flag, false);
       if (change) {
@@ -112,7 +114,8 @@ private:
 
 }  // namespace
 
-Fork fork_for(const Stack& stack, const Launch& launch, const Code& code, const CheckOptions& options, bool may_remove) {
+Fork fork_for(const Stack& stack, const Launch& launch, const Code& code, const CheckOptions& options,
+              bool may_remove) {
   return ForkMaker(stack, code, options).run(launch, may_remove);
 }
 

@@ -28,7 +28,9 @@ struct Distance {
 
 std::vector<Sighting> sightings_in(const checkout::Package& package, const python::DeclaredFlags& flags) {
   // Model Optimizer's flags are the entry script's to add, and only some of the tables have them.
-  const auto is_optional = [](const python::DeclaredFlag& flag) { return flag.file.ends_with("/post_training/arguments.py"); };
+  const auto is_optional = [](const python::DeclaredFlag& flag) {
+    return flag.file.ends_with("/post_training/arguments.py");
+  };
   std::vector<Sighting> sightings;
   for (const FlagSpec& spec : all_flag_specs()) {
     const python::DeclaredFlag* declared = flags.find(spec.spelling);
@@ -97,7 +99,8 @@ Lineage by_version(std::span<const Distance> distances, std::optional<Version> s
 
 }  // namespace
 
-Lineage lineage_of(const checkout::Package& package, const python::DeclaredFlags& flags, std::optional<Version> stated) {
+Lineage lineage_of(const checkout::Package& package, const python::DeclaredFlags& flags,
+                   std::optional<Version> stated) {
   using enum Lineage::Kind;
   const std::vector<Sighting> sightings = sightings_in(package, flags);
   std::vector<Distance> distances;
@@ -116,7 +119,8 @@ Lineage lineage_of(const checkout::Package& package, const python::DeclaredFlags
   const bool is_oldest = best == distances.begin();
   const bool is_newest = best + 1 == distances.end();
   const Version minor{nearest.versions[0].major, nearest.versions[0].minor};
-  if (is_oldest && (best->missing >= k_differences_of_another_release || (best->missing > 0 && stated && *stated < minor))) {
+  if (is_oldest &&
+      (best->missing >= k_differences_of_another_release || (best->missing > 0 && stated && *stated < minor))) {
     return out_of_range(older, nearest);
   }
   if (is_newest && stated && *stated > minor) {

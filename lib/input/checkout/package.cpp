@@ -86,7 +86,9 @@ std::string Package::root() const {
 std::optional<Package> package_in(const Files& files, const std::string& root, UpstreamProject project) {
   for (const Landmarks& landmarks : k_landmarks) {
     const std::string folder = tidy_path(root + "/" + std::string(landmarks.package));
-    const auto is_there = [&](std::string_view path) { return files.status(folder + "/" + std::string(path)).exists(); };
+    const auto is_there = [&](std::string_view path) {
+      return files.status(folder + "/" + std::string(path)).exists();
+    };
     if (landmarks.project == project && files.is_folder(folder) &&
         std::ranges::any_of(split_words(landmarks.paths), is_there)) {
       return Package{project, folder};
@@ -137,7 +139,8 @@ std::optional<Version> stated_version(const Package& package, python::Modules& m
   const auto number = [&](std::string_view name) -> std::optional<std::uint8_t> {
     const python::Line* line = info != nullptr ? info->definition_of(name) : nullptr;
     const auto value = line != nullptr ? parse_python_int(line->tokens.back().text) : std::nullopt;
-    return value && *value >= 0 && *value <= UINT8_MAX ? std::optional(static_cast<std::uint8_t>(*value)) : std::nullopt;
+    return value && *value >= 0 && *value <= UINT8_MAX ? std::optional(static_cast<std::uint8_t>(*value))
+                                                       : std::nullopt;
   };
   const auto major = number("MAJOR");
   const auto minor = number("MINOR");

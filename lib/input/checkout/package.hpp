@@ -22,7 +22,8 @@ struct Package {
 /// The package in the folder, if there is one.
 std::optional<Package> package_in(const Files& files, const std::string& root, UpstreamProject project);
 
-/// The flags that a job gets from the package. MindSpeed-LLM's come in part from MindSpeed, which `other_roots` may hold.
+/// The flags that a job gets from the package. MindSpeed-LLM's come in part from MindSpeed, which `other_roots` may
+/// hold.
 python::DeclaredFlags read_flags(const Package& package, const std::vector<std::string>& other_roots,
                                  python::Modules& modules, const Files& files);
 /// The flags that any file of the package adds to a parser of others. It finds more than a job gets, and takes longer.

@@ -61,7 +61,8 @@ public:
     }
     m_entered = locate(m_clues.entered, FileStatus::Kind::folder);
     m_places.entry = locate(m_clues.entry, FileStatus::Kind::regular);
-    const Folders above_entry = m_places.entry.empty() ? Folders() : folders_up_from(folder_of(m_places.entry), m_files);
+    const Folders above_entry = m_places.entry.empty() ? Folders()
+                                                       : folders_up_from(folder_of(m_places.entry), m_files);
     // Python looks beside the script first.
     add_root(above_entry.empty() ? "" : above_entry.front());
     const auto entries = split(m_clues.python_path, ':');
@@ -95,10 +96,13 @@ private:
     const bool is_relative = is_known && !written.starts_with('/');
     if (is_relative) {
       // The script may be started from any folder above it.
-      bases.insert(bases.end(), m_upward.begin() + std::ssize(own), m_upward.end() - (m_upward.size() > own.size() ? 1 : 0));
+      bases.insert(bases.end(), m_upward.begin() + std::ssize(own),
+                   m_upward.end() - (m_upward.size() > own.size() ? 1 : 0));
       bases.push_back(absolute_path("."));
     }
-    const auto after_slash = [&](std::size_t from) { return std::min(written.find('/', from), written.size() - 1) + 1; };
+    const auto after_slash = [&](std::size_t from) {
+      return std::min(written.find('/', from), written.size() - 1) + 1;
+    };
     for (std::size_t start = is_relative ? 0 : after_slash(is_known ? 0 : unknown); start < written.size();
          start = is_relative ? written.size() : after_slash(start)) {
       for (const std::string& base : bases) {
@@ -188,8 +192,11 @@ private:
     for (const std::string& folder : folders) {
       std::ranges::move(copies_in(folder), std::back_inserter(copies));
     }
-    const std::string mentions = "/" + replace_all(m_clues.python_path, ":", "/") + "/" + m_clues.entered + "/" + m_clues.entry;
-    const auto is_named = [&](const std::string& copy) { return contains(mentions, "/" + std::string(file_name_of(copy)) + "/"); };
+    const std::string mentions = "/" + replace_all(m_clues.python_path, ":", "/") + "/" + m_clues.entered + "/" +
+                                 m_clues.entry;
+    const auto is_named = [&](const std::string& copy) {
+      return contains(mentions, "/" + std::string(file_name_of(copy)) + "/");
+    };
     for (const UpstreamProject project : k_projects) {
       auto& known = m_places.packages.at(static_cast<std::size_t>(project));
       std::vector<FoundPackage> found;
@@ -198,7 +205,8 @@ private:
         if (auto package = package_in(m_files, copy, project)) {
           found.push_back({std::move(*package), !is_named(copy)});
         } else if (is_named(copy) && file_name_of(copy) != "megatron") {
-          names_empty_copy |= contains(to_lower(file_name_of(copy)), "megatron") == (project == UpstreamProject::megatron);
+          names_empty_copy |= contains(to_lower(file_name_of(copy)), "megatron") ==
+                              (project == UpstreamProject::megatron);
         }
       }
       if (std::ranges::count(found, false, &FoundPackage::is_only_vendored) > 0 || names_empty_copy) {

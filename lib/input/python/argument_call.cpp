@@ -52,7 +52,9 @@ void read_choices(Tokens choices, const Module& module, DeclaredFlag& flag) {
     choices = split_at(constant->tokens, "=").back();
   }
   const auto words = literals_of(choices);
-  const auto is_one_word = [](const std::string& word) { return split_words(word) == std::vector<std::string_view>{word}; };
+  const auto is_one_word = [](const std::string& word) {
+    return split_words(word) == std::vector<std::string_view>{word};
+  };
   // A function may change the word before it is compared.
   flag.has_unread_choices = !words || flag.has_own_type || !std::ranges::all_of(*words, is_one_word) ||
                             choices.size() > limits::k_python_choices_bytes;

@@ -80,8 +80,8 @@ bool has_name(Lines lines, std::string_view name) {
   const auto is_name = [&](const Token& token) {
     return token.is_string == is_string && token.text == (is_string ? name.substr(1, name.size() - 2) : name);
   };
-  return std::ranges::any_of(lines,
-                             [&](const Line& line) { return std::ranges::any_of(without_message(line.tokens), is_name); });
+  return std::ranges::any_of(
+    lines, [&](const Line& line) { return std::ranges::any_of(without_message(line.tokens), is_name); });
 }
 
 void add_lines(const Module& module, Lines lines, Digest& digest) {
@@ -102,7 +102,8 @@ void add_lines(const Module& module, Lines lines, Digest& digest) {
 
 std::optional<std::uint64_t> fingerprint_of_code(const Module& module, std::string_view symbol,
                                                  std::span<const std::string_view> names) {
-  std::vector<Lines> cited = symbol.empty() ? std::vector{module.lines()} : definitions_named(module, split(symbol, '.'));
+  std::vector<Lines> cited = symbol.empty() ? std::vector{module.lines()}
+                                            : definitions_named(module, split(symbol, '.'));
   if (!names.empty()) {
     for (const Lines whole : std::exchange(cited, {})) {
       add_statements(module, whole.subspan(symbol.empty() ? 0 : 1), cited);

@@ -46,7 +46,8 @@ bool hides_base(std::span<const Line> definition) {
 /// The literal list that a name was last given before the line.
 Tokens list_behind(Tokens value, const Module& module, const Line& line) {
   for (const Line* earlier = &line; value.size() == 1 && earlier != module.lines().data();) {
-    if (const Tokens tokens = (--earlier)->tokens; tokens.size() > 2 && tokens[0].is(value[0].text) && tokens[1].is("=")) {
+    if (const Tokens tokens = (--earlier)->tokens;
+        tokens.size() > 2 && tokens[0].is(value[0].text) && tokens[1].is("=")) {
       return tokens.subspan(2);
     }
   }
@@ -194,7 +195,8 @@ void FlagReader::read_call(const Module& module, const Line& line, std::size_t o
     widen(names[0], literal_of(call.positional.back()));
   } else if (!names.empty()) {
     // Forks wrap `add_argument` in functions of their own.
-    if (callee == "add_argument" || std::ranges::any_of(std::array{"type", "action", "default", "help"}, describes_flag)) {
+    if (callee == "add_argument" ||
+        std::ranges::any_of(std::array{"type", "action", "default", "help"}, describes_flag)) {
       declare(names, call, module, m_flags);
     }
   } else if (callee == "add_argument" && !call.positional.empty() && !literal_of(call.positional[0])) {

@@ -180,7 +180,8 @@ int Report::count(Severity severity) const {
 }
 
 std::string ConfigReport::reason_for_release() const {
-  return stack_reason == "the checkout" && !checkouts.empty() ? "the checkout, " + checkouts.front().release : stack_reason;
+  return stack_reason == "the checkout" && !checkouts.empty() ? "the checkout, " + checkouts.front().release
+                                                              : stack_reason;
 }
 
 ConfigReport report_on(const std::string& source, const Checked& checked) {

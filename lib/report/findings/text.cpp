@@ -84,10 +84,12 @@ std::string verdict_of(const ConfigReport& config, bool shows_line) {
                              ? fmt::format(", through {}:{}", printable(config.called_file), config.line)
                            : shows_line ? fmt::format(":{}", config.line)
                                         : "";
-  return fmt::format("{}{}: {} on {} {}{}{}\n", printable(config.source), line,
-                     counts.empty() ? clean : join(counts, ", "), config.stack->name, config.stack->version,
-                     config.world_size ? ", " + counted(*config.world_size, "device") : "",
-                     config.stack_reason.empty() ? "" : fmt::format(" ({} chosen by {})", config.is_stack_stated ? "release" : "stack", config.reason_for_release()));
+  return fmt::format(
+    "{}{}: {} on {} {}{}{}\n", printable(config.source), line, counts.empty() ? clean : join(counts, ", "),
+    config.stack->name, config.stack->version, config.world_size ? ", " + counted(*config.world_size, "device") : "",
+    config.stack_reason.empty()
+      ? ""
+      : fmt::format(" ({} chosen by {})", config.is_stack_stated ? "release" : "stack", config.reason_for_release()));
 }
 
 std::string unchecked_of(const ConfigReport& config) {

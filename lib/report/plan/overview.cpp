@@ -221,7 +221,8 @@ std::string limit_of(const Plan& plan) {
 std::vector<std::string> notes_of(const Plan& plan, const ConfigReport& report, Reader& c) {
   std::vector<std::string> notes = plan.remarks;
   if (!report.stack_reason.empty()) {
-    notes.push_back(fmt::format("the stack is chosen by {}; --stack NAME@VERSION sets it", report.reason_for_release()));
+    notes.push_back(
+      fmt::format("the stack is chosen by {}; --stack NAME@VERSION sets it", report.reason_for_release()));
   }
   std::set<std::string> needs;
   for (const ShownUnchecked& rule : report.unchecked) {

@@ -56,7 +56,9 @@ std::string checkout_reference(const std::vector<std::string>& folders, const Fi
     }
     const Checkout* cited = checkout_cited_by(*rule.step, code);
     const auto found = cited != nullptr ? fingerprint_in(*cited, *rule.step, library, files) : std::nullopt;
-    json.begin_object(JsonWriter::Layout::compact).field("rule", rule.info->name).field("upstream", rule.info->upstream);
+    json.begin_object(JsonWriter::Layout::compact)
+      .field("rule", rule.info->name)
+      .field("upstream", rule.info->upstream);
     json.field("upstream_names", split_words(rule.step->upstream_names));
     json.field("releases", labels_of(rule.stacks | rule.unchecked_stacks));
     json.field("fingerprint", found ? std::optional(fmt::format("{:016x}", *found)) : std::nullopt).end_object();

@@ -83,7 +83,8 @@ std::string explain_flag(std::span<const FlagSpec* const> specs) {
   std::set<std::string_view> rules;
   std::set<std::uint16_t> traced;
   for (const auto& [type, stacks] : facts::types_of(specs)) {
-    const FlagSpec* spec = *std::ranges::find_if(specs, [among = stacks](const FlagSpec* s) { return (s->stacks & among) != 0; });
+    const FlagSpec* spec = *std::ranges::find_if(
+      specs, [among = stacks](const FlagSpec* s) { return (s->stacks & among) != 0; });
     out += fmt::format("\nOn {}:\n{}  attribute {}, group {}\n", facts::stack_names(stacks), wrapped("  ", type),
                        spec->attribute, spec->group);
     if (traced.insert(spec->flag.index).second) {

@@ -40,7 +40,9 @@ void record_call(Shell& shell, const Command& command, std::span<const Field> fi
   if (shell.find("PWD") != nullptr) {
     const Text folder = shell.value_of("PWD", {});
     const bool is_last_target = folder.source() == shell.last_entered.source();
-    call.entered_folder = folder.unknown() == nullptr ? folder.value() : is_last_target ? shell.last_entered.value() : "";
+    call.entered_folder = folder.unknown() == nullptr ? folder.value()
+                          : is_last_target            ? shell.last_entered.value()
+                                                      : "";
     shell.budget.spend(call.entered_folder.size());
   }
   for (const Field& field : call.fields) {
