@@ -31,15 +31,16 @@ TEST_CASE("the stack is inferred from the entry script and the flags") {
   CHECK(check_example("", "--o2-optimizer").checked.stack().name == "mindspeed-llm");
   CHECK(check_example("", "--tokenizer-type PretrainedFromHF").checked.stack().name == "mindspeed");
   CHECK(check_example("", "posttrain_gpt.py").checked.stack_reason == "the entry script");
-  CHECK(check_example("megatron@0.12.1", "").checked.is_stack_stated());
+  CHECK(check_example("megatron@0.12.1", "").checked.is_stack_stated);
   CHECK_THROWS_AS(check_example("megatron@9", ""), Error);
 }
 
-TEST_CASE("on GPUs, flags that Megatron-LM accepts are its own") {
-  const CheckOptions on_gpus{.runs_on_gpus = true};
+TEST_CASE("on GPUs, no flag makes a job one for Ascend") {
+  const CheckOptions on_gpus{.device_stacks = k_megatron};
   CHECK(check_example("", "", on_gpus).checked.stack().name == "megatron");
   CHECK(check_example("", "", on_gpus).checked.stack_reason == "the device");
-  CHECK(check_example("", "--swap-attention", on_gpus).checked.stack().name == "mindspeed");
+  CHECK(check_example("", "--swap-attention", on_gpus).checked.stack().name == "megatron");
+  CHECK(check_example("", "--fp8-format hybrid --fp8-recipe blockwise", on_gpus).checked.stack().name == "megatron");
   CHECK(check_example("", "posttrain_gpt.py", on_gpus).checked.stack().name == "mindspeed-llm");
   CHECK(check_example("mindspeed", "", on_gpus).checked.stack().name == "mindspeed");
 }

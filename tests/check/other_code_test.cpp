@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "check/other_releases.hpp"
 #include "support/example.hpp"
 
 using namespace trainplan;
@@ -52,9 +51,6 @@ TEST_CASE("a flag of another release names that release, and steers the choice o
   const Example earlier = check_example("", "--data-impl mmap --pipeline-model-parallel-size 8 --num-layers 9");
   CHECK(earlier.find("unknown-flag")->notes.front() == "it is a flag of Megatron-LM 23.06, an earlier release");
   CHECK(earlier.raises("layers-not-divisible-by-pp"));
-
-  CHECK(other_release_with("--num-nextn-predict-layers", stack_named("mindspeed-llm")) != nullptr);
-  CHECK(other_release_with("--num-nextn-predict-layers", stack_named("megatron")) == nullptr);
 }
 
 TEST_CASE("a trainer with a parser of its own may set and allow what the stack does not") {

@@ -77,8 +77,8 @@ TEST_CASE("a rule that a release's record lacks is reported as unchecked there, 
   next.version = "0.12.9";
   CHECK(std::ranges::count(rules_on(next, k_two_faults).raised, k_rule) == 1);
 
-  std::vector<std::string_view> record(next.checked_rules.begin(), next.checked_rules.end());
-  std::erase(record, k_rule);
+  std::vector<CheckedRule> record(next.checked_rules.begin(), next.checked_rules.end());
+  std::erase_if(record, [&](const CheckedRule& rule) { return rule.name == k_rule; });
   next.checked_rules = record;
   const RuleNames names = rules_on(next, k_two_faults);
   CHECK(names.raised == std::vector<std::string_view>{"global-batch-not-divisible"});
@@ -106,7 +106,7 @@ TEST_CASE("the cache shares a setup, keeps a bounded number, and takes none away
   CHECK(cache.get(stack) == first);
   for (int edit = 0; edit < 100; ++edit) {
     const std::string spelling = "--own-" + std::to_string(edit);
-    CHECK(cache.get(stack, {}, {{spelling}})->flags().find(spelling) != nullptr);
+    CHECK(cache.get(stack, {}, {.flags = {{spelling}}})->flags().find(spelling) != nullptr);
   }
   CHECK(first.use_count() == 1);
   CHECK(first->flags().find("--num-layers") != nullptr);

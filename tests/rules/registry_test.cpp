@@ -99,8 +99,9 @@ TEST_CASE("rules that share a name are neighbours, and share no release") {
 
 TEST_CASE("a release's record lists only rules that are meant for it") {
   for (const Stack& stack : all_stacks()) {
-    CHECK(std::ranges::is_sorted(stack.checked_rules));
-    for (const std::string_view name : stack.checked_rules) {
+    CHECK(std::ranges::is_sorted(stack.checked_rules, {}, &CheckedRule::name));
+    for (const CheckedRule& checked : stack.checked_rules) {
+      const std::string_view name = checked.name;
       INFO(std::string(name), " on ", stack.label());
       CHECK(std::ranges::any_of(
         all_rules(), [&](const ListedRule& rule) { return rule.info->name == name && stack.is(rule.stacks); }));

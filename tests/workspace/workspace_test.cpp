@@ -101,10 +101,10 @@ TEST_CASE("a workspace notices the checkout that appears around a script") {
   const std::string script = folder.write("examples/a.sh", "torchrun pretrain_gpt.py --num-layers 2\n");
   const Workspace workspace;
   const CheckedInput before = workspace.check(script, {});
-  CHECK(before.input.launches.at(0).repository_stack.empty());
+  CHECK(before.launches.at(0).checkouts.empty());
   folder.write("mindspeed_llm/__init__.py", "");
   CHECK_FALSE(workspace.is_current(before));
-  CHECK(workspace.check(script, {}).input.launches.at(0).repository_stack == "mindspeed-llm");
+  CHECK(workspace.check(script, {}).launches.at(0).stack().name == "mindspeed-llm");
 }
 
 }  // namespace

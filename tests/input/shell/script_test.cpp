@@ -318,14 +318,6 @@ TEST_CASE("sourced files are found from the script's folder and those above it")
   CHECK(outcome_of(input) == "--num-layers 4 --seed 7");
   CHECK(input.launches.at(0).argv.at(3).defined.file->path == folder.path() + "/examples/a/site.sh");
 
-  CHECK(input.launches.at(0).repository_stack.empty());
-  for (const auto& [landmark, stack] : {ScriptCase{"megatron/training/arguments.py", "megatron"},
-                                        {"mindspeed/megatron_adaptor.py", "mindspeed"},
-                                        {"mindspeed_llm/__init__.py", "mindspeed-llm"}}) {
-    folder.write(landmark, "");
-    CHECK(read_input(path, {}).launches.at(0).repository_stack == std::string(stack));
-  }
-
   folder.write("examples/a/site.sh", "S=7\r\n");
   CHECK(outcome_of(read_input(path, {})).starts_with("1:4 crlf-line-ends"));
   folder.write("examples/a/site.sh", "source site.sh");
