@@ -1,0 +1,5 @@
+find_package(Python3 3.11 COMPONENTS Interpreter)
+if(Python3_FOUND AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME recorder COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_recorder.py)
+  set_tests_properties(recorder PROPERTIES ENVIRONMENT "TRAINPLAN=$<TARGET_FILE:trainplan>")
+endif()

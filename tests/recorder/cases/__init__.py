@@ -1,0 +1,1 @@
+"""Drawing, exporting and comparing cases. Nothing here imports an upstream or PyTorch."""
