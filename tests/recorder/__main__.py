@@ -10,13 +10,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
-from functools import cache
+from functools import cache, partial
 from random import Random
 from typing import TYPE_CHECKING, TextIO
 
 from cases.catalogue import Catalogue, dump_parser
-from cases.compare import faults, findings
-from cases.config import Config, Json
+from cases.compare import dispute, faults
+from cases.config import Json
 from cases.export import cases_from
 from cases.search import Drawn, Search
 from cases.shapes import Shapes
@@ -57,7 +57,8 @@ def write_configs(drawn: Iterator[Drawn], stack: str, label: str, out: TextIO) -
         launch = one.config.as_json(stack)
         if (key := json.dumps(launch)) not in seen:
             seen.add(key)
-            print(json.dumps({"id": f"{stack}/{label}-{len(seen)}", **launch, "suspects": one.suspects}), file=out)
+            name = f"{stack}/{label}-{len(seen)}" + "-disputed" * one.is_disputed
+            print(json.dumps({"id": name, **launch, "suspects": one.suspects}), file=out)
 
 
 def run_flags(options: argparse.Namespace, out: TextIO) -> int:
@@ -67,15 +68,12 @@ def run_flags(options: argparse.Namespace, out: TextIO) -> int:
 
 
 def run_search(options: argparse.Namespace, out: TextIO) -> int:
-    def screen(config: Config) -> str:
-        errors = findings(options.screen, config.as_json(options.release), "validate", "error")
-        return str(errors[0]["rule"]) if errors else ""
-
     catalogue = catalogue_of(options.release)
+    screen = partial(dispute, options.screen, catalogue) if options.screen else None
     with driver_for(options.release) as driver:
         judge = driver.judge()
-        search = Search(catalogue, driver.checked_files(), judge, Random(options.seed))
-        drawn = search.draw(starts_for(catalogue), options.steps, screen if options.screen else None)
+        search = Search(catalogue, driver.checked_files(), judge, Random(options.seed), screen)
+        drawn = search.draw(starts_for(catalogue), options.steps)
         write_configs(drawn, options.release, f"search-{options.seed}", out)
     say(search.progress())
     return 0

@@ -15,11 +15,11 @@ from random import Random
 from typing import Any
 
 from cases.catalogue import Catalogue, dump_parser
-from cases.compare import faults, findings
+from cases.compare import dispute, faults, findings
 from cases.config import Config, Json, base_config
 from cases.export import expectations
 from cases.record import Rank, Stop
-from cases.search import Drawn, Line, Screen, Search
+from cases.search import Drawn, Outcome, Screen, Search
 from cases.shapes import Shapes
 from cases.statements import statement_at
 from probe.process import forked
@@ -59,20 +59,20 @@ class SearchTest(unittest.TestCase):
         self.toy: dict[str, Any] = {}
         exec(compile(TOY_STACK, self.path, "exec"), self.toy)
 
-    def judge(self, config: Config) -> Line | None:
+    def judge(self, config: Config) -> Outcome:
         args = argparse.Namespace(swiglu="--swiglu" in config.flags)
         for name in ("num_layers", "pipeline_model_parallel_size", "seed"):
             setattr(args, name, int(config.flags.get("--" + name.replace("_", "-"), "1")[0]))
         try:
             self.toy["validate"](args)
-            return None
+            return vars(args)
         except AssertionError:
             return self.path, 2
         except ValueError:
             return self.path, 6
 
     def draw(self, seed: int, screen: Screen | None = None) -> list[Drawn]:
-        return list(Search(CATALOGUE, [self.path], self.judge, Random(seed)).draw([BASE], 400, screen))
+        return list(Search(CATALOGUE, [self.path], self.judge, Random(seed), screen).draw([BASE], 400))
 
     def test_a_statement_reads_the_conditions_around_it_and_its_feature(self) -> None:
         nested, of_feature = statement_at(self.path, 6), statement_at(self.path, 13)
@@ -83,7 +83,8 @@ class SearchTest(unittest.TestCase):
 
     def test_finds_both_sides_of_each_check(self) -> None:
         drawn = self.draw(1)
-        self.assertEqual({self.judge(one.config) for one in drawn}, {None, (self.path, 2), (self.path, 6)})
+        outcomes = [self.judge(one.config) for one in drawn]
+        self.assertEqual({outcome[1] if isinstance(outcome, tuple) else None for outcome in outcomes}, {None, 2, 6})
         for one in drawn:
             if self.judge(one.config) == (self.path, 6):
                 self.assertIn(set(one.suspects), [{"--seed"}, {"--swiglu"}, {"--seed", "--swiglu"}])
@@ -92,11 +93,11 @@ class SearchTest(unittest.TestCase):
         self.assertEqual(self.draw(1), self.draw(1))
         self.assertNotEqual(self.draw(1), self.draw(2))
 
-    def test_a_screen_keeps_what_it_refuses_wrongly(self) -> None:
-        def screen(config: Config) -> str:
-            return "wrong" if config.flags.get("--seed") == ("128",) else "right" if self.judge(config) else ""
+    def test_a_screen_keeps_what_it_disputes(self) -> None:
+        def screen(config: Config, outcome: Outcome) -> str:
+            return "wrong" if isinstance(outcome, dict) and outcome["seed"] == 128 else ""
 
-        self.assertIn(Drawn(BASE.plus("--seed 128"), ("--seed",)), self.draw(1, screen))
+        self.assertIn(Drawn(BASE.plus("--seed 128"), ("--seed",), is_disputed=True), self.draw(1, screen))
 
 
 class ShapesTest(unittest.TestCase):
@@ -206,6 +207,14 @@ class CompareTest(unittest.TestCase):
                          ["pp group: expected [0, 1], got [0, 4]"])
         self.assertIn("bf16: expected false, got true", self.faults("", {**self.ACCEPT, "args": {}}))
         self.assertIn("bf16: expected 1, got true", self.faults("", {**self.ACCEPT, "args": {"bf16": 1}}))
+
+    def test_disputes(self) -> None:
+        broken, stop = BASE.plus("--pipeline-model-parallel-size 2 --num-layers 7"), (__file__, 0)
+        self.assertEqual(dispute(PROGRAM, CATALOGUE, BASE, {"kv_channels": 64}), "")
+        self.assertEqual(dispute(PROGRAM, CATALOGUE, BASE, {"kv_channels": 65}), "wrong kv_channels")
+        self.assertEqual(dispute(PROGRAM, CATALOGUE, broken, stop), "")
+        self.assertRegex(dispute(PROGRAM, CATALOGUE, BASE, stop), "^missed ")
+        self.assertRegex(dispute(PROGRAM, CATALOGUE, broken, {}), "^false error ")
 
     def test_the_commands_chain_and_print_what_disagrees(self) -> None:
         records = [{"id": str(layers), **BASE.plus(f"--pipeline-model-parallel-size 2 --num-layers {layers}")

@@ -8,7 +8,10 @@ import subprocess
 from collections.abc import Iterator
 
 from cases.catalogue import Catalogue
-from cases.config import Json
+from cases.config import Config, Json
+from cases.record import plain
+from cases.search import Outcome
+from cases.statements import statement_at
 
 PHASES = ["parse", "patch", "validate", "model", "train"]
 
@@ -44,12 +47,13 @@ def is_same(wanted: object, got: object) -> bool:
 def plan_faults(expect: Json, plan: Json, catalogue: Catalogue) -> Iterator[str]:
     wanted = {**catalogue.defaults, **expect["args"]} if "args" in expect else {}
     pairs = {name: (value, plan["args"].get(name, "(absent)")) for name, value in wanted.items()}
+    stages, groups = plan["stages"] or [], plan["groups"] or {}
     for key in expect.keys() & {"layers", "noop"}:
-        pairs[key] = expect[key], [[chunk[key] for chunk in stage["chunks"]] for stage in plan["stages"]]
+        pairs[key] = expect[key], [[chunk[key] for chunk in stage["chunks"]] for stage in stages]
     for key in expect.keys() & {"parameters", "swap_policy"}:
-        pairs[key] = expect[key], [stage[key] for stage in plan["stages"]]
+        pairs[key] = expect[key], [stage[key] for stage in stages]
     for kind, members in expect["groups"].items():
-        pairs[f"{kind} group"] = members, next((group for group in plan["groups"].get(kind, []) if 0 in group), None)
+        pairs[f"{kind} group"] = members, next((group for group in groups.get(kind, []) if 0 in group), None)
     pairs["num_microbatches"] = expect["num_microbatches"], plan["parallel"]["num_microbatches"]
     for name, (value, got) in sorted(pairs.items()):
         if not is_same(value, got):
@@ -69,3 +73,20 @@ def faults(program: str, case: Json, catalogue: Catalogue) -> list[str]:
     unwarned = [f"no warning names {flag}" for flag in expect.get("warn", [])
                 if not any(flag in found["flags"] for found in findings(program, case, through, "warning"))]
     return [*unwarned, *plan_faults(expect, ask(program, "plan", case, through), catalogue)]
+
+
+def dispute(program: str, catalogue: Catalogue, config: Config, outcome: Outcome) -> str:
+    """A quick comparison with what the search saw. The answer is the same for disagreements of one kind."""
+    launch = config.as_json(catalogue.stack)
+    try:
+        errors = findings(program, launch, "validate", "error")
+        if isinstance(outcome, tuple):
+            read = catalogue.names_behind(check.reads if (check := statement_at(*outcome)) else [])
+            return "" if any(not read or read & set(error["flags"]) for error in errors) else f"missed {outcome}"
+        if errors:
+            return f"false error {errors[0]['rule']}"
+        args = ask(program, "plan", launch, "validate")["args"]
+    except ChildProcessError as error:
+        return str(error)
+    return next((f"wrong {name}" for name in catalogue.defaults if name in outcome
+                 and outcome[name] != args.get(name) and not is_same(plain(outcome[name]), args.get(name))), "")

@@ -6,21 +6,23 @@ import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from types import FrameType
 from typing import Any
 
 from cases.catalogue import Catalogue
-from cases.config import Config, base_config
+from cases.config import Config, Json, base_config
 from cases.mutation import Mutator
 from cases.statements import Statement, statement_at, statements_in
 
 Line = tuple[str, int]
-# Runs the checks that need no ranks, and returns the line that stopped the config. It may be rough: it only steers.
-Judge = Callable[[Config], Line | None]
-# Why trainplan refuses a config, or "" if it does not.
-Screen = Callable[[Config], str]
+# The line that stopped a config, or its arguments after validation.
+Outcome = Line | Json
+# Runs the checks that need no ranks. It may be rough, since it only steers.
+Judge = Callable[[Config], Outcome]
+# The way in which trainplan disagrees with an outcome, or "".
+Screen = Callable[[Config, Outcome], str]
 
 CASES_FOR_EACH_CHECK = 2
 # Functions that the judge does not run.
@@ -32,10 +34,14 @@ class Drawn:
     config: Config
     # The flags that set it apart from a config that was accepted.
     suspects: tuple[str, ...] = ()
+    is_disputed: bool = False
 
 
 class Search:
-    def __init__(self, catalogue: Catalogue, paths: list[str], judge: Judge, random: Random) -> None:
+    def __init__(self, catalogue: Catalogue, paths: list[str], judge: Judge, random: Random,
+                 screen: Screen | None = None) -> None:
+        """With a screen, the search also draws the configs that it disputes, of the many that are tried on the way."""
+        self.screen = screen
         self.catalogue = catalogue
         self.paths = set(paths)
         self.judge = judge
@@ -49,21 +55,21 @@ class Search:
         # For each file, the accepted config that first ran each line.
         self.reached: dict[str, dict[int, Config]] = defaultdict(dict)
         self.stops: Counter[Statement | None] = Counter()
-        self.surprises: Counter[object] = Counter()
+        self.disputes: Counter[str] = Counter()
 
-    def draw(self, starts: Iterable[Config], steps: int, screen: Screen | None = None) -> Iterator[Drawn]:
-        """With a screen, also the configs that it judges otherwise, of the many that are tried on the way."""
+    def draw(self, starts: Iterable[Config], steps: int) -> Iterator[Drawn]:
         for config in starts:
-            if self.judge(config) is None:
+            if isinstance(self.judge(config), dict):
                 self.keep(config)
         if not self.accepted:
             raise ValueError("the stack accepts none of the starting configs")
         for _ in range(steps):
             target = self.next_target()
             parent = self.parent_near(target)
-            config, stop = self.aim(parent, target)
-            if screen and self.is_surprise(stop, screen(config)):
-                yield self.shrunk(config, parent, lambda less: self.still_differs(less, stop, screen))
+            config, outcome = self.aim(parent, target)
+            stop = outcome if isinstance(outcome, tuple) else None
+            if self.screen:
+                yield from self.disputed(config, parent, outcome, self.screen)
             if stop is None:
                 if self.keep(config) or self.random.random() < 0.03:
                     yield Drawn(config)
@@ -89,21 +95,21 @@ class Search:
         line = max((line for line in reached if line <= target.lines.start), default=None)
         return reached[line] if line and self.random.random() < 0.5 else self.random.choice(self.accepted)
 
-    def aim(self, parent: Config, target: Statement) -> tuple[Config, Line | None]:
+    def aim(self, parent: Config, target: Statement) -> tuple[Config, Outcome]:
         """Changes what the target reads, and then tries to get past the checks that stand before it."""
         nearby = self.catalogue.dests_behind(target.nearby)
         dests = self.some(target.reads, 0.75) + self.some(nearby, min(0.3, 2 / (len(nearby) or 1)))
         dests += self.random.choices(self.checked_dests, k=self.random.choice([0, 0, 0, 1, 3]))
         config = self.mutator.mutated(parent, dests)
-        stop = self.judge(config)
+        outcome = self.judge(config)
         for _ in range(self.random.choice([0, 3, 8])):
-            check = statement_at(*stop) if stop else None
+            check = statement_at(*outcome) if isinstance(outcome, tuple) else None
             if check is None or check == target or self.stops[check] < CASES_FOR_EACH_CHECK:
                 break
             others = self.some(check.reads - target.reads, 0.6)
             config = self.mutator.mutated(config, others + self.some(check.reads & target.reads, 0.15))
-            stop = self.judge(config)
-        return config, stop
+            outcome = self.judge(config)
+        return config, outcome
 
     def keep(self, config: Config) -> bool:
         """Makes an accepted config a parent if it runs a line that no other did."""
@@ -149,17 +155,15 @@ class Search:
         """An accepted config that is one flag away, if one is found."""
         dests = self.catalogue.dests_behind(check.reads) * 3
         for dest in self.random.sample(dests, len(dests)):
-            if self.judge(near := self.mutator.mutated(config, [dest])) is None:
+            if isinstance(self.judge(near := self.mutator.mutated(config, [dest])), dict):
                 self.keep(near)
                 yield Drawn(near)
                 return
 
-    def still_differs(self, config: Config, stop: Line | None, screen: Screen | None) -> bool:
-        return screen is not None and self.judge(config) == stop and bool(stop) != bool(screen(config))
-
-    def is_surprise(self, stop: Line | None, refusal: str) -> bool:
+    def disputed(self, config: Config, parent: Config, outcome: Outcome, screen: Screen) -> Iterator[Drawn]:
         """The judge is rough, so only a few are taken of each kind."""
-        if bool(stop) == bool(refusal):
-            return False
-        self.surprises[stop or refusal] += 1
-        return self.surprises[stop or refusal] <= CASES_FOR_EACH_CHECK
+        kind = screen(config, outcome)
+        if kind and self.disputes[kind] < CASES_FOR_EACH_CHECK:
+            self.disputes[kind] += 1
+            drawn = self.shrunk(config, parent, lambda less: screen(less, self.judge(less)) == kind)
+            yield replace(drawn, is_disputed=True)

@@ -15,7 +15,7 @@ from unittest import mock
 
 from cases.config import Config, Json
 from cases.record import Rank, Stop, plain
-from cases.search import Judge, Line
+from cases.search import Judge, Outcome
 from probe.process import forked
 from probe.stand_ins import module
 from probe.trees import Refused, Trees
@@ -49,8 +49,8 @@ class Driver(ABC):
         """The files whose checks `validate` runs."""
 
     @abstractmethod
-    def validate(self, args: argparse.Namespace) -> None:
-        """Runs the checks that need no ranks, in this process."""
+    def validate(self, args: argparse.Namespace) -> Json:
+        """Runs the checks that need no ranks, in this process. Returns the arguments as validate_args left them."""
 
     @abstractmethod
     def record(self, configs: list[Json], builds_model: bool, sink: Sink) -> None:
@@ -68,7 +68,7 @@ class Driver(ABC):
             dest = parser._option_string_actions[words[0]].dest
             return dest, getattr(args, dest)
 
-        def judge(config: Config) -> Line | None:
+        def judge(config: Config) -> Outcome:
             os.environ.update(config.env)
             try:
                 values = {**defaults, **dict(parsed(name, *words) for name, words in config.flags.items())}
@@ -76,8 +76,7 @@ class Driver(ABC):
                 vars(args).update(values, rank=0, world_size=config.world_size)
                 vars(args).update({name: copy.deepcopy(value) for name, value in values.items()
                                    if type(value) in (list, dict)})
-                self.validate(args)
-                return None
+                return self.validate(args)
             except (Exception, Refused, SystemExit) as error:
                 return self.trees.line_of(error) or (argparse.__file__, 0)
             finally:
@@ -97,7 +96,7 @@ def parser_of(parse: Callable[[], object]) -> argparse.ArgumentParser:
     return parser
 
 
-def run_apart(config: Json, start: Callable[[], list[Rank]]) -> list[Rank]:
+def apart(config: Json, start: Callable[[], list[Rank]]) -> list[Rank]:
     """Calls `start` in a child that has the config's command line and variables."""
     def launch() -> list[Rank]:
         gc.disable()
@@ -112,12 +111,12 @@ def run_apart(config: Json, start: Callable[[], list[Rank]]) -> list[Rank]:
                               raised_upstream=False)}]
 
 
-def pipeline_ranks(run: Callable[[int], Rank]) -> list[Rank]:
+def pipeline_ranks(config: Json, run: Callable[[int], Rank]) -> list[Rank]:
     """Runs each rank of the first pipeline in a child of its own, until one stops."""
-    ranks = [forked(lambda: run(0), SECONDS_FOR_A_CONFIG)]
+    ranks = apart(config, lambda: [run(0)])
     for rank in ranks[0].get("groups", {}).get("pp", [])[1:]:
         if "stop" not in ranks[-1]:
-            ranks.append(forked(lambda: run(rank), SECONDS_FOR_A_CONFIG))
+            ranks += apart(config, lambda: [run(rank)])
             ranks[-1].pop("args", None)
     return ranks
 

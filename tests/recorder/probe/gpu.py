@@ -20,7 +20,7 @@ from cases.record import Rank
 from cases.statements import tree_of
 from probe import gpu_container
 from probe.device import WORLD, NoDevice, torch
-from probe.driver import Driver, Sink, args_now, note_groups, note_model, parser_of, pipeline_ranks, run_apart
+from probe.driver import Driver, Sink, apart, args_now, note_groups, note_model, parser_of, pipeline_ranks
 from probe.stand_ins import USED, module, nothing, returning
 
 CHECKED_FILES = """training/arguments.py training/argument_utils.py training/determinism.py training/config/*_config.py
@@ -92,12 +92,13 @@ class Megatron(Driver):
         return [str(path) for pattern in CHECKED_FILES for path in sorted(self.root.glob(f"megatron/{pattern}"))
                 if path.name != "inference_config.py"]
 
-    def validate(self, args: argparse.Namespace) -> None:
+    def validate(self, args: argparse.Namespace) -> Json:
         state = module("megatron.training.global_vars")
         state._GLOBAL_ARGS = state._GLOBAL_TIMERS = state._GLOBAL_ENERGY_MONITOR = None
         module("megatron.core.num_microbatches_calculator")._GLOBAL_NUM_MICROBATCHES_CALCULATOR = None
         args._is_global_batch_size_explicitly_specified = args.global_batch_size is not None
         self.arguments.validate_args(args, {"tokenizer_type": "GPT2BPETokenizer"})
+        validated = dict(vars(args))
         state.set_global_variables(args, build_tokenizer=False)
         args.padded_vocab_size = 32000
         self.arguments.core_transformer_config_from_args(args)
@@ -109,6 +110,7 @@ class Megatron(Driver):
         else:
             fields = training.OptimizerConfig.__dataclass_fields__
             training.OptimizerConfig(**{name: value for name, value in vars(args).items() if name in fields})
+        return validated
 
     def record(self, configs: list[Json], builds_model: bool, sink: Sink) -> None:
         self.warm_up()
@@ -124,7 +126,7 @@ class Megatron(Driver):
 
         gc.freeze()
         for config in configs:
-            sink(config, run_apart(config, lambda: pipeline_ranks(run) if builds_model else [run(0)]))
+            sink(config, pipeline_ranks(config, run) if builds_model else apart(config, lambda: [run(0)]))
 
     def start(self, main: Callable[[], None]) -> Rank:
         USED.clear()

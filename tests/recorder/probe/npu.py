@@ -17,7 +17,7 @@ from cases.config import Json, Words, flags_in
 from cases.record import Rank, plain
 from probe import npu_container
 from probe.device import WORLD, NoDevice, torch
-from probe.driver import Driver, Sink, args_now, note_groups, note_model, parser_of, pipeline_ranks, run_apart
+from probe.driver import Driver, Sink, apart, args_now, note_groups, note_model, parser_of, pipeline_ranks
 from probe.patches import Patches
 from probe.process import forked
 from probe.stand_ins import module, nothing, returning
@@ -63,13 +63,15 @@ class MindSpeed(Driver):
         return [*(str(self.trees.roots["Megatron-LM"] / "megatron" / name) for name in CHECKED_FILES),
                 *sorted(set(map(inspect.getfile, kinds)))]
 
-    def validate(self, args: argparse.Namespace) -> None:
+    def validate(self, args: argparse.Namespace) -> Json:
         training("global_vars")._GLOBAL_ARGS = None
         module("megatron.core.num_microbatches_calculator")._GLOBAL_NUM_MICROBATCHES_CALCULATOR = None
         training("arguments").validate_args(args, self.defaults)
+        validated = dict(vars(args))
         self.count_batches(args)
         args.padded_vocab_size = 32000
         training("arguments").core_transformer_config_from_args(args)
+        return validated
 
     def record(self, configs: list[Json], builds_model: bool, sink: Sink) -> None:
         """The patches depend on the flags, so a model needs a fresh import. Validation can share one."""
@@ -84,7 +86,7 @@ class MindSpeed(Driver):
         for engine, group in shared.items():
             alone += forked(lambda: self.record_together(engine, group, sink))
         for config in alone:
-            sink(config, run_apart(config, lambda: self.start(builds_model, is_imported=False)))
+            sink(config, apart(config, lambda: self.start(config, builds_model, is_imported=False)))
 
     def record_together(self, engine: Words, configs: list[Json], sink: Sink) -> list[Json]:
         """Returns the configs that turn out to need their own import."""
@@ -96,14 +98,14 @@ class MindSpeed(Driver):
         gc.freeze()
         left = []
         for config in configs:
-            ranks = run_apart(config, lambda: self.start(builds_model=False, is_imported=True))
+            ranks = apart(config, lambda: self.start(config, builds_model=False, is_imported=True))
             if "stop" in ranks[0] and ranks[0]["stop"]["phase"] == "patch":
                 left.append(config)
             else:
                 sink(config, ranks)
         return left
 
-    def start(self, builds_model: bool, is_imported: bool) -> list[Rank]:
+    def start(self, config: Json, builds_model: bool, is_imported: bool) -> list[Rank]:
         common: Rank = {}
         try:
             patches = self.patches()
@@ -135,7 +137,7 @@ class MindSpeed(Driver):
             rank["warn"] = sorted(patches.stepped_over)
             return rank
 
-        return pipeline_ranks(run) if builds_model or getattr(args, "swap_attention", False) else [run(0)]
+        return pipeline_ranks(config, run) if builds_model or getattr(args, "swap_attention", False) else [run(0)]
 
     def count_batches(self, args: argparse.Namespace) -> None:
         training("global_vars").set_args(args)
