@@ -138,13 +138,6 @@ constexpr Step k_steps[] = {
       .before = release::mindspeed(26, 0),
       .bad = "--context-parallel-kv-cache-policy full --context-parallel-size 2 --context-parallel-algo mamba_cp_algo",
     }),
-  variant_of(
-    k_without_flash_attention,
-    {
-      .stacks = k_llm,
-      .before = release::mindspeed(26, 0),
-      .bad = "--context-parallel-kv-cache-policy full --context-parallel-size 2 --context-parallel-algo mamba_cp_algo",
-    }),
   Rule{
     .name = "cp-cache-interval-without-policy",
     .why = "The interval picks the layers that cache, and the policy is what makes any layer cache.",
