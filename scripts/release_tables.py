@@ -78,8 +78,11 @@ def handle_of(row: Definition, notes: Json) -> str:
 def flag_tables(releases: list[Release], notes: Json) -> dict[str, list[str]]:
     stacks: dict[Definition, int] = {}
     groups: dict[Definition, str] = {}
+    # Where a feature and a later Megatron-LM define a flag alike, the row keeps the group that `--with-feature` needs.
+    added: list[tuple[Definition, int, str]] = []
     summaries: dict[str, str] = {}
     aliases: dict[str, str] = {}
+    megatron_bits = {base.versions[0]: 1 << index for index, base in enumerate(releases) if len(base.versions) == 1}
     # An attribute's first row gives its handle a type, so a new release must not come before the default ones.
     for release in sorted(releases, key=lambda release: not release.is_default):
         summaries = {**read_pairs(release.folder / "summaries.txt"), **summaries}
@@ -88,8 +91,12 @@ def flag_tables(releases: list[Release], notes: Json) -> dict[str, list[str]]:
             row = Definition(spelling, flag["dest"], kind_of(flag, notes), default, as_typed(flag.get("choices", [])))
             stacks[row] = stacks.get(row, 0) | 1 << releases.index(release)
             groups.setdefault(row, group_of(flag, notes))
+            if len(release.versions) > 1:
+                added.append((row, megatron_bits[release.versions[0]],
+                              notes["groups"].get(spelling, group_of(flag, notes))))
             if spelling != flag["names"][0]:
                 aliases[spelling] = f"Another spelling of {flag['names'][0]}"
+    groups.update({row: group for row, base, group in reversed(added) if not stacks[row] & base})
     summaries = {**aliases, **summaries}
     rows = list(stacks)
     kinds: dict[str, str] = {}

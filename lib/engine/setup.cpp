@@ -65,12 +65,19 @@ Setup::Setup(const Stack& stack, const std::vector<std::string>& added_features,
       add(id, donor_of(id));
     }
   }
+  // MindSpeed's layouts are a copy of a later Megatron-LM's, so most of their checks are under that topic.
+  if (has_feature(feature::pipeline_model_parallel_layout) &&
+      std::ranges::count(m_steps, &feature_of(feature::pipeline_layout), &PlacedStep::feature) == 0) {
+    add(feature::pipeline_layout, donor_of(feature::pipeline_model_parallel_layout));
+  }
   std::ranges::stable_sort(m_steps, {}, turn_of);
 }
 
 void Setup::add(FeatureId id, const Stack& release) {
   const Feature& feature = feature_of(id);
-  m_features.push_back(&feature);
+  if (!has_feature(id)) {
+    m_features.push_back(&feature);
+  }
   for (const std::span<const Step> steps : steps_by_file(feature)) {
     for (const Step& step : steps) {
       if (step.is_for(release)) {

@@ -8,6 +8,15 @@
 #include "flags/keys.hpp"
 
 namespace trainplan {
+namespace {
+
+/// A feature may append choices to one of the stack's own flags.
+bool has_more_choices(const FlagSpec& spec, const FlagSpec& stock) {
+  return spec.spelling == stock.spelling && !stock.choices.empty() && spec.choices.size() > stock.choices.size() &&
+         spec.choices.starts_with(stock.choices);
+}
+
+}  // namespace
 
 FlagSet::FlagSet(const Stack& stack, const std::vector<std::string_view>& added_groups, Fork fork)
     : m_stack(stack), m_fork(std::move(fork)), m_specs(all_attributes().size()), m_defaults(all_attributes().size()) {
@@ -19,7 +28,8 @@ FlagSet::FlagSet(const Stack& stack, const std::vector<std::string_view>& added_
   std::vector<bool> has_default(m_defaults.size());
   for (const FlagSpec& spec : all_flag_specs()) {
     const FlagSpec*& chosen = m_specs[spec.flag.index];
-    if (chosen == nullptr && std::ranges::count(added_groups, spec.group) > 0 && find_stock(spec.spelling) == nullptr) {
+    if (std::ranges::count(added_groups, spec.group) > 0 &&
+        (chosen == nullptr ? find_stock(spec.spelling) == nullptr : has_more_choices(spec, *chosen))) {
       chosen = &spec;
     }
     if (chosen == &spec || (chosen == nullptr && !has_default[spec.flag.index])) {
@@ -74,7 +84,8 @@ void FlagSet::add_fork_flags() {
 
 const FlagSpec* FlagSet::find_stock(std::string_view spelling) const {
   for (const FlagSpec* spec : specs_spelled(spelling)) {
-    if ((spec->stacks & m_stack.bit) != 0 || m_specs[spec->flag.index] == spec) {
+    const FlagSpec* chosen = m_specs[spec->flag.index];
+    if (chosen == spec || ((spec->stacks & m_stack.bit) != 0 && chosen->spelling != spelling)) {
       return std::ranges::count(m_fork.removed, spelling) == 0 ? spec : nullptr;
     }
   }

@@ -9,8 +9,10 @@
 #include "engine/resolution.hpp"
 #include "flags/handles.hpp"
 #include "rules/variant.hpp"
+#include "support/example.hpp"
 
 using namespace trainplan;
+using trainplan::testing::check_example;
 
 namespace {
 
@@ -97,6 +99,29 @@ TEST_CASE("a feature that a fork adds brings the record of the release that it c
   REQUIRE_FALSE(stack.has_checked(k_rule));
   const RuleNames names = rules_on(stack, "--reuse-fp32-param without --bf16", {"reuse-fp32-param"});
   CHECK(std::ranges::count(names.raised, k_rule) == 1);
+}
+
+TEST_CASE("every flag that only the Ascend stacks have belongs to a feature") {
+  for (const FlagSpec& spec : all_flag_specs()) {
+    CAPTURE(spec.spelling);
+    CHECK(((stacks_spelling(spec.spelling) & k_megatron) != 0 || feature_owning(spec).has_value()));
+  }
+}
+
+TEST_CASE("a feature brings the flags that a later Megatron-LM has too, and the choices that it appends") {
+  const auto errors_with = [](const std::string& feature, std::string_view example) {
+    return check_example("mindspeed@26.0.0", example, {.added_features = {feature}}).rules(Severity::error);
+  };
+  CHECK(errors_with("muon-optimizer", "--optimizer muon --muon-num-ns-steps 4 --muon-momentum 0.9") == "");
+  CHECK(errors_with("muon-optimizer", "--optimizer muon --muon-num-ns-steps 0") == "ascend-muon-iteration-invalid");
+  CHECK(errors_with("tp-2d", "--optimizer muon") != "");
+  CHECK(errors_with("pipeline-model-parallel-layout",
+                    "--pipeline-model-parallel-size 2 --pipeline-model-parallel-layout 'Et*5|t*3L'") == "");
+  CHECK(errors_with("pipeline-model-parallel-layout",
+                    "--pipeline-model-parallel-size 2 --pipeline-model-parallel-layout 'Et*5|t*4L'") ==
+        "pipeline-layout-differs-from-layers");
+  const Setup with_more(stack_named("megatron@0.19.0"), {"muon-optimizer"});
+  CHECK(with_more.flags().find("--optimizer")->choices.ends_with("adaptive_muon"));
 }
 
 TEST_CASE("the cache shares a setup, keeps a bounded number, and takes none away from its users") {
