@@ -66,6 +66,33 @@ TEST_CASE("MindSpeed-LLM's checks begin and end with the right release") {
   check_rule_cases(k_cases);
 }
 
+TEST_CASE("on MindSpeed-LLM 2.2 only DualPipeV needs a spec for prediction layers") {
+  const auto raises = [](std::string_view stack, const std::string& flags) {
+    return check_example(stack,
+                         "--pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+                         "--position-embedding-type rope --mtp-num-layers 1 " +
+                           flags)
+      .raises("dualpipev-mtp-without-spec");
+  };
+  CHECK(raises(k_llm_2_2, "--schedules-method dualpipev --num-experts 8 --disable-bias-linear"));
+  CHECK_FALSE(raises(k_llm_2_2, "--num-experts 8 --disable-bias-linear"));
+  CHECK_FALSE(
+    raises(k_llm_2_2, "--schedules-method dualpipev --spec mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec"));
+  CHECK_FALSE(raises(k_llm_2_3, "--schedules-method dualpipev"));
+}
+
+TEST_CASE("Qwen3-Next's separate projections matter only where a full attention layer is built") {
+  constexpr std::string_view k_rule = "qwen3-next-with-fused-qkv";
+  static constexpr RuleCase k_cases[] = {
+    {k_llm_26_1, "--spec mindspeed_llm.tasks.models.spec.qwen3_next_spec layer_spec", k_rule, true},
+    {k_llm_26_1, "--full-attention-interval 8", k_rule, true},
+    {k_llm_26_1, "--full-attention-interval 8 --noop-layers 7", k_rule, false},
+    {k_llm_26_1, "--spec mindspeed_llm.tasks.models.spec.qwen3_next_spec layer_spec --full-attention-interval 9",
+     k_rule, false},
+  };
+  check_rule_cases(k_cases);
+}
+
 TEST_CASE("MindSpeed-LLM 26.1 saves only layers of one kind in Megatron's default format") {
   constexpr std::string_view k_rule = "unlike-layers-with-distributed-checkpoint";
   static constexpr RuleCase k_cases[] = {

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
+#include "job/training_run.hpp"
 
 namespace trainplan::features::multi_token_prediction {
 namespace {
@@ -50,6 +52,33 @@ constexpr Step k_steps[] = {
             std::ranges::equal(c[flag::spec], k_spec) && c[flag::hidden_size] == 2048) {
           c.report(flag::mtp_num_layers, "multi-token prediction is refused for a Bailing model with {}",
                    c.shown(flag::hidden_size))
+            .fix_by_removing(flag::mtp_num_layers);
+        }
+      },
+  },
+  Rule{
+    .name = "dualpipev-mtp-without-fb-overlap",
+    .moment = Moment::train,
+    .before = release::llm(26, 0),
+    .when = "in the first step",
+    .why =
+      "MindSpeed-LLM takes the last norm out of a prediction layer. Under DualPipeV it leaves the matching forward "
+      "pass to --moe-fb-overlap, and without that Megatron's own calls the missing norm.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/transformer/mtp.py:register_patches",
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--position-embedding-type rope --spec mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec "
+           "--mtp-num-layers 1",
+    .good = "--pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights --position-embedding-type rope "
+            "--spec mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec --mtp-num-layers 1",
+    .check =
+      [](Context& c) {
+        if (c.is_installed(feature::dualpipev) && c.on(flag::mtp_num_layers) && !c.on(flag::moe_fb_overlap) &&
+            architecture::builds_gpt(c) && training_run::takes_steps(c)) {
+          c.report(flag::mtp_num_layers,
+                   "under DualPipeV, this release runs prediction layers only with --moe-fb-overlap")
+            .missing(flag::moe_fb_overlap)
+            .fix(flag::moe_fb_overlap, true)
+            .fix_by_removing(flag::schedules_method)
             .fix_by_removing(flag::mtp_num_layers);
         }
       },

@@ -1,6 +1,10 @@
 // Qwen3-Next: linear attention between full attention layers, and its global load-balancing loss.
 
+#include <algorithm>
+
+#include "base/limits.hpp"
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 #include "rules/mindspeed/basic/early_parse.hpp"
 
 namespace trainplan::features::qwen3_next_attention {
@@ -63,6 +67,22 @@ void check_linear_sizes(Context& c) {
   }
 }
 
+/// The flag that gives the model a layer of Qwen3-Next's full attention. The interval does so under any spec.
+std::optional<Flag> source_of_full_layers(Reader& c) {
+  if (!c.on(flag::full_attention_interval)) {
+    return architecture::layer_spec(c) == architecture::Spec::qwen3_next ? std::optional<Flag>(flag::spec)
+                                                                         : std::nullopt;
+  }
+  const std::vector<Int> noop = c.integers(flag::noop_layers);
+  const Int layers = architecture::builds_gpt(c) ? std::min(c[flag::num_layers], Int(limits::k_layers)) : Int(0);
+  for (Int layer = 0; layer < layers; ++layer) {
+    if ((layer + 1) % c[flag::full_attention_interval] == 0 && std::ranges::count(noop, layer) == 0) {
+      return flag::full_attention_interval;
+    }
+  }
+  return std::nullopt;
+}
+
 constexpr Step k_steps[] = {
   Patches{.apply = patch},
   // From 26.1 the global loss never starts, because its patch of the router collides with the one that every job has.
@@ -104,12 +124,27 @@ constexpr Step k_steps[] = {
     .upstream = k_linear_attention,
     .bad = "--full-attention-interval 4 --tensor-model-parallel-size 2",
     .good = "--full-attention-interval 4 --linear-num-key-heads 8 --linear-key-head-dim 64 --linear-num-value-heads 16 "
-            "--linear-value-head-dim 64",
+            "--linear-value-head-dim 64 --no-enable-linear-qkv",
     .check =
       [](Context& c) {
         if (has_linear_layers(c)) {
           c.require_equal(flag::full_attention_interval, flag::tensor_model_parallel_size, 1);
           c.require_equal(flag::full_attention_interval, flag::context_parallel_size, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "qwen3-next-with-fused-qkv",
+    .moment = Moment::model,
+    .why = "Qwen3-Next's full attention has three separate projections, and its spec names no module for the fused "
+           "one. Building that all the same is an AttributeError.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/attention.py:self_attention_init",
+    .bad = "--full-attention-interval 1",
+    .good = "--full-attention-interval 1 --no-enable-linear-qkv",
+    .check =
+      [](Context& c) {
+        if (const std::optional<Flag> source = source_of_full_layers(c)) {
+          c.require_on(*source, flag::no_enable_linear_qkv);
         }
       },
   },
@@ -121,7 +156,7 @@ constexpr Step k_steps[] = {
     .upstream = k_linear_attention,
     .bad = "--full-attention-interval 4",
     .good = "--full-attention-interval 4 --linear-num-key-heads 8 --linear-key-head-dim 64 --linear-num-value-heads 16 "
-            "--linear-value-head-dim 64",
+            "--linear-value-head-dim 64 --no-enable-linear-qkv",
     .check = check_linear_sizes,
   },
 };

@@ -1,5 +1,6 @@
 // --schedules-method dualpipev: each rank holds two chunks, so that the model runs down the pipeline and back up.
 
+#include "job/architecture.hpp"
 #include "job/placement.hpp"
 #include "job/rampup.hpp"
 #include "job/schedule.hpp"
@@ -233,6 +234,28 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(k_switch) && !c.on(flag::use_legacy_models)) {
           c.require_at_least(k_switch, flag::optimization_level, 2);
+        }
+      },
+  },
+  Rule{
+    .name = "dualpipev-mtp-without-spec",
+    .moment = Moment::model,
+    .stacks = k_llm,
+    .before = release::llm(2, 3),
+    .why = "With prediction layers, DualPipeV builds the model with MindSpeed's provider. That asks for the default "
+           "layer with more arguments than MindSpeed-LLM's version takes, which is a TypeError.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/core/models/gpt/gpt_layer_specs.py:get_gpt_layer_local_spec_wrapper",
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--position-embedding-type rope --mtp-num-layers 1",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+            "--position-embedding-type rope",
+    .check =
+      [](Context& c) {
+        if (c.is_installed(feature::dualpipev) && c.has(flag::mtp_num_layers) && c.trains() &&
+            architecture::layer_spec(c) == architecture::Spec::stock && !c.has(flag::lu_lora_final_layer_index)) {
+          c.report(flag::mtp_num_layers, "under DualPipeV, this release builds prediction layers only with a --spec")
+            .missing(flag::spec)
+            .fix_by_removing(flag::mtp_num_layers);
         }
       },
   },
