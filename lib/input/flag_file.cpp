@@ -147,10 +147,22 @@ private:
   Launch m_launch;
 };
 
+/// Whether the flags set up inference and say nothing of training.
+bool is_for_inference(const Launch& launch) {
+  const auto has = [&](std::string_view start) {
+    return std::ranges::any_of(launch.argv, [start](const Word& word) { return word.text.starts_with(start); });
+  };
+  return has("--inference-") && !has("--train-") && !has("--lr") && !has("--global-batch-size");
+}
+
 }  // namespace
 
 Launch read_flag_file(const SourceFile& file, const ReadOptions& options) {
-  return FlagFileReader(file, options).run();
+  Launch launch = FlagFileReader(file, options).run();
+  if (is_for_inference(launch)) {
+    launch.entry = Word{.text = "gpt_inference.py", .where = launch.where};
+  }
+  return launch;
 }
 
 }  // namespace trainplan

@@ -33,6 +33,7 @@ TEST_CASE("MODEL_ARGS of later and other runners") {
   };
   CHECK(last_word("--step-batch-size-schedule: 0:8 1B:16", "") == "0:8 1B:16");
   CHECK(last_word(R"(--pipeline-model-parallel-layout: Et\\|tL)", "") == "Et|tL");
+  CHECK(last_word("--own-list: '[1.0 0.5]'", "megatron@0.19.0") == "0.5");
   CHECK(last_word("--split: 9 1", "megatron@0.13.1") == "9 1");
   CHECK(last_word("--split: 9 1", "megatron@0.12.1") == "1");
   const Input served = read_input_bytes("m.yaml", "MODE: inference\nMODEL_ARGS:\n  --bf16: true\n", {});

@@ -26,6 +26,16 @@ TEST_CASE("a flag file holds shell words and comments") {
   CHECK(read_input_bytes("-", "--bf16 $MORE", {}).launches.at(0).argv.at(1).state == Word::State::unknown_block);
 }
 
+TEST_CASE("a flag file that only sets up inference is not for a training script") {
+  const auto entry_of = [](const std::string& text) {
+    const Input input = read_input_bytes("f.args", text, {});
+    return input.launches.at(0).entry.value_or(Word()).text;
+  };
+  CHECK(entry_of("--bf16 --inference-max-seq-length 4096") == "gpt_inference.py");
+  CHECK(entry_of("--bf16 --inference-max-seq-length 4096 --train-iters 10") == "");
+  CHECK(entry_of("--bf16") == "");
+}
+
 TEST_CASE("a suppression comment in a flag file covers its line, or the next") {
   const Input input = read_input_bytes("f.args",
                                        "--seed 1 # trainplan: ignore a\n# trainplan: ignore b\n\n--lr 1\n--bf16", {});

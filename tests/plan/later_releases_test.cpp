@@ -164,7 +164,8 @@ TEST_CASE("a hybrid pattern gives each stage its layers, and each depth of predi
 
 TEST_CASE("weights that came or moved with a release are counted from that release") {
   // Each router's bias.
-  const std::string experts = replace_all(k_engine, "--disable-bias-linear", "") + "--num-experts 4";
+  const std::string experts = replace_all(k_engine, "--disable-bias-linear", "--no-bias-swiglu-fusion") +
+                              "--num-experts 4";
   constexpr std::int64_t k_other_biases = (3 + 1) * k_hidden + 4 * (8 + 1) * k_hidden;
   CHECK(counted("megatron@0.15.3", experts).front() -
           counted("megatron@0.15.3", k_engine + "--num-experts 4").front() ==
@@ -291,6 +292,8 @@ TEST_CASE("what the later releases add and the estimate leaves out is named") {
   CHECK(left_out(k_newest, k_engine + "--optimizer muon --cuda-graph-impl none --mlp-chunks-for-training 1") == "");
   CHECK(left_out(k_newest, k_engine + "--optimizer soap --use-nccl-ub") == "--use-nccl-ub, --optimizer soap");
   CHECK(left_out(k_newest, k_engine + "--cuda-graph-impl local") == "--cuda-graph-impl local");
+  CHECK(left_out(k_newest, k_engine + "--cuda-graph-scope full_iteration --no-check-for-nan-in-loss-and-grad") ==
+        "--cuda-graph-impl full_iteration");
   for (const std::string_view stack : {"megatron@0.14.0", "megatron@0.15.3", "megatron@0.19.0"}) {
     CHECK(left_out(stack, k_engine + "--enable-cuda-graph") == "--enable-cuda-graph");
   }

@@ -23,10 +23,10 @@ constexpr std::pair<std::string_view, std::string_view> k_entry_by_mode[] = {
   {"rl", "train_rl.py"},
 };
 
-/// Later runners take the brackets off a list of words, as in `"[2 2]"`.
+/// Later runners take the brackets off a list of words, as in `"[2 2]"`. An entry script's own flag may be such a list.
 std::string_view without_brackets(std::string_view text, const Node& key) {
   const auto specs = specs_spelled(key.text);
-  const bool is_list = std::ranges::any_of(specs, &FlagSpec::is_list);
+  const bool is_list = specs.empty() || std::ranges::any_of(specs, &FlagSpec::is_list);
   return is_list && text.starts_with('[') && text.ends_with(']') ? text.substr(1, text.size() - 2) : text;
 }
 

@@ -62,6 +62,7 @@ constexpr Flag k_not_modelled[] = {
   flag::hccl_group_buffer_adaptive,
   // Kernels that keep other tensors.
   flag::use_transformer_engine_op_fuser,
+  flag::use_grouped_gemm_for_shared_expert,
   flag::use_fused_weighted_squared_relu,
   flag::activation_func_clamp_value,
   flag::swiglu_limit,
@@ -118,6 +119,11 @@ std::vector<std::string> flags_not_modelled(Reader& c) {
   add_if(flag::optimizer, [&] { return c.is(flag::optimizer, "soap"); });
   add_if(flag::cuda_graph_impl,
          [&] { return c.is_given(flag::cuda_graph_impl) && !c.is(flag::cuda_graph_impl, "none"); });
+  // The old scope `full_iteration` switches the graphs on by itself.
+  add_if(flag::cuda_graph_impl, [&] {
+    return !c.is_given(flag::cuda_graph_impl) && !c.is_given(flag::enable_cuda_graph) &&
+           c.is(flag::cuda_graph_impl, "full_iteration");
+  });
   add_if(flag::moe_token_dispatcher_type, [&] {
     return c.on(flag::num_experts) && c.is(flag::moe_token_dispatcher_type, "flex") &&
            !c.is_given(flag::moe_enable_deepep);

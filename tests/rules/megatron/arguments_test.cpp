@@ -147,6 +147,17 @@ TEST_CASE("context parallelism alone needs one device connection, except on the 
   CHECK(exempt.checked.resolution.needed_env.empty());
 }
 
+TEST_CASE("a path that names a Blackwell GPU is a sign that several connections are allowed") {
+  const auto check_at = [](const std::string& path) {
+    return check_text(path,
+                      "MODEL_ARGS: {--tensor-model-parallel-size: 2}\nENV_VARS: {CUDA_DEVICE_MAX_CONNECTIONS: 32}",
+                      {.stack = "megatron@0.16.1"});
+  };
+  CHECK(check_at("dgx_b200_tp2/model.yaml").raises("device-connections-need-blackwell"));
+  CHECK_FALSE(check_at("GB300/model.yaml").raises("device-connections-not-one"));
+  CHECK(check_at("run_ab200/model.yaml").raises("device-connections-not-one"));
+}
+
 TEST_CASE("an entry script with flags of its own is not faulted for them") {
   for (const std::string entry : {"pretrain_vlm.py", "train.py", "pretrain_gpt_modelopt.py", "quantize.py"}) {
     INFO(entry);

@@ -90,6 +90,14 @@ TEST_CASE("determinism and reinforcement learning") {
      false},
     {"megatron@0.16.1", "--perform-rl-step without --global-batch-size", "rl-round-not-divisible", true},
     {"megatron@0.17.1", "--perform-rl-step without --global-batch-size", "rl-round-not-divisible", false},
+    {"megatron@0.19.0",
+     "--perform-rl-step --cuda-graph-impl local --rl-persist-cuda-graphs "
+     "--rl-kv-cache-management-mode recompute",
+     "rl-needs-memory-saver", true},
+    {"megatron@0.19.0",
+     "--perform-rl-step --cuda-graph-impl local --rl-persist-cuda-graphs "
+     "--rl-kv-cache-management-mode recompute --inference-dynamic-batching-unified-memory-level 1",
+     "rl-needs-memory-saver", false},
     {"megatron@0.17.1", "--perform-rl-step --exit-interval 6", "rl-round-not-divisible", true},
     {"megatron@0.17.1", "--perform-rl-step --exit-interval 8", "rl-round-not-divisible", false},
     {"megatron@0.19.0", "--perform-rl-step --rl-consumption-granularity G", "rl-generation-options-conflict", true},

@@ -1,5 +1,7 @@
 // What validation demands of --perform-rl-step, which alternates between generating samples and training on them.
 
+#include <optional>
+
 #include "engine/context.hpp"
 #include "rules/megatron/upstream.hpp"
 #include "rules/variant.hpp"
@@ -53,14 +55,32 @@ void check_inference_model(Context& c) {
   }
 }
 
-void need_memory_saver(Context& c) {
-  const bool moves_weights = c.on(flag::rl_offload_inference_model_weights_when_idle) &&
-                             c[flag::rl_inference_model_unified_memory_level] != 1;
-  const bool moves_cache = c.on(flag::rl_persist_cuda_graphs) && !c.is(k_cache_mode, "persist") &&
-                           !c.on(flag::inference_dynamic_batching_unified_memory_level);
-  if (c.is_since(k_with_cache_modes) ? c.on(flag::perform_rl_step) && (moves_weights || moves_cache)
-                                     : c.on(flag::rl_offload_kv_cache_during_training)) {
-    c.need_from_machine("torch_memory_saver");
+/// The flag that asks for memory to be moved without unified memory, if there is one.
+std::optional<Flag> memory_saver_user(Reader& c) {
+  if (!c.is_since(k_with_cache_modes)) {
+    constexpr Flag k_offload = flag::rl_offload_kv_cache_during_training;
+    return c.on(k_offload) ? std::optional(k_offload) : std::nullopt;
+  }
+  if (!c.on(flag::perform_rl_step)) {
+    return std::nullopt;
+  }
+  if (c.on(flag::rl_persist_cuda_graphs) && !c.is(k_cache_mode, "persist") &&
+      c[flag::inference_dynamic_batching_unified_memory_level] < 1) {
+    return k_cache_mode;
+  }
+  if (c.on(flag::rl_offload_inference_model_weights_when_idle) &&
+      c[flag::rl_inference_model_unified_memory_level] != 1) {
+    return flag::rl_offload_inference_model_weights_when_idle;
+  }
+  return std::nullopt;
+}
+
+void check_memory_saver(Context& c) {
+  if (const std::optional<Flag> user = memory_saver_user(c)) {
+    c.report(*user, "{} needs the package torch_memory_saver here, and this release does not install it",
+             c.shown(*user))
+      .note("if you have installed it, pass --ignore rl-needs-memory-saver to trainplan")
+      .fix_by_removing(*user);
   }
 }
 
@@ -194,6 +214,23 @@ constexpr Rule k_generation_conflict{
   .check = check_generation_counts,
 };
 
+constexpr Rule k_memory_saver{
+  .name = "rl-needs-memory-saver",
+  .moment = Moment::arguments,
+  .since = release::megatron(0, 17),
+  .why =
+    "Without unified memory, only torch_memory_saver can free a tensor and keep its address. Neither the "
+    "release's packaging nor its container files install it. trainplan cannot see your packages, so ignore "
+    "this rule if you have.",
+  .upstream = k_validate_args,
+  .upstream_names = "torch_memory_saver",
+  .bad = "--perform-rl-step --rl-offload-inference-model-weights-when-idle",
+  .good =
+    "--perform-rl-step --rl-offload-inference-model-weights-when-idle "
+    "--rl-inference-model-unified-memory-level 1",
+  .check = check_memory_saver,
+};
+
 constexpr Step k_steps[] = {
   k_cache_conflict,
   variant_of(k_cache_conflict,
@@ -230,10 +267,20 @@ constexpr Step k_steps[] = {
     .good = "--perform-rl-step",
     .check = check_inference_model,
   },
+  variant_of(k_memory_saver, {.since = release::megatron(0, 16),
+                              .before = k_with_cache_modes,
+                              .bad = "--perform-rl-step --rl-offload-kv-cache-during-training",
+                              .good = "--perform-rl-step"}),
+  k_memory_saver,
   Rewrite{
     .moment = Moment::arguments,
     .since = release::megatron(0, 16),
-    .apply = need_memory_saver,
+    .apply =
+      [](Context& c) {
+        if (memory_saver_user(c)) {
+          c.need_from_machine("torch_memory_saver");
+        }
+      },
   },
   k_generation_conflict,
   variant_of(k_generation_conflict,

@@ -47,7 +47,7 @@ constexpr Rule k_geglu_with_swiglu{
   .upstream = k_from_args,
   .upstream_names = "quick_geglu",
   .bad = "--quick-geglu --swiglu",
-  .good = "--quick-geglu",
+  .good = "--quick-geglu --no-bias-gelu-fusion",
   .check = excludes<flag::swiglu, flag::quick_geglu>,
 };
 
@@ -80,7 +80,7 @@ constexpr Step k_steps[] = {
     .upstream = k_post_init,
     .upstream_names = "glu_linear_offset",
     .bad = "--swiglu --glu-linear-offset 1",
-    .good = "--quick-geglu --glu-linear-offset 1",
+    .good = "--swiglu --glu-linear-offset 1 --no-bias-swiglu-fusion",
     .check =
       [](Context& c) {
         if (c.on(flag::glu_linear_offset) && !c.on(flag::quick_geglu)) {

@@ -1,7 +1,9 @@
 // Hiding the experts' all-to-all exchange behind other computation.
 
 #include "engine/context.hpp"
+#include "job/hybrid_pattern.hpp"
 #include "job/routing.hpp"
+#include "job/training_run.hpp"
 #include "rules/megatron/cuda_graphs/capture.hpp"
 #include "rules/megatron/upstream.hpp"
 #include "rules/two_flag_checks.hpp"
@@ -259,6 +261,55 @@ constexpr Step k_steps[] = {
       "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --expert-model-parallel-size 2 "
       "--moe-token-dispatcher-type alltoall --overlap-moe-expert-parallel-comm --ep-overlap-early-attn-memory-release",
     .check = needs<flag::ep_overlap_early_attn_memory_release, k_switch>,
+  },
+  Rule{
+    .name = "expert-overlap-with-hybrid-model",
+    .moment = Moment::train,
+    .since = release::megatron(0, 14),
+    .when = "in the first step",
+    .why = "The overlap asks the entry script for the model's passes in pieces, and only the GPT script can give them.",
+    .upstream = "Megatron-LM:megatron/core/pipeline_parallel/combined_1f1b.py:combined_forward_backward_step",
+    .upstream_names = "return_schedule_plan",
+    .bad = "pretrain_mamba.py --spec megatron.core.models.mamba.mamba_layer_specs mamba_stack_spec "
+           "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --expert-model-parallel-size 2 "
+           "--moe-token-dispatcher-type alltoall --overlap-moe-expert-parallel-comm",
+    .good =
+      "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --expert-model-parallel-size 2 "
+      "--moe-token-dispatcher-type alltoall --overlap-moe-expert-parallel-comm",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch) && hybrid::builds_mamba(c) && training_run::takes_steps(c)) {
+          c.report(k_switch, "{} cannot be used with {}", c.spelling(k_switch), c.entry()).fix_by_removing(k_switch);
+        }
+      },
+  },
+  Rule{
+    .name = "expert-overlap-with-whole-layer-graph",
+    .moment = Moment::train,
+    .since = release::megatron(0, 16),
+    .when = "once the graphs are captured",
+    .why = "Without a scope, a graph holds the whole layer, and the overlap must get between the parts of the MLP. "
+           "Validation refuses only the scopes that name the MLP.",
+    .upstream = "Megatron-LM:megatron/core/transformer/transformer_layer.py:TransformerLayer",
+    .upstream_names = "overlap_moe_expert_parallel_comm",
+    .bad =
+      "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --expert-model-parallel-size 2 "
+      "--moe-token-dispatcher-type alltoall --overlap-moe-expert-parallel-comm --cuda-graph-impl transformer_engine",
+    .good =
+      "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --expert-model-parallel-size 2 "
+      "--moe-token-dispatcher-type alltoall --overlap-moe-expert-parallel-comm --cuda-graph-impl transformer_engine "
+      "--cuda-graph-scope attn",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch) && capture::is_by_engine(c) && capture::scope(c).empty() && training_run::takes_steps(c)) {
+          const Flag scope = capture::scope_flag(c);
+          c.report(k_switch, "{} cannot be used with graphs of whole layers; name their parts in {}",
+                   c.spelling(k_switch), c.spelling(scope))
+            .missing(scope)
+            .fix(scope, Value(Value::List{Value("attn")}))
+            .fix_by_removing(k_switch);
+        }
+      },
   },
 };
 

@@ -190,6 +190,24 @@ constexpr Step k_steps[] = {
                .since = release::megatron(0, 17),
                .upstream = "Megatron-LM:megatron/core/models/gpt/gpt_layer_specs.py:get_gpt_layer_local_submodules",
              }),
+  Rule{
+    .name = "dense-quick-geglu-with-bias-fusion",
+    .moment = Moment::train,
+    .since = release::megatron(0, 15),
+    .when = "in the first step",
+    .why = "Fusing the bias into the activation is on by default, and only experts have such a kernel for quick GEGLU.",
+    .upstream = "Megatron-LM:megatron/core/transformer/mlp.py:MLP.forward",
+    .upstream_names = "bias_activation_fusion",
+    .bad = "--quick-geglu",
+    .good = "--quick-geglu --no-bias-gelu-fusion",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::quick_geglu) && !c.on(flag::swiglu) && !c.on(flag::squared_relu) &&
+            !c.on(flag::use_te_activation_func) && architecture::has_dense_layers(c)) {
+          c.require_off(flag::quick_geglu, flag::bias_gelu_fusion);
+        }
+      },
+  },
 };
 
 const Registration k_registration({.id = feature::model_layers, .steps = k_steps});

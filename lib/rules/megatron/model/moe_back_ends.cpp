@@ -72,6 +72,33 @@ bool needs_kernel_variable(Reader& c) {
                           has_flex_dispatcher(c) && routing::flex_back_end(c) == "ncclep"));
 }
 
+constexpr Flag k_grouped_shared = flag::use_grouped_gemm_for_shared_expert;
+
+bool has_grouped_shared_expert(Reader& c) {
+  return c.on(k_grouped_shared) && c.has(flag::moe_shared_expert_intermediate_size) && has_moe_layers(c) &&
+         !c.is(flag::transformer_impl, "inference_optimized");
+}
+
+void check_grouped_shared_expert(Context& c) {
+  if (!has_grouped_shared_expert(c)) {
+    return;
+  }
+  c.require_one_of(k_grouped_shared, flag::transformer_impl, {"transformer_engine"});
+  c.require_on(k_grouped_shared, flag::swiglu);
+  if (!c.has(flag::moe_shared_expert_glu_interleave_size)) {
+    c.require_on(k_grouped_shared, flag::moe_shared_expert_glu_interleave_size);
+  }
+}
+
+void check_grouped_shared_format(Context& c) {
+  if (has_grouped_shared_expert(c) && !(c.on(flag::fp4) && c.is(flag::fp4_recipe, "nvfp4")) &&
+      !(c.on(flag::fp8) && c.is(flag::fp8_recipe, "mxfp8"))) {
+    c.report(k_grouped_shared, "{} needs FP8 with the recipe mxfp8, or FP4 with nvfp4", c.spelling(k_grouped_shared))
+      .missing(flag::fp8)
+      .fix_by_removing(k_grouped_shared);
+  }
+}
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "flex-dispatcher-on-one-rank",
@@ -187,6 +214,36 @@ constexpr Step k_steps[] = {
           c.need_from_machine("grouped_gemm");
         }
       },
+  },
+  Rule{
+    .name = "grouped-shared-expert-unsupported",
+    .moment = Moment::model,
+    .since = release::megatron(0, 19),
+    .why = "The shared expert then runs as one kernel of Transformer Engine, which has only SwiGLU with its two halves "
+           "interleaved.",
+    .upstream = "Megatron-LM:megatron/core/transformer/moe/shared_experts.py:_validate_fused_grouped_swiglu",
+    .bad = "--num-experts 8 --disable-bias-linear --swiglu --transformer-impl transformer_engine "
+           "--moe-shared-expert-intermediate-size 512 --use-grouped-gemm-for-shared-expert "
+           "--fp8-format e4m3 --fp8-recipe mxfp8",
+    .good = "--num-experts 8 --disable-bias-linear --swiglu --transformer-impl transformer_engine "
+            "--moe-shared-expert-intermediate-size 512 --use-grouped-gemm-for-shared-expert "
+            "--fp8-format e4m3 --fp8-recipe mxfp8 --moe-shared-expert-glu-interleave-size 32",
+    .check = check_grouped_shared_expert,
+  },
+  Rule{
+    .name = "grouped-shared-expert-without-block-scaling",
+    .moment = Moment::train,
+    .since = release::megatron(0, 19),
+    .when = "in the first step",
+    .why = "The shared expert's single kernel exists only for the MXFP8 and NVFP4 formats.",
+    .upstream = "Megatron-LM:megatron/core/transformer/moe/shared_experts.py:_get_fused_grouped_swiglu_recipe",
+    .bad = "--num-experts 8 --disable-bias-linear --swiglu --transformer-impl transformer_engine "
+           "--moe-shared-expert-intermediate-size 512 --use-grouped-gemm-for-shared-expert "
+           "--moe-shared-expert-glu-interleave-size 32",
+    .good = "--num-experts 8 --disable-bias-linear --swiglu --transformer-impl transformer_engine "
+            "--moe-shared-expert-intermediate-size 512 --use-grouped-gemm-for-shared-expert "
+            "--moe-shared-expert-glu-interleave-size 32 --fp8-format e4m3 --fp8-recipe mxfp8",
+    .check = check_grouped_shared_format,
   },
 };
 

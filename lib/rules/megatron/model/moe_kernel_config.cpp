@@ -149,7 +149,7 @@ constexpr Step k_steps[] = {
     .bad = "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --moe-grouped-gemm "
            "--moe-single-grouped-bias",
     .good = "--num-experts 8 --transformer-impl transformer_engine --moe-grouped-gemm --no-bias-dropout-fusion "
-            "--moe-single-grouped-bias",
+            "--swiglu --moe-single-grouped-bias",
     .check =
       [](Context& c) {
         if (c.on(flag::moe_single_grouped_bias)) {

@@ -1,4 +1,4 @@
-// What fails while MoE layers are built: which layers have experts, and the experts themselves.
+// What fails while MoE layers are built or first run: which layers have experts, and the experts themselves.
 
 #include <algorithm>
 
@@ -108,6 +108,25 @@ void check_bias_on_megatron(Context& c) {
   }
 }
 
+void check_fused_expert_bias(Context& c) {
+  if (!has_experts_with_bias(c) || c.on(flag::squared_relu) || c.on(flag::quick_geglu) ||
+      c.on(flag::use_te_activation_func) || (c.on(flag::moe_grouped_gemm) && groups_in_one_matrix(c))) {
+    return;
+  }
+  // Transformer Engine's grouped layers add the bias themselves, which leaves none for SwiGLU's kernel.
+  const bool is_gated = c.on(flag::swiglu);
+  if (is_gated && c.on(flag::moe_grouped_gemm) && architecture::uses_transformer_engine(c)) {
+    return;
+  }
+  if (const Flag fusion = is_gated ? flag::bias_swiglu_fusion : flag::bias_gelu_fusion; c.on(fusion)) {
+    c.report(flag::num_experts, "experts with a bias need {}", c.spelling(fusion))
+      .missing(fusion)
+      .missing(flag::add_bias_linear)
+      .fix(fusion, false)
+      .fix(flag::add_bias_linear, false);
+  }
+}
+
 constexpr Rule k_pattern_length{
   .name = "moe-layer-pattern-wrong-length",
   .moment = Moment::model,
@@ -211,7 +230,8 @@ constexpr Step k_steps[] = {
     .upstream = "Megatron-LM:megatron/core/transformer/moe/experts.py:TEGroupedMLP.__init__",
     .upstream_names = "bias_dropout_fusion",
     .bad = "--num-experts 8 --transformer-impl transformer_engine --moe-grouped-gemm",
-    .good = "--num-experts 8 --transformer-impl transformer_engine --moe-grouped-gemm --no-bias-dropout-fusion",
+    .good = "--num-experts 8 --transformer-impl transformer_engine --moe-grouped-gemm --no-bias-dropout-fusion "
+            "--swiglu",
     .check = check_bias_on_megatron,
   },
   Rule{
@@ -252,6 +272,41 @@ constexpr Step k_steps[] = {
                    "with --moe-grouped-gemm, --moe-latent-size needs --transformer-impl transformer_engine")
             .fix(flag::transformer_impl, "transformer_engine")
             .fix_by_removing(flag::moe_grouped_gemm);
+        }
+      },
+  },
+  Rule{
+    .name = "expert-bias-with-fused-activation",
+    .moment = Moment::train,
+    .since = release::megatron(0, 15),
+    .when = "in the first step",
+    .why = "An expert's activation also applies the router's weight. Fusing the bias into it is on by default, and "
+           "of the kernels with that weight only quick GEGLU's takes a bias.",
+    .upstream = "Megatron-LM:megatron/core/transformer/mlp.py:MLP.forward",
+    .upstream_names = "bias_activation_fusion",
+    .bad = "--num-experts 8",
+    .good = "--num-experts 8 --no-bias-gelu-fusion",
+    .check = check_fused_expert_bias,
+  },
+  Rule{
+    .name = "latent-experts-with-shared-expert-overlap",
+    .moment = Moment::train,
+    .since = release::megatron(0, 16),
+    .when = "in the first step",
+    .why = "The overlap runs the shared expert on what the dispatcher gets. That is the narrow latent, and the shared "
+           "expert is as wide as the model.",
+    .upstream = "Megatron-LM:megatron/core/transformer/moe/moe_layer.py:MoELayer.preprocess",
+    .upstream_names = "shared_expert_overlap",
+    .bad = "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --moe-latent-size 256 "
+           "--moe-token-dispatcher-type alltoall --moe-shared-expert-intermediate-size 512 --moe-shared-expert-overlap",
+    .good = "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --moe-latent-size 256 "
+            "--moe-token-dispatcher-type alltoall --moe-shared-expert-intermediate-size 512",
+    .check =
+      [](Context& c) {
+        // The layers for inference have a way of their own.
+        if (c.has(flag::moe_latent_size) && c.on(flag::moe_shared_expert_overlap) &&
+            !c.is(flag::transformer_impl, "inference_optimized") && has_moe_layers(c)) {
+          c.require_off(flag::moe_latent_size, flag::moe_shared_expert_overlap);
         }
       },
   },

@@ -1,8 +1,9 @@
-// What fails while the multi-token prediction layers are built on the last pipeline stage.
+// What fails while the multi-token prediction layers are built or run.
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
+#include "job/training_run.hpp"
 
 namespace trainplan::features::mtp_layers {
 namespace {
@@ -79,6 +80,28 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (has_mtp(c) && architecture::is_known_model(c) && !is_enabled_by(c, flag::unaligned_linear)) {
           c.require_multiple(flag::hidden_size, flag::tensor_model_parallel_size);
+        }
+      },
+  },
+  Rule{
+    .name = "mtp-with-grouped-recompute",
+    .moment = Moment::train,
+    .since = release::megatron(0, 14),
+    .when = "in the first step",
+    .why = "Uniform recompute takes the layers in groups, and each prediction layer can only be recomputed by itself.",
+    .upstream = "Megatron-LM:megatron/core/transformer/multi_token_prediction.py:"
+                "MultiTokenPredictionLayer._checkpointed_forward",
+    .upstream_names = "recompute_num_layers",
+    .bad = "--position-embedding-type rope --mtp-num-layers 1 --recompute-granularity full --recompute-method uniform "
+           "--recompute-num-layers 2",
+    .good = "--position-embedding-type rope --mtp-num-layers 1 --recompute-granularity full --recompute-method uniform "
+            "--recompute-num-layers 1",
+    .check =
+      [](Context& c) {
+        if (has_mtp(c) && c.is(flag::recompute_granularity, "full") && c.is(flag::recompute_method, "uniform") &&
+            c.value_or(flag::recompute_num_layers, 1) > 1 && architecture::is_known_model(c) && c.trains() &&
+            training_run::takes_steps(c)) {
+          c.require_equal(flag::mtp_num_layers, flag::recompute_num_layers, 1);
         }
       },
   },

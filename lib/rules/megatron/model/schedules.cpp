@@ -68,27 +68,6 @@ void check_microbatches(Context& c) {
   }
 }
 
-void check_evaluation_microbatches(Context& c) {
-  const IntFlag cause = c.is_given(flag::eval_global_batch_size) ? flag::eval_global_batch_size
-                                                                 : flag::eval_micro_batch_size;
-  if (!c.is_given(cause) || !runs_megatron_interleaving(c) || c[flag::eval_iters] < 1 ||
-      training_run::only_converts(c)) {
-    return;
-  }
-  const Int pass = rampup::pass_size(c) / c[flag::micro_batch_size] * c[flag::eval_micro_batch_size];
-  const Schedule step{.kind = Schedule::Kind::interleaved,
-                      .stages = c[flag::pipeline_model_parallel_size].value(),
-                      .microbatches = (c[flag::eval_global_batch_size] / pass).value(),
-                      .group = microbatch_group_size(c).value()};
-  if (step.group >= step.stages && !step.can_run()) {
-    c.report(cause, "an evaluation step has {} {}, but the interleaved schedule needs {}{}", step.microbatches,
-             step.microbatches == 1 ? "microbatch" : "microbatches", lacks_whole_group(step),
-             has_short_last_group(step))
-      .fix_to_multiple(flag::eval_global_batch_size, pass * step.group)
-      .fix_by_removing(cause);
-  }
-}
-
 void check_sequence_split(Context& c) {
   if (!c.on(flag::sequence_parallel) || c.on(flag::variable_seq_lengths) || is_enabled_by(c, flag::unaligned_linear) ||
       !architecture::builds_gpt(c)) {
@@ -205,20 +184,6 @@ constexpr Step k_steps[] = {
     .bad = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --global-batch-size 12",
     .good = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --global-batch-size 16",
     .check = check_microbatches<has_short_last_group>,
-  },
-  Rule{
-    .name = "evaluation-microbatches-unfit-for-interleaving",
-    .moment = Moment::train,
-    .since = release::megatron(0, 18),
-    .when = "at the first evaluation",
-    .why = "Evaluation runs the same interleaved schedule as training, with a number of microbatches that its own "
-           "batch sizes give.",
-    .upstream = k_interleaved,
-    .bad = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --eval-iters 1 "
-           "--eval-global-batch-size 4",
-    .good = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --eval-iters 1 "
-            "--eval-global-batch-size 8",
-    .check = check_evaluation_microbatches,
   },
   Rule{
     .name = "sequence-not-divisible-by-tp",

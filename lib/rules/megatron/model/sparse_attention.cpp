@@ -6,6 +6,7 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
+#include "job/training_run.hpp"
 #include "rules/megatron/model/citations.hpp"
 
 namespace trainplan::features::sparse_attention {
@@ -97,6 +98,24 @@ void check_shared_indices(Context& c) {
   }
 }
 
+void check_indexer_settings(Context& c) {
+  if (!builds_layers(c)) {
+    return;
+  }
+  if (!c.has(flag::dsa_indexer_topk)) {
+    c.require_on(switch_flag(c), flag::dsa_indexer_topk);
+  }
+  if (!c.is_since(k_rewritten) && !c.has(flag::dsa_indexer_loss_coeff) && training_run::takes_steps(c)) {
+    c.require_on(switch_flag(c), flag::dsa_indexer_loss_coeff);
+  }
+}
+
+void need_kernels(Context& c) {
+  if (is_on(c) && !c.is(flag::dsa_kernel_backend, "none")) {
+    c.need_from_machine(c.is(flag::dsa_kernel_backend, "tilelang") ? "tilelang" : "flash_mla");
+  }
+}
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "sparse-attention-with-context-parallel",
@@ -151,7 +170,8 @@ constexpr Step k_steps[] = {
     .bad = "--transformer-impl transformer_engine --disable-bias-linear --experimental-attention-variant dsa "
            "--dsa-indexer-n-heads 64 --dsa-indexer-head-dim 128 --dsa-indexer-topk 2048",
     .good = "--transformer-impl transformer_engine --disable-bias-linear --experimental-attention-variant dsa "
-            "--dsa-indexer-n-heads 64 --dsa-indexer-head-dim 128 --dsa-indexer-topk 2048 --multi-latent-attention",
+            "--dsa-indexer-n-heads 64 --dsa-indexer-head-dim 128 --dsa-indexer-topk 2048 --multi-latent-attention "
+            "--dsa-indexer-loss-coeff 0.01",
     .check =
       [](Context& c) {
         if (builds_layers(c)) {
@@ -169,7 +189,8 @@ constexpr Step k_steps[] = {
     .bad = "--transformer-impl transformer_engine --disable-bias-linear --experimental-attention-variant dsa "
            "--multi-latent-attention --dsa-indexer-topk 2048",
     .good = "--transformer-impl transformer_engine --disable-bias-linear --experimental-attention-variant dsa "
-            "--multi-latent-attention --dsa-indexer-topk 2048 --dsa-indexer-n-heads 64 --dsa-indexer-head-dim 128",
+            "--multi-latent-attention --dsa-indexer-topk 2048 --dsa-indexer-n-heads 64 --dsa-indexer-head-dim 128 "
+            "--dsa-indexer-loss-coeff 0.01",
     .check = check_indexer_sizes,
   },
   Rule{
@@ -186,6 +207,28 @@ constexpr Step k_steps[] = {
             "--multi-latent-attention --dsa-indexer-topk 2048 --dsa-indexer-n-heads 64 --dsa-indexer-head-dim 128 "
             "--pipeline-model-parallel-size 2 --dsa-indexer-topk-freq 4",
     .check = check_shared_indices,
+  },
+  Rule{
+    .name = "indexer-setting-missing",
+    .moment = Moment::train,
+    .since = k_first_built,
+    .when = "in the first step",
+    .why = "The number of keys that the indexer picks has no default. In Megatron-LM 0.18 the weight of its loss has "
+           "none either.",
+    .upstream = "Megatron-LM:megatron/core/transformer/experimental_attention_variant/dsa.py:DSAttention.forward",
+    .upstream_names = "index_topk indexer_loss_coeff",
+    .bad = "--transformer-impl transformer_engine --disable-bias-linear --experimental-attention-variant dsa "
+           "--multi-latent-attention --dsa-indexer-n-heads 64 --dsa-indexer-head-dim 128 --dsa-indexer-loss-coeff 0.01",
+    .good =
+      "--transformer-impl transformer_engine --disable-bias-linear --experimental-attention-variant dsa "
+      "--multi-latent-attention --dsa-indexer-n-heads 64 --dsa-indexer-head-dim 128 --dsa-indexer-loss-coeff 0.01 "
+      "--dsa-indexer-topk 2048",
+    .check = check_indexer_settings,
+  },
+  Rewrite{
+    .moment = Moment::config,
+    .since = k_rewritten,
+    .apply = need_kernels,
   },
 };
 

@@ -249,20 +249,6 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rewrite{
-    // It follows every check of the two flags.
-    .moment = Moment::post_validate,
-    .since = release::megatron(0, 19),
-    .sets = {flag::use_distributed_optimizer, flag::overlap_param_gather},
-    .because = "frozen layers have no optimizer state to shard",
-    .apply =
-      [](Context& c) {
-        if (c.on(flag::freeze_all_layers)) {
-          c.set(flag::use_distributed_optimizer, false);
-          c.set(flag::overlap_param_gather, false);
-        }
-      },
-  },
 };
 
 const Registration k_registration({.id = feature::data_parallel, .steps = k_steps});

@@ -58,7 +58,7 @@ void check_division(Context& c) {
 void check_interleaving(Context& c) {
   // With the sizes of training, the rules about its schedule say the same.
   const bool has_own_sizes = c.is_given(k_global) || c.is_given(k_micro) || rampup::follows_schedule(c);
-  if (!has_own_sizes || !runs_megatron_interleaving(c) || !training_run::builds_gpt_datasets(c) ||
+  if (!has_own_sizes || !runs_megatron_interleaving(c) || !training_run::builds_datasets(c) ||
       !training_run::evaluates(c)) {
     return;
   }

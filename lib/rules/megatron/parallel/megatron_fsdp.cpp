@@ -247,6 +247,24 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "megatron-fsdp-with-pipeline-parallel",
+    .moment = Moment::train,
+    .since = release::megatron(0, 14),
+    .when = "when the model is sharded",
+    .why = "Megatron-FSDP arranges all the job's ranks in one mesh of data-, expert- and tensor-parallel ranks, which "
+           "has no place for pipeline stages. Validation does not check this.",
+    .upstream = "Megatron-LM:megatron/core/distributed/fsdp/mcore_fsdp_adapter.py:_get_dp_tp_mesh",
+    .bad = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor "
+           "--pipeline-model-parallel-size 2",
+    .good = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch) && c.trains() && builds_optimizer(c)) {
+          c.require_equal(k_switch, flag::pipeline_model_parallel_size, 1);
+        }
+      },
+  },
 };
 
 const Registration k_registration({.id = feature::megatron_fsdp, .steps = k_steps});

@@ -1,6 +1,10 @@
 // Sequence parallelism, and the order of communication that tensor parallelism relies on.
 
+#include <algorithm>
+
+#include "base/text.hpp"
 #include "engine/context.hpp"
+#include "engine/resolution.hpp"
 #include "rules/megatron/upstream.hpp"
 
 namespace trainplan::features::sequence_parallel {
@@ -32,11 +36,22 @@ bool has_wrong_connections(Reader& c) {
   return value && *value != "1" && needs_one_connection(c);
 }
 
+/// Whether the file's path names such a GPU, as in `recipes/gb200/llama.yaml`.
+bool is_filed_under_blackwell(const Context& c) {
+  constexpr std::string_view k_chips[] = {"b200", "b300", "gb200", "gb300", "blackwell"};
+  const Location where = c.resolution().job->launch->where;
+  std::string path = where ? to_lower(where.file->path) : "";
+  std::ranges::replace_if(path, [](char letter) { return contains("/._-", std::string_view(&letter, 1)); }, ' ');
+  const std::vector<std::string_view> words = split_words(path);
+  return std::ranges::find_first_of(words, k_chips) != words.end();
+}
+
 /// Whether the job may well start all the same. Tensor parallelism is common on every GPU, so it gets that credit only
-/// beside a sign of Blackwell: a number format that no older GPU has, or the ucc backend.
-bool is_likely_exempt(Reader& c) {
-  return depends_on_gpu(c) && (c[flag::tensor_model_parallel_size] == 1 || c.on(flag::fp4) ||
-                               c.is(flag::fp8_recipe, "mxfp8") || counts_on_exemption(c));
+/// beside a sign of Blackwell: a number format that no older GPU has, the ucc backend, or the file's path.
+bool is_likely_exempt(Context& c) {
+  return depends_on_gpu(c) &&
+         (c[flag::tensor_model_parallel_size] == 1 || c.on(flag::fp4) || c.is(flag::fp8_recipe, "mxfp8") ||
+          counts_on_exemption(c) || is_filed_under_blackwell(c));
 }
 
 void check_connections(Context& c) {
