@@ -226,11 +226,11 @@ Checked check_launch(const Launch& launch, const CheckOptions& options, const La
   for (const Finding& finding : checked.resolution.findings) {
     const RuleInfo& rule = finding.step->info;
     const auto shown = std::ranges::find(checked.diagnostics, &rule, &Diagnostic::rule);
-    if (shown == checked.diagnostics.end() ? std::ranges::count(reconciled.unchecked, rule.name, &Unchecked::name) > 0
-                                           : shown->severity > rule.severity && !launch.condition) {
+    const bool is_unchecked = std::ranges::count(reconciled.unchecked, rule.name, &Unchecked::name) > 0;
+    if (shown == checked.diagnostics.end() ? is_unchecked : shown->severity > rule.severity && !launch.condition) {
       checked.doubted.push_back(rule.name);
     }
-    if (finding.step->is_stock_defect) {
+    if (finding.step->is_stock_defect && !is_unchecked) {
       checked.starts_on_stock = false;
       if (shown != checked.diagnostics.end()) {
         checked.open_stock_defects.push_back(finding.step->info.name);

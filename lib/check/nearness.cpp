@@ -21,8 +21,9 @@ constexpr std::string_view k_words_of_sharing =
   "layout partition split list map assignment distribution placement custom first last per pad padding replicate "
   "repeat "
   "dynamic balance noop empty";
-/// These lift any demand that sizes be even.
+/// These lift any demand that sizes be even, or with an axis only those about it.
 constexpr std::string_view k_words_of_unevenness = "uneven unaligned hetero heter heterogeneous";
+constexpr std::string_view k_axes = "pipeline tensor context expert data";
 
 constexpr std::pair<std::string_view, std::string_view> k_synonyms[] = {
   {"pp", "pipeline"}, {"vpp", "pipeline"},   {"stage", "pipeline"},  {"stages", "pipeline"}, {"tp", "tensor"},
@@ -70,7 +71,7 @@ std::string_view first_foreign_flag(const Finding& finding, const Job& job, cons
 }  // namespace
 
 bool is_arithmetic(const Finding& finding) {
-  return std::ranges::any_of(finding.candidates, [](const Finding::Candidate& candidate) {
+  return contains(finding.step->info.name, "-not-divisible") || std::ranges::any_of(finding.candidates, [](const Finding::Candidate& candidate) {
     return candidate.search == Finding::Candidate::Search::multiples ||
            candidate.search == Finding::Candidate::Search::divisors;
   });
@@ -85,7 +86,8 @@ std::string_view flag_allowing(const Finding& finding, const Job& job) {
     const auto has_any = [&](std::string_view list) {
       return std::ranges::any_of(words, [&](const std::string& word) { return is_one_of(word, list); });
     };
-    return (shares_word && has_any(k_words_of_sharing)) || (is_arithmetic(finding) && has_any(k_words_of_unevenness));
+    return (shares_word && has_any(k_words_of_sharing)) ||
+           (is_arithmetic(finding) && has_any(k_words_of_unevenness) && (shares_word || !has_any(k_axes)));
   });
 }
 

@@ -30,7 +30,7 @@ void excuse_added_flags(std::vector<Demand>& demands, const Launch& launch, cons
   const std::vector<std::string> features = features_added_to(launch, options);
   for (Demand& demand : demands) {
     const auto is_declared = [&](const Checkout* checkout) {
-      return checkout != nullptr && std::ranges::count(checkout->changes, demand.spelling, &ExtraFlag::spelling) > 0;
+      return checkout != nullptr && checkout->differs_in(demand.spelling);
     };
     const auto is_of_added_feature = [&](const FlagSpec* spec) {
       const auto feature = features.empty() ? std::nullopt : feature_owning(*spec);
@@ -103,7 +103,12 @@ Vendor stacks_shown_by(const Launch& launch, std::span<const Demand> demands, co
 
 /// Chooses among the stacks by the flags. Where they fit a checkout's stack as well as any, it is that one.
 StackSet infer_releases(const Vendor& shown, std::span<const Demand> demands, const Code& code) {
-  const StackSet possible = best_fitting(narrowed_by_checkouts(shown.stacks, code), demands);
+  StackSet possible = best_fitting(narrowed_by_checkouts(shown.stacks, code), demands);
+  // MindSpeed-LLM can take on a feature of the MindSpeed under it, but not the other way round.
+  const auto is_llms_alone = [](const Demand& demand) { return demand.having != 0 && (demand.having & ~k_llm) == 0; };
+  if ((possible & k_llm) != 0 && std::ranges::any_of(demands, is_llms_alone)) {
+    possible &= ~k_mindspeed;
+  }
   for (auto checkout = code.checkouts.rbegin(); checkout != code.checkouts.rend(); ++checkout) {
     const StackSet family = *checkout != nullptr ? releases_of(*(*checkout)->lineage.nearest) : 0;
     if ((possible & family) != 0) {

@@ -17,6 +17,11 @@ bool is_about_retired_flag(const Finding& finding) {
   return finding.step->info.name.ends_with("-retired");
 }
 
+/// A trainer that takes a size from its checkpoint is given -1 for it.
+bool blames_stand_in(const Finding& finding, const Job& job) {
+  return finding.flag && job.arguments.values[finding.flag->index] == Value(std::int64_t{-1});
+}
+
 Standing unchecked_for(std::string_view flag) {
   return {StandingKind::unchecked, fmt::format("a review of what {} does", flag)};
 }
@@ -66,7 +71,7 @@ Standing standing_of(const Finding& finding, const Job& job, const StackChoice& 
     return {};
   }
   const std::string needs = differs ? review : "--source DIR for each checkout that the job runs";
-  if (is_about_retired_flag(finding)) {
+  if (is_about_retired_flag(finding) || (may_be_rewritten && blames_stand_in(finding, job))) {
     return {StandingKind::unchecked, needs};
   }
   return {may_be_rewritten ? StandingKind::soft : StandingKind::doubtful, needs};

@@ -87,12 +87,13 @@ void blame_checkout(Diagnostic& finding, const Job& job, const StackChoice& choi
 }
 
 void doubt(Diagnostic& finding, const Job& job, const StackChoice& choice, const Knowledge& known) {
-  finding.severity = known.is_open && !is_near_miss(finding) ? Severity::note : Severity::warning;
+  // It is taken for the code's own, and not for a slip.
+  if (is_near_miss(finding)) {
+    finding.meant.clear();
+  }
+  finding.severity = known.is_open ? Severity::note : Severity::warning;
   if (job.entry.may_add_flags) {
     finding.rule = &launch_rules::k_flag_unknown_to_stock;
-  }
-  if (is_near_miss(finding)) {
-    return;
   }
   const bool lacks_entry = job.entry.may_add_flags && choice.code->entry == nullptr;
   finding.notes.push_back(known.is_open ? "the job's code works out the names of some flags, so it may well take more"
@@ -100,6 +101,12 @@ void doubt(Diagnostic& finding, const Job& job, const StackChoice& choice, const
                             ? fmt::format("the job stops here unless {} or a fork adds more", job.entry.name)
                             : "the job stops here unless it runs a fork or another release");
   finding.help = known.is_open ? "" : "pass --source DIR for each checkout that the job runs, to have its flags read";
+}
+
+/// Code that works out the names of flags makes families of them, such as `--sglang-dp-size` beside
+/// `--sglang-pp-size`. A near miss of a stock flag is still a slip.
+bool is_made_up_by_code(const Diagnostic& near_miss, const Knowledge& known) {
+  return known.is_open && !near_miss.meant.empty() && stacks_spelling(near_miss.meant) == 0;
 }
 
 /// A script's reader reports a variable that is never set. It could not know that a fork's flag was to take its value.
@@ -185,12 +192,19 @@ void judge(Job& job, const StackChoice& choice) {
   }
   const Knowledge known = knowledge_of(job, choice);
   const bool fits_no_stack = !choice.is_stated && !known.is_out_of_range && !known.is_open && mixes_ascend_stacks(job);
+  const auto is_far_from_known = [](const Diagnostic& finding) {
+    return finding.rule == &parse_rules::k_unknown_flag && !is_near_miss(finding);
+  };
+  const bool has_own_parser = !known.is_whole && job.entry.may_add_flags &&
+                              std::ranges::count_if(job.arguments.diagnostics, is_far_from_known) > Job::k_flags_of_patch;
   for (Diagnostic& finding : job.arguments.diagnostics) {
     if (finding.rule != &parse_rules::k_unknown_flag) {
       continue;
     }
     blame_checkout(finding, job, choice);
-    if (is_near_miss(finding) ? known.is_open : !known.is_whole && !fits_no_stack) {
+    // Unlike the stacks' parser, a trainer's own may take abbreviations.
+    const bool may_abbreviate = has_own_parser && finding.meant.starts_with(finding.flags.front());
+    if (is_near_miss(finding) ? is_made_up_by_code(finding, known) || may_abbreviate : !known.is_whole && !fits_no_stack) {
       job.foreign_flags.push_back(finding.flags.front());
       job.has_unread_code = true;
       doubt(finding, job, choice, known);

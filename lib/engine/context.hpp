@@ -20,7 +20,7 @@ struct PatchRow {
 /// All that a step of a feature can do.
 class Context : public Reader {
 public:
-  explicit Context(Resolution& resolution) : Reader(resolution), m_state(resolution) {}
+  explicit Context(Resolution& resolution) : Reader(resolution, false), m_state(resolution) {}
 
   // For rules. Write flags in messages as `--num-layers`; they are respelt for users of YAML.
 

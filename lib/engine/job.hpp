@@ -28,8 +28,10 @@ struct Job {
   /// The launch shows that it runs a fork or another release, whose code was not read.
   bool has_unread_code = false;
 
-  /// One or two make only a small patch to the stock code.
-  bool has_many_foreign_flags() const { return foreign_flags.size() > 2; }
+  /// So many foreign flags make only a small patch to the stock code.
+  static constexpr std::ptrdiff_t k_flags_of_patch = 2;
+
+  bool has_many_foreign_flags() const { return std::ssize(foreign_flags) > k_flags_of_patch; }
   /// Whether the entry script is a trainer with a parser of its own, which may set or allow what the stack does not.
   bool is_own_trainer() const {
     return entry.may_add_flags && (has_many_foreign_flags() || entry.path.find("flagscale/") != std::string::npos);

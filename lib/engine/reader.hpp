@@ -92,8 +92,12 @@ public:
   std::string shown(Flag flag);
 
   const std::vector<Flag>& reads() const { return m_reads; }
+  /// An estimate may rest on a guess that it states. A finding may not.
+  bool may_guess() const { return m_may_guess; }
 
 protected:
+  Reader(const Resolution& resolution, bool may_guess) : m_resolution(resolution), m_may_guess(may_guess) {}
+
   void forget_reads() { m_reads.clear(); }
 
 private:
@@ -101,6 +105,7 @@ private:
   const Value& single(Flag flag);
 
   const Resolution& m_resolution;
+  bool m_may_guess = true;
   std::vector<Flag> m_reads;
 };
 

@@ -25,9 +25,11 @@ std::string key_for_spelling(std::string_view spelling) {
 std::optional<KeyedFlag> flag_for_key(std::string_view key, std::span<const ExtraFlag> extra_flags, StackSet stacks) {
   const std::string spelling = spelling_for_key(key);
   auto specs = specs_spelled(spelling);
-  if (specs.empty() && contains(spelling, "opt-param")) {
-    // The only spellings with an underscore; a test holds the table to that.
-    specs = specs_spelled(replace_all(spelling, "opt-param", "opt_param"));
+  if (contains(spelling, "opt-param")) {
+    // The only spellings with an underscore, which the releases that add one with a dash keep. A test holds the table
+    // to that.
+    const auto older = specs_spelled(replace_all(spelling, "opt-param", "opt_param"));
+    specs = older.empty() ? specs : older;
   }
   if (!specs.empty()) {
     const FlagSpec* chosen = std::ranges::max(

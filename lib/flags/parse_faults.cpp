@@ -192,6 +192,11 @@ Diagnostic repeated(const Occurrence& first, const Value& first_value, const Occ
   finding.primary.text = "this one counts";
   finding.related.push_back({first.words.front().origin(), "this one is ignored"});
   finding.help = "remove one of the two";
+  // That is how a script overrides a file that it shares with others.
+  if (first.words.front().origin().file != last.words.front().origin().file) {
+    finding.severity = Severity::note;
+    finding.help.clear();
+  }
   return finding;
 }
 

@@ -57,6 +57,8 @@ constexpr std::string_view k_signs_of_no_training[] = {"calibrat", "infer",   "e
 constexpr std::string_view k_signs_of_own_parser[] = {"preprocess", "convert", "fsdp2", "verl.", "pytest"};
 /// The scripts that quantize or distil a GPT build it from Model Optimizer's layers.
 constexpr std::string_view k_signs_of_model_optimizer[] = {"modelopt", "calibrate"};
+constexpr std::string_view k_signs_of_other_model[] = {"bert",  "t5",   "vl",   "llava", "vision", "omni", "sora",
+                                                       "mamba", "hybr", "mimo", "audio", "modal",  "esm",  "diffus"};
 
 Program guessed_program(std::string_view name) {
   const auto shows = [name](std::span<const std::string_view> signs) {
@@ -67,7 +69,10 @@ Program guessed_program(std::string_view name) {
   return {
     .role = trains ? kind_of_training : no_training,
     .flags = shows(k_signs_of_own_parser) ? ProgramFlags::unrelated : ProgramFlags::extended,
-    .model = contains(name, "gpt") && !shows(k_signs_of_model_optimizer) ? ProgramModel::gpt : ProgramModel::other,
+    .model = shows(k_signs_of_model_optimizer) ? ProgramModel::other
+             : contains(name, "gpt")           ? ProgramModel::gpt
+             : shows(k_signs_of_other_model)   ? ProgramModel::other
+                                               : ProgramModel::likely_gpt,
   };
 }
 

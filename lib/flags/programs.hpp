@@ -27,7 +27,8 @@ struct Program {
     /// It has a parser of its own, although some of its flags are spelt like a training job's.
     unrelated,
   };
-  enum class Model : std::uint8_t { gpt, mamba, other };
+  /// A trainer of the user's own is `likely_gpt` unless its name tells otherwise.
+  enum class Model : std::uint8_t { gpt, likely_gpt, mamba, other };
 
   /// Empty for a program that is not in the table.
   std::string_view name;

@@ -66,7 +66,9 @@ bool has_layer_of_kind(Reader& c, bool is_moe) {
 }  // namespace
 
 bool builds_gpt(Reader& c) {
-  return c.program().model == Program::Model::gpt && !c.on(flag::use_legacy_models) && !c.has(flag::yaml_cfg);
+  const Program::Model model = c.program().model;
+  return (model == Program::Model::gpt || (model == Program::Model::likely_gpt && c.may_guess())) &&
+         !c.on(flag::use_legacy_models) && !c.has(flag::yaml_cfg);
 }
 
 Spec layer_spec(Reader& c) {

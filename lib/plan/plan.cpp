@@ -1,5 +1,6 @@
 #include "plan/plan.hpp"
 
+#include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "plan/memory/assessment.hpp"
 #include "plan/memory/budget.hpp"
@@ -56,8 +57,8 @@ void add_memory(Plan& plan, Reader& c) {
     plan.stages->at(stage).memory = found.estimate->stages[stage].memory;
   }
   plan.not_modelled = memory::flags_not_modelled(c);
-  if (!plan.not_modelled.empty()) {
-    plan.remarks.push_back("the " + memory::caveat_for(plan.not_modelled));
+  if (const auto stock = std::span(plan.not_modelled).subspan(c.foreign_flags().size()); !stock.empty()) {
+    plan.remarks.push_back("the " + memory::caveat_for(stock));
   }
 }
 
@@ -73,6 +74,11 @@ Plan make_plan(const Checked& checked, const std::optional<Device>& device) {
                   *checked.world_size()));
   } else if (checked.world_size()) {
     plan.launch = launch_command(checked, device ? device->rates : DeviceRates());
+  }
+  plan.not_modelled = c.foreign_flags();
+  if (!plan.not_modelled.empty()) {
+    plan.remarks.push_back(fmt::format("what {} does is not known, so any part of this plan may be wrong",
+                                       abridged(join_prose(plan.not_modelled, "or"), 600)));
   }
   attempt(plan, "the rank groups are", [&] { plan.groups = make_rank_groups(c); });
   attempt(plan, "the stages are", [&] {

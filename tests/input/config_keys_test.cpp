@@ -124,8 +124,9 @@ TEST_CASE("words point at their key and their value") {
 TEST_CASE("every flag can be written as a key") {
   std::string unreachable;
   for (const FlagSpec& spec : all_flag_specs()) {
-    const auto flag = flag_for_key(key_for_spelling(spec.spelling), {});
-    if (!flag || flag->spelling != spec.spelling || flag->kind != spec.kind) {
+    const auto flag = flag_for_key(key_for_spelling(spec.spelling), {}, spec.stacks);
+    if (!flag || flag->spec->flag != spec.flag || flag->kind != spec.kind ||
+        (stacks_spelling(flag->spelling) & spec.stacks) != spec.stacks) {
       unreachable.append(spec.spelling).append(" ");
     }
   }

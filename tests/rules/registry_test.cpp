@@ -36,7 +36,7 @@ std::string errors_of_example(const Example& example) {
 
 void check_flag_examples(const ListedRule& listed) {
   const RuleInfo& rule = *listed.info;
-  // Rules about the user's files fire only when asked to, and the rule about mixed flags only with no stack stated.
+  // Rules about the user's files fire only when asked to, and those about several stacks only with no stack stated.
   const CheckOptions options{.checks_paths = contains(rule.why, "--check-paths")};
   const auto check = [&](std::string_view stack, std::string_view flags) {
     Example example = check_example(stack, flags, options);
@@ -50,7 +50,8 @@ void check_flag_examples(const ListedRule& listed) {
       continue;
     }
     INFO("on ", stack.label());
-    const std::string name = &rule == &launch_rules::k_flags_fit_no_stack ? "" : stack.label();
+    const bool needs_no_stack = &rule == &launch_rules::k_flags_fit_no_stack || &rule == &launch_rules::k_fails_on_other_releases;
+    const std::string name = needs_no_stack ? "" : stack.label();
     CHECK(check(name, rule.bad).raises(rule.name));
     const Example good = check(name, rule.good);
     CHECK_FALSE(good.raises(rule.name));

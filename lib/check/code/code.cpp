@@ -23,7 +23,29 @@ StackSet stacks_imported_by(const python::Module& module) {
   return imports("mindspeed mindspeed_mm mindspeed_rl") ? k_ascend : imports("megatron") ? k_megatron : k_all_stacks;
 }
 
+/// The entry script comes first. A framework behind it that imports MindSpeed may do so only on some machines.
+StackSet stacks_needed_by(std::span<const python::Module* const> modules) {
+  StackSet imported = 0;
+  for (const python::Module* module : modules) {
+    const StackSet stacks = stacks_imported_by(*module);
+    if (module == modules.front() && stacks != k_all_stacks) {
+      return stacks;
+    }
+    imported |= stacks == k_all_stacks ? 0 : stacks;
+  }
+  return imported == k_megatron ? k_megatron : k_all_stacks;
+}
+
 }  // namespace
+
+const Stack& Checkout::base_for(const Stack& stack) const {
+  const Stack& layer = layer_of(stack, package.project);
+  return changes.contains(&layer) ? layer : *lineage.nearest;
+}
+
+bool Checkout::differs_in(std::string_view spelling) const {
+  return std::ranges::count(changes.at(lineage.nearest), spelling, &ExtraFlag::spelling) > 0;
+}
 
 std::vector<const Checkout*> Code::under(const Stack& stack) const {
   std::vector<const Checkout*> found;
@@ -75,7 +97,12 @@ const Checkout& CodeLibrary::checkout_of(const checkout::Package& package, const
       // The usual ways to its flags are missing.
       read.flags = search_flags(package, m_modules, files);
     }
-    read.changes = changes_to(*read.lineage.nearest, read.flags, read.lineage.kind == Lineage::Kind::stock);
+    for (const Stack& release : all_stacks()) {
+      const bool is_neighbour = read.lineage.kind == Lineage::Kind::between && release.is(read.lineage.releases);
+      if (&release == read.lineage.nearest || is_neighbour) {
+        read.changes[&release] = changes_to(release, read.flags, read.lineage.kind == Lineage::Kind::stock);
+      }
+    }
   }
   return read;
 }
@@ -94,8 +121,8 @@ const EntryScript* CodeLibrary::entry_of(const checkout::Places& places, const F
   const auto [known, is_new] = m_entries.try_emplace(places.entry + "\n" + join(roots, "\n"));
   if (is_new) {
     python::FlagReader reader({files, m_modules, std::move(roots)});
-    reader.read_own(*module);
-    known->second = {reader.finish(), stacks_imported_by(*module)};
+    const StackSet stacks = stacks_needed_by(reader.read_own(*module));
+    known->second = {reader.finish(), stacks};
   }
   return &known->second;
 }

@@ -18,8 +18,13 @@ struct Checkout {
   checkout::Package package;
   python::DeclaredFlags flags;
   Lineage lineage;
-  /// The flags that it adds to the nearest release, widens, or gives another default.
-  std::vector<ExtraFlag> changes;
+  /// The flags that it adds, widens, or gives another default: for the nearest release, or the two that it lies between.
+  std::map<const Stack*, std::vector<ExtraFlag>> changes;
+
+  /// Which of those releases a job on the stack is compared with. The stack must have the checkout's project.
+  const Stack& base_for(const Stack& stack) const;
+  /// Whether the flag is among its changes to the nearest release.
+  bool differs_in(std::string_view spelling) const;
 };
 
 /// An entry script, with what it imports from outside the stacks.

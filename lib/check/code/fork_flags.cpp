@@ -41,11 +41,12 @@ private:
   static constexpr std::size_t k_most_flags = 20'000;
 
   void add_changes(const Checkout& checkout) {
-    for (const ExtraFlag& change : checkout.changes) {
+    const Stack& base = checkout.base_for(m_stack);
+    for (const ExtraFlag& change : checkout.changes.at(&base)) {
       ExtraFlag& flag = m_fork.flags.emplace_back(change);
       const FlagSpec* spec = spec_on(m_stack, flag.spelling);
       // A project above, or another release, has a definition of its own.
-      if (spec != nullptr && spec != spec_on(*checkout.lineage.nearest, flag.spelling)) {
+      if (spec != nullptr && spec != spec_on(base, flag.spelling)) {
         flag.default_text.reset();
       }
     }
@@ -66,12 +67,12 @@ private:
     }
   }
 
-  /// What a checkout changes is known for its nearest release. The job's may be another, and may lack or have more.
+  /// What a checkout changes is known for a release near it. The job's may be another, and may lack or have more.
   void settle(std::string_view spelling, bool may_remove) {
     const FlagSpec* stock = spec_on(m_stack, spelling);
     for (const Checkout* checkout : m_checkouts) {
       if (const python::DeclaredFlag* declared = checkout->flags.find(spelling)) {
-        const bool is_same = stock == spec_on(*checkout->lineage.nearest, spelling);
+        const bool is_same = stock == spec_on(checkout->base_for(m_stack), spelling);
         if (auto change = is_same ? std::nullopt : change_to(m_stack, *declared, true)) {
           change->default_text.reset();
           m_fork.flags.push_back(std::move(*change));

@@ -66,7 +66,7 @@ void FlagReader::read(const Module& module, std::string_view name) {
   read_pending();
 }
 
-void FlagReader::read_own(const Module& module) {
+std::vector<const Module*> FlagReader::read_own(const Module& module) {
   std::vector<const Module*> own{&module};
   std::set<const Module*> known{&module};
   for (std::size_t next = 0; next < own.size(); ++next) {
@@ -85,6 +85,7 @@ void FlagReader::read_own(const Module& module) {
     }
   }
   read_pending();
+  return own;
 }
 
 DeclaredFlags FlagReader::finish() {

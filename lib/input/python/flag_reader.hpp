@@ -25,8 +25,8 @@ public:
   const Module* module_at(const std::string& path) { return m_imports.module_at(path); }
   /// Reads one definition of a stack's module, or all of it if it has none of that name.
   void read(const Module& module, std::string_view name = {});
-  /// Reads a module that is no part of a stack.
-  void read_own(const Module& module);
+  /// Reads a module that is no part of a stack. Returns it, and all such modules that it imports.
+  std::vector<const Module*> read_own(const Module& module);
   DeclaredFlags finish();
 
 private:

@@ -99,7 +99,8 @@ CandidateChecker::CandidateChecker(const Checked& checked, const CheckOptions& o
       m_known.emplace_back(diagnostic.rule, diagnostic.severity);
     }
   }
-  // What is found and not reported has been suppressed by a comment.
+  // What is found and not reported has been suppressed by a comment, or may not hold for the job's code. A layout is
+  // still held to the stock code where the user's own keeps to it.
   for (const Finding& finding : checked.resolution.findings) {
     if (std::ranges::count(checked.diagnostics, &finding.step->info, &Diagnostic::rule) == 0) {
       m_known.emplace_back(&finding.step->info, finding.step->info.severity);

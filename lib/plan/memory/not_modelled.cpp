@@ -102,7 +102,7 @@ bool is_translated(Reader& c, Flag feature) {
 }  // namespace
 
 std::vector<std::string> flags_not_modelled(Reader& c) {
-  std::vector<std::string> names;
+  std::vector<std::string> names = c.foreign_flags();
   for (const Flag feature : k_not_modelled) {
     if (c.is_given(feature) && (!c.is_known(feature) || c.on(feature) || is_translated(c, feature))) {
       names.emplace_back(c.spelling(feature));

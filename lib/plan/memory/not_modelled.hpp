@@ -8,7 +8,7 @@
 
 namespace trainplan::memory {
 
-/// Flags in force whose effect on memory the estimate leaves out.
+/// Flags in force whose effect on memory the estimate leaves out. A fork's own come first.
 std::vector<std::string> flags_not_modelled(Reader& c);
 
 /// The words that follow "the" or "The" to say so: "memory estimate leaves out the effect of --fp8".

@@ -10,6 +10,9 @@ namespace {
 
 std::string assumptions_of_count(Reader& c) {
   std::vector<std::string> clauses;
+  if (c.program().model == Program::Model::likely_gpt) {
+    clauses.push_back(fmt::format("and memory assume that {} builds Megatron's GPT", abridged(c.entry())));
+  }
   if (c.has(flag::tokenizer_size) && c.parsed(flag::tokenizer_size).is_none() && !c.has(flag::padded_vocab_size)) {
     clauses.push_back(fmt::format("assume the {} tokens that the tokenizer's files state", c[flag::tokenizer_size]));
   }

@@ -25,7 +25,7 @@ void write_declared_flags(JsonWriter& json, const Checkout& checkout) {
                                                                        : "+";
     json.begin_object(JsonWriter::Layout::compact).field("name", spelling).field("words", words);
     json.field("choices", split_words(flag.choices)).field("default", flag.default_text);
-    json.field("differs", std::ranges::count(checkout.changes, spelling, &ExtraFlag::spelling) > 0).end_object();
+    json.field("differs", checkout.differs_in(spelling)).end_object();
   }
   json.end_array();
 }
