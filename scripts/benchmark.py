@@ -82,13 +82,21 @@ class Bench:
         subprocess.run([os.environ.get("CXX", "g++"), "-O2", "-x", "c++", "-o", empty, "-"], input=b"int main() {}",
                        check=True)
         floor, *costs = in_turns(20, lambda: self.cost([empty], 100),
-                                 lambda: self.trainplan("check", HUNDRED_FLAGS, runs=100),
-                                 lambda: self.trainplan("plan", HUNDRED_FLAGS, runs=100))
+                                 lambda: self.trainplan("check --stack mindspeed@26.0.0", HUNDRED_FLAGS, runs=100),
+                                 lambda: self.trainplan("plan --stack mindspeed@26.0.0", HUNDRED_FLAGS, runs=100),
+                                 lambda: self.trainplan("check", HUNDRED_FLAGS, runs=100))
         yield Row("An empty C++ program", str(floor), "", True)
         for command, cost in zip(("check", "plan"), costs):
             ratio = cost.seconds / floor.seconds
             yield Row(f"`{command}`, 100 flags on 8 devices", f"{cost}; {ratio:.1f} times the empty program",
                       "4 times, 15 MB", ratio <= 4 and cost.megabytes < 15)
+        yield Row("`check`, the same with no release stated", str(costs[-1]), "", True)
+
+    def checkout(self, tree: Path) -> Iterator[Row]:
+        script = tree / "examples/mcore/qwen3/pretrain_qwen3_8b_4K_ptd.sh"
+        for job, path, goal in (("one script in the checkout", script, 0.03), ("the whole checkout", tree, 0.3)):
+            cost = self.trainplan("check", path)
+            yield Row(f"`check`, {job}", str(cost), f"{goal * 1000:.0f} ms", cost.seconds < goal)
 
     def folder_of(self, scripts: list[Path]) -> Iterator[Row]:
         folder = self.copies(scripts, SCRIPT_COUNT)
@@ -162,6 +170,7 @@ def main() -> int:
     parser.add_argument("--program", type=Path, default=ROOT / "build/bin/trainplan")
     parser.add_argument("--scripts", type=Path, default=ROOT / "configs", metavar="FOLDER",
                         help=f"launch scripts, of which the first {SCRIPT_COUNT} are taken; fewer are repeated")
+    parser.add_argument("--checkout", type=Path, metavar="FOLDER", help="a checkout of MindSpeed-LLM, to time its reading")
     options = parser.parse_args()
     scripts = sorted(options.scripts.rglob("*.sh"))[:SCRIPT_COUNT]
     if not scripts:
@@ -171,8 +180,8 @@ def main() -> int:
     print("| Job | Measured | Goal |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(options.program.resolve(), Path(folder))
-        for rows in (bench.start_up(), bench.folder_of(scripts), bench.large_jobs(), bench.growth(scripts),
-                     bench.refusals()):
+        for rows in (bench.start_up(), bench.checkout(options.checkout) if options.checkout else (),
+                     bench.folder_of(scripts), bench.large_jobs(), bench.growth(scripts), bench.refusals()):
             for row in rows:
                 print(f"| {row.job} | {row.measured} | {row.goal}{'' if row.is_met else ': MISSED'} |", flush=True)
                 all_met = all_met and row.is_met

@@ -15,48 +15,26 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from code_fingerprint import Line, fingerprint_of_code, fingerprint_of_document, parse
-from release_files import FOLDER, PROJECTS, DataError, Release, read_releases
+from release_files import FOLDER, DataError, Release, read_releases
 
 
 @dataclass(frozen=True)
 class Citation:
-    """An entry of `trainplan reference citations`. Each variant of a rule has its own."""
+    """An entry of `trainplan reference checkout`. Each variant of a rule has its own."""
 
     rule: str
     upstream: str
     upstream_names: list[str]
     releases: list[str]
-
-    @property
-    def repository(self) -> str:
-        return self.upstream.partition(":")[0]
-
-
-class Checkouts:
-    def __init__(self, folders: dict[str, Path]) -> None:
-        self.folders = folders
-        self.modules: dict[Path, list[Line]] = {}
-
-    def fingerprint(self, citation: Citation) -> str | None:
-        """None if the cited code is not there."""
-        name, _, symbol = citation.upstream.partition(":")[2].partition(":")
-        path = self.folders[citation.repository] / name
-        if not path.is_file():
-            return None
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-        if path.suffix != ".py":
-            return fingerprint_of_document(text)
-        if path not in self.modules:
-            self.modules[path] = parse(text)
-        return fingerprint_of_code(self.modules[path], symbol, citation.upstream_names)
+    # Whether the cited project is among the checkouts, and None if the cited code is not there.
+    is_in_view: bool
+    fingerprint: str | None
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("release", metavar="NAME@VERSION", help="the release whose rules are meant")
-    for name, repository in PROJECTS.items():
-        parser.add_argument(f"--{name}", dest=repository, type=Path, metavar="DIR", help=f"a checkout of {repository}")
+    parser.add_argument("checkouts", nargs="+", metavar="DIR", help="a checkout of it, or of a project under it")
     parser.add_argument("--record", action="store_true",
                         help="the checkouts are this release: record that the rules with unchanged code hold on it")
     parser.add_argument("--confirm", nargs="+", default=[], metavar="RULE",
@@ -65,23 +43,13 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def read_citations(release: Release) -> list[Citation]:
+def read_citations(release: Release, checkouts: list[str]) -> list[Citation]:
     program = os.environ.get("TRAINPLAN", str(FOLDER.parent / "build/bin/trainplan"))
-    output = subprocess.run([program, "reference", "citations"], stdout=subprocess.PIPE, check=True).stdout
-    citations = [Citation(**entry) for entry in json.loads(output) if release.label in entry["releases"]]
+    output = subprocess.run([program, "reference", "checkout", *checkouts], stdout=subprocess.PIPE, check=True).stdout
+    citations = [Citation(**entry) for entry in json.loads(output)["citations"] if release.label in entry["releases"]]
     if not citations:
         raise DataError(f"{program} does not know {release.label}; build it again")
     return citations
-
-
-def checkouts_from(options: argparse.Namespace) -> Checkouts:
-    folders = {name: getattr(options, name) for name in PROJECTS.values() if getattr(options, name)}
-    if not folders:
-        raise DataError("name a checkout, with --" + " or --".join(PROJECTS))
-    for folder in folders.values():
-        if not folder.is_dir():
-            raise DataError(f"{folder} is not a folder")
-    return Checkouts(folders)
 
 
 def compare(options: argparse.Namespace) -> bool:
@@ -89,12 +57,11 @@ def compare(options: argparse.Namespace) -> bool:
     if options.release not in releases:
         raise DataError(f"there is no release {options.release}; choose from {', '.join(releases)}")
     release = releases[options.release]
-    checkouts = checkouts_from(options)
-    citations = read_citations(release)
+    citations = read_citations(release, options.checkouts)
     # What holds on one stack need not on another, whose patches can replace the cited code.
     records = {label: other.checked_rules() for label, other in releases.items() if other.name == release.name}
 
-    found = {c.rule: checkouts.fingerprint(c) for c in citations if c.repository in checkouts.folders}
+    found = {c.rule: c.fingerprint for c in citations if c.is_in_view}
     for rule in options.confirm:
         if not found.get(rule):
             raise DataError(f"{rule} is no rule of {release.label} whose cited code is in these checkouts")

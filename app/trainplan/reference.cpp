@@ -4,7 +4,6 @@
 #include "completions.hpp"
 #include "man_page.hpp"
 #include "report/reference/checkout.hpp"
-#include "report/reference/citations.hpp"
 #include "report/reference/config_schema.hpp"
 #include "report/reference/pages.hpp"
 #include "workspace/workspace.hpp"
@@ -19,7 +18,7 @@ struct Document {
 
 constexpr Document k_documents[] = {
   {"rules", rule_reference}, {"flags", flag_reference}, {"config-schema", config_schema}, {"man", man_page},
-  {"bash", bash_completion}, {"zsh", zsh_completion},   {"citations", rule_citations},
+  {"bash", bash_completion}, {"zsh", zsh_completion},
 };
 
 }  // namespace
@@ -27,12 +26,14 @@ constexpr Document k_documents[] = {
 Usage reference_usage() {
   return {
     "reference",
-    "rules | flags | config-schema | man | bash | zsh | citations | checkout DIR...",
+    "rules | flags | config-schema | man | bash | zsh | checkout DIR...",
     "Writes what is generated from the rules and the flag table: the two references as Markdown, the JSON Schema of a\n"
-    "YAML config, the man page, a shell's completions, or the upstream code that each rule cites, as JSON.",
+    "YAML config, the man page, or a shell's completions. `checkout` writes what is read from those folders, as JSON:\n"
+    "each project's release and flags, and a fingerprint of the code that each rule cites.",
     {},
     R"(  source <(trainplan reference bash)
   trainplan reference config-schema > trainplan.schema.json
+  trainplan reference checkout ../Megatron-LM
 )"};
 }
 

@@ -47,6 +47,16 @@ void add_parameters(Plan& plan, Reader& c, const Placement& placement) {
   }
 }
 
+std::string remark_on_foreign(std::vector<std::string> flags) {
+  constexpr std::size_t k_most_named = 8;
+  if (const std::size_t count = flags.size(); count > k_most_named + 1) {
+    flags.resize(k_most_named);
+    flags.push_back(fmt::format("{} more", count - k_most_named));
+  }
+  return fmt::format("the plan leaves out the effect of {}, which the stock release lacks or takes otherwise",
+                     join_prose(flags, "and"));
+}
+
 void add_memory(Plan& plan, Reader& c) {
   const memory::Assessment found = memory::assess(c);
   if (!found.estimate) {
@@ -77,8 +87,7 @@ Plan make_plan(const Checked& checked, const std::optional<Device>& device) {
   }
   plan.not_modelled = c.foreign_flags();
   if (!plan.not_modelled.empty()) {
-    plan.remarks.push_back(fmt::format("what {} does is not known, so any part of this plan may be wrong",
-                                       abridged(join_prose(plan.not_modelled, "or"), 600)));
+    plan.remarks.push_back(remark_on_foreign(plan.not_modelled));
   }
   attempt(plan, "the rank groups are", [&] { plan.groups = make_rank_groups(c); });
   attempt(plan, "the stages are", [&] {

@@ -61,6 +61,7 @@ std::string checkout_reference(const std::vector<std::string>& folders, const Fi
       .field("upstream", rule.info->upstream);
     json.field("upstream_names", split_words(rule.step->upstream_names));
     json.field("releases", labels_of(rule.stacks | rule.unchecked_stacks));
+    json.field("is_in_view", cited != nullptr);
     json.field("fingerprint", found ? std::optional(fmt::format("{:016x}", *found)) : std::nullopt).end_object();
   }
   return json.end_array().end_object().finish();

@@ -22,6 +22,12 @@ bool is_null_tokenizer(Reader& c) {
 
 /// Empty where only the tokenizer's files know it.
 std::optional<Int> token_count(Reader& c) {
+  // A fork has tokenizers of its own, and a trainer may pick one itself. The launch's own figure is then the best.
+  if (!c.is_known(flag::tokenizer_type) && !c.foreign_flags().empty()) {
+    return c.has(flag::tokenizer_size) ? c[flag::tokenizer_size]
+           : c.has(flag::vocab_size)   ? std::optional(c[flag::vocab_size])
+                                       : std::nullopt;
+  }
   if (is_null_tokenizer(c)) {
     // One more token ends a document, until the last of the vocabulary takes that job.
     const bool adds_token = !c.is_since(release::megatron(0, 18)) || !c.is(flag::tokenizer_type, "NullTokenizer");
