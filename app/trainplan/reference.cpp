@@ -17,8 +17,8 @@ struct Document {
 };
 
 constexpr Document k_documents[] = {
-  {"rules", rule_reference}, {"flags", flag_reference}, {"config-schema", config_schema}, {"man", man_page},
-  {"bash", bash_completion}, {"zsh", zsh_completion},
+  {"rules", rule_reference}, {"flags", flag_reference}, {"config-schema", config_schema},
+  {"man", man_page},         {"bash", bash_completion}, {"zsh", zsh_completion},
 };
 
 }  // namespace

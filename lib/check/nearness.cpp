@@ -71,10 +71,11 @@ std::string_view first_foreign_flag(const Finding& finding, const Job& job, cons
 }  // namespace
 
 bool is_arithmetic(const Finding& finding) {
-  return contains(finding.step->info.name, "-not-divisible") || std::ranges::any_of(finding.candidates, [](const Finding::Candidate& candidate) {
-    return candidate.search == Finding::Candidate::Search::multiples ||
-           candidate.search == Finding::Candidate::Search::divisors;
-  });
+  return contains(finding.step->info.name, "-not-divisible") ||
+         std::ranges::any_of(finding.candidates, [](const Finding::Candidate& candidate) {
+           return candidate.search == Finding::Candidate::Search::multiples ||
+                  candidate.search == Finding::Candidate::Search::divisors;
+         });
 }
 
 std::string_view flag_near(const Finding& finding, const Job& job) {

@@ -196,7 +196,8 @@ void judge(Job& job, const StackChoice& choice) {
     return finding.rule == &parse_rules::k_unknown_flag && !is_near_miss(finding);
   };
   const bool has_own_parser = !known.is_whole && job.entry.may_add_flags &&
-                              std::ranges::count_if(job.arguments.diagnostics, is_far_from_known) > Job::k_flags_of_patch;
+                              std::ranges::count_if(job.arguments.diagnostics, is_far_from_known) >
+                                Job::k_flags_of_patch;
   for (Diagnostic& finding : job.arguments.diagnostics) {
     if (finding.rule != &parse_rules::k_unknown_flag) {
       continue;
@@ -204,7 +205,8 @@ void judge(Job& job, const StackChoice& choice) {
     blame_checkout(finding, job, choice);
     // Unlike the stacks' parser, a trainer's own may take abbreviations.
     const bool may_abbreviate = has_own_parser && finding.meant.starts_with(finding.flags.front());
-    if (is_near_miss(finding) ? is_made_up_by_code(finding, known) || may_abbreviate : !known.is_whole && !fits_no_stack) {
+    if (is_near_miss(finding) ? is_made_up_by_code(finding, known) || may_abbreviate
+                              : !known.is_whole && !fits_no_stack) {
       job.foreign_flags.push_back(finding.flags.front());
       job.has_unread_code = true;
       doubt(finding, job, choice, known);

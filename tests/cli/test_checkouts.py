@@ -16,7 +16,8 @@ SEVEN_HEADS = "--tensor-model-parallel-size 2 --num-attention-heads 7 --kv-chann
 def declarations(release):
     """The Python line of each flag of a release, by its spelling."""
     lines = {}
-    for flag in json.loads((ROOT / "releases" / release / "flags.json").read_text())["flags"]:
+    dumps = [json.loads(path.read_text()) for path in (ROOT / "releases" / release).glob("*flags.json")]
+    for flag in (flag for dump in dumps for flag in dump["flags"]):
         keywords = [f"{key}={flag[key]!r}" for key in ("dest", "nargs", "choices") if flag.get(key)]
         if "sets" in flag:
             keywords.append(f"action='store_{'true' if flag['sets'] else 'false'}'")
@@ -128,7 +129,7 @@ class Forks(CheckoutTest):
         self.write("a.sh", script("--site-queue day --optimizer lion"))
         self.assertEqual(self.findings("a.sh"), [])
         self.assertEqual(self.plan("a.sh")["not_modelled"], ["--site-queue", "--optimizer"])
-        self.write("a.yaml", "site_queue: day\nnum_layers: 2\nhidden_size: 64")
+        self.write("a.yaml", "site_queue: day\nnum_layers: 2\nhidden_size: 64\nswiglu: true\nbf16: true")
         self.assertEqual(self.config("--partial", "a.yaml")["argv"][:2], ["--site-queue", "day"])
 
     def test_what_it_lacks_is_an_error(self):
@@ -153,7 +154,7 @@ class Forks(CheckoutTest):
         self.write("megatron/core/transformer/transformer_config.py",
                    "class TransformerConfig:\n  def __post_init__(self):\n"
                    "    check(self.num_attention_heads, self.tensor_model_parallel_size)\n")
-        self.assertEqual(self.findings(self.write("a.sh", script(SEVEN_HEADS)), status=1),
+        self.assertEqual(self.findings(self.write("a.sh", script()), "--", *SEVEN_HEADS.split(), status=1),
                          [("error", "heads-not-divisible-by-tp")])
 
 

@@ -47,6 +47,15 @@ class Diffs(CommandTest):
         uneven = self.changes("a.sh", "--", "--decoder-first-pipeline-num-layers", "3")
         self.assertEqual(uneven["layout/stage.0.layers"], ([0, 1, 2, 3], [0, 1, 2]))
 
+    def test_another_release_shows_what_the_job_meets_there(self):
+        self.write("a.sh", script("--s3-cache-path /c"))
+        found = self.changes("--stack", "megatron@0.12", "--to-stack", "megatron@0.19", "a.sh", status=1)
+        self.assertEqual(found["flags/--s3-cache-path"], ("--s3-cache-path", "--object-storage-cache-path"))
+        self.assertEqual(found["defaults/eval_interval"], (1000, None))
+        self.assertEqual(found["findings/eval-interval-missing"], ([], ["error on line 3: --eval-interval is required"]))
+        self.assertEqual(self.changes("--stack", "megatron", "--to-stack", "megatron@0.12.1", "a.sh"), {})
+        self.assertIn("0.19.0", self.trainplan("diff", "--to-stack", "megatron@0.99", "a.sh", status=2).stderr)
+
     def test_another_stack_shows_only_the_flags_in_use(self):
         self.write("a.sh", script())
         self.trainplan("plan", "--stack", "megatron", "-o", "a.json", "a.sh")

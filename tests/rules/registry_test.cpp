@@ -50,7 +50,8 @@ void check_flag_examples(const ListedRule& listed) {
       continue;
     }
     INFO("on ", stack.label());
-    const bool needs_no_stack = &rule == &launch_rules::k_flags_fit_no_stack || &rule == &launch_rules::k_fails_on_other_releases;
+    const bool needs_no_stack = &rule == &launch_rules::k_flags_fit_no_stack ||
+                                &rule == &launch_rules::k_fails_on_other_releases;
     const std::string name = needs_no_stack ? "" : stack.label();
     CHECK(check(name, rule.bad).raises(rule.name));
     const Example good = check(name, rule.good);

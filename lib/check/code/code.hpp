@@ -18,7 +18,8 @@ struct Checkout {
   checkout::Package package;
   python::DeclaredFlags flags;
   Lineage lineage;
-  /// The flags that it adds, widens, or gives another default: for the nearest release, or the two that it lies between.
+  /// The flags that it adds, widens, or gives another default: for the nearest release, or the two that it lies
+  /// between.
   std::map<const Stack*, std::vector<ExtraFlag>> changes;
 
   /// Which of those releases a job on the stack is compared with. The stack must have the checkout's project.

@@ -40,7 +40,25 @@ std::string sample(const std::string& name) {
 
 TEST_CASE("flags are read from calls and from dataclasses, and from nothing else") {
   const auto flags = read_entry({{"/own/train.py", sample("arguments")}, {"/own/config.py", sample("config")}});
-  CHECK(listed(flags) == R"(@@)");
+  CHECK(listed(flags) == R"(--codec (codec): one word
+--depth (depth): a number
+--disable-tied (tied): a switch = true
+--fuse (fuse): a switch
+--kind (kind): one word
+--lvl (level): an integer = 3
+--mode (mode): one word of fast exact = fast
+--no-cache (cache): a switch
+--no-fuse (fuse): a switch
+--no-tied (tied): a switch = true
+--order (order): one word of rows columns = rows
+--padded (padded): a switch = false
+--ranks (ranks): one or more integers
+--rates (rates): one or more numbers = 0.5 1e-3
+--tags (tags): any number of words
+--width (width): an integer = 4
+--wrapped (wrapped): an integer
+-w (width): an integer = 4
+)");
   CHECK(flags.is_complete);
   CHECK_FALSE(flags.is_open);
   CHECK(flags.find("--tags")->may_repeat);
@@ -48,25 +66,26 @@ TEST_CASE("flags are read from calls and from dataclasses, and from nothing else
 
 TEST_CASE("Python as people save it declares the same flags") {
   const std::string clean = sample("arguments");
-  for (const std::string& saved : {"\xEF\xBB\xBF" + clean, replace_all(clean, "\n", "\r\n"), replace_all(clean, "\n", "\r"),
-                                   replace_all(clean, "    ", "\t"), "# \xB2\xCE\xCA\xFD\n" + clean,
-                                   std::string(trim(clean))}) {
+  for (const std::string& saved :
+       {"\xEF\xBB\xBF" + clean, replace_all(clean, "\n", "\r\n"), replace_all(clean, "\n", "\r"),
+        replace_all(clean, "    ", "\t"), "# \xB2\xCE\xCA\xFD\n" + clean, std::string(trim(clean))}) {
     CHECK(listed(read_text(saved)) == listed(read_text(clean)));
   }
 }
 
 TEST_CASE("imports are followed within the tree, in circles too") {
-  const auto flags = read_entry({{"/own/train.py", "import os\nfrom tools.extra import more\nimport tools.late as late"},
-                                 {"/own/tools/extra.py", "from . import late\np.add_argument('--a')"},
-                                 {"/own/tools/late/__init__.py", "from ..extra import *\np.add_argument('--b')"},
-                                 {"/own/tools/unused.py", "p.add_argument('--c')"}});
-  CHECK(listed(flags) == "--a (a): text\n--b (b): text\n");
+  const auto flags = read_entry(
+    {{"/own/train.py", "import os\nfrom tools.extra import more\nimport tools.late as late"},
+     {"/own/tools/extra.py", "from . import late\np.add_argument('--a')"},
+     {"/own/tools/late/__init__.py", "from ..extra import *\np.add_argument('--b')"},
+     {"/own/tools/unused.py", "p.add_argument('--c')"}});
+  CHECK(listed(flags) == "--a (a): one word\n--b (b): one word\n");
   CHECK(flags.is_complete);
 }
 
 TEST_CASE("two declarations of a flag take whatever either does") {
   CHECK(listed(read_text("p.add_argument('--a', choices=['x'], default='x')\np.add_argument('--a', choices=['y'])")) ==
-        "--a (a): text of x y\n");
+        "--a (a): one word of x y\n");
   CHECK(read_text("p.add_argument('--a', type=int)\np.add_argument('--a', action='store_true')").find("--a")->kind ==
         Kind::TextsOrNone);
   CHECK_FALSE(read_text("p.add_argument('--a', default=1)\np.set_defaults(a=2)").find("--a")->default_text);
@@ -82,8 +101,9 @@ TEST_CASE("what cannot be read is known to be unread") {
 }
 
 TEST_CASE("Python past a limit is left unread") {
-  const auto large = read_entry({{"/own/train.py", "import extra"},
-                                 {"/own/extra.py", "p.add_argument('--a')\n" + std::string(limits::k_python_file_bytes, '#')}});
+  const auto large = read_entry(
+    {{"/own/train.py", "import extra"},
+     {"/own/extra.py", "p.add_argument('--a')\n" + std::string(limits::k_python_file_bytes, '#')}});
   CHECK(large.by_spelling.empty());
   CHECK_FALSE(large.is_complete);
 

@@ -52,7 +52,7 @@ inline std::string mistakes_in(std::string_view text) {
 constexpr std::string_view k_small_model =
   "M='--num-layers 8 --hidden-size 512 --num-attention-heads 8 --seq-length 128 --max-position-embeddings 128 "
   "--micro-batch-size 1 --train-iters 9 --lr 1e-4 --bf16 --tokenizer-type NullTokenizer --vocab-size 32000 --mock-data "
-  "--transformer-impl local'; export CUDA_DEVICE_MAX_CONNECTIONS=1\n";
+  "--eval-interval 9 --transformer-impl local'; export CUDA_DEVICE_MAX_CONNECTIONS=1\n";
 
 inline Example check_script(std::string_view text) {
   return check_text("train.sh", std::string(k_small_model) + script_from(text));

@@ -228,7 +228,8 @@ TEST_CASE("an error in a launch that may not run is a warning") {
 
 TEST_CASE("an unknown flag of the user's own entry is an error only if it looks misspelt") {
   CHECK(check_script("python ours.py $M --sede 1").rules(Severity::error) == "unknown-flag");
-  CHECK(check_script("python ours.py $M --dataloader-save d --ours").rules(Severity::warning) == "flag-unknown-to-stock");
+  CHECK(check_script("python ours.py $M --dataloader-save d --ours").rules(Severity::warning) ==
+        "flag-unknown-to-stock");
 }
 
 TEST_CASE("a note names the inputs that tests took to be empty") {
