@@ -187,6 +187,10 @@ TEST_CASE("weights that came or moved with a release are counted from that relea
   CHECK(added_by(k_newest, dense, sparse + "--dsa-indexer-topk-freq 4") == 2 * k_indexer);
 }
 
+TEST_CASE("squared ReLU wins over quick GEGLU, and has no gate") {
+  CHECK(added_by(k_newest, "--disable-bias-linear --squared-relu", "--quick-geglu") == 0);
+}
+
 TEST_CASE("DeepSeek-V4's layers have the weights that MindSpeed-LLM builds") {
   const std::string v4 =
     "pretrain_deepseek4.py --disable-bias-linear --normalization RMSNorm --swiglu --use-flash-attn"
@@ -331,6 +335,14 @@ TEST_CASE("fit moves the bars of a hybrid pattern, and nothing else in it") {
   const Value pattern = fitted.best(flag::hybrid_layer_pattern);
   CHECK(pattern != Value("M|-M-*-M-/M-"));
   CHECK(replace_all(pattern.text(), "|", "") == "M-M-*-M-/M-");
+}
+
+TEST_CASE("fit gives Megatron-FSDP no pipeline stages") {
+  const Fitted fitted(k_newest, k_engine + k_two_stages + "--use-megatron-fsdp --ckpt-format fsdp_dtensor", 80, {});
+  REQUIRE_FALSE(fitted.result.proposals.empty());
+  for (const auto& proposal : fitted.result.proposals) {
+    CHECK(proposal.checked.resolution.parsed(flag::pipeline_model_parallel_size) == Value(1));
+  }
 }
 
 TEST_CASE("fit shards Muon as each release spells that") {

@@ -164,7 +164,8 @@ void choose_compressed_attention(Reader& c, LayerShape& shape, Int number) {
 }  // namespace
 
 bool has_gated_mlp(Reader& c) {
-  return (c.on(flag::swiglu) || c.on(flag::geglu) || c.on(flag::gelu_tanh) || c.on(flag::quick_geglu)) &&
+  const bool has_quick_gate = c.on(flag::quick_geglu) && !c.on(flag::squared_relu);
+  return (c.on(flag::swiglu) || c.on(flag::geglu) || c.on(flag::gelu_tanh) || has_quick_gate) &&
          !c.is(flag::fc_type, "up_down");
 }
 

@@ -49,6 +49,18 @@ TEST_CASE("the indexer's loss needs a weight only in Megatron-LM 0.18") {
   CHECK(check_example(k_newest, flags).rules(Severity::error) == "");
 }
 
+TEST_CASE("a gated delta net needs a key head") {
+  CHECK(check_example(k_newest,
+                      "--experimental-attention-variant gated_delta_net --linear-attention-freq 4 "
+                      "--linear-num-key-heads 0")
+          .raises("linear-heads-not-divisible"));
+}
+
+TEST_CASE("a fake process group turns the NaN check off too late for a graph of the whole iteration") {
+  CHECK(check_example(k_newest, "--cuda-graph-impl full_iteration --fake-process-group")
+          .raises("iteration-graph-with-nan-check"));
+}
+
 TEST_CASE("an evaluation batch that does not fill the pipeline is one finding") {
   CHECK(check_example(k_newest,
                       "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --eval-iters 1 "

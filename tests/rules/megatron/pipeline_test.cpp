@@ -84,6 +84,8 @@ TEST_CASE("the rules on pipelines and groups change between releases") {
     {"megatron@0.12.1", k_blackwell, "device-connections-not-one", true},
     {"megatron@0.13.1", k_blackwell, "device-connections-not-one", false},
     {"megatron@0.13.1", k_blackwell, "device-connections-need-blackwell", true},
+    {"megatron@0.12.1", "CUDA_DEVICE_MAX_CONNECTIONS=8 --context-parallel-size 2", "device-connections-not-one", false},
+    {"megatron@0.13.1", "CUDA_DEVICE_MAX_CONNECTIONS=8 --context-parallel-size 2", "device-connections-not-one", true},
     {"megatron@0.19.0", "--tensor-parallel-num-weight-shards 3", "world-size-not-divisible", true},
     {"megatron@0.19.0", "--expert-tensor-parallel-num-weight-shards 3", "expert-grid-does-not-divide-stage", true},
     {"megatron@0.17.1", "--hybrid-layer-pattern MDMDMDMD", "hybrid-pattern-malformed", true},

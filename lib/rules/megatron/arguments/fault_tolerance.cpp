@@ -48,7 +48,8 @@ constexpr Step k_steps[] = {
       },
   },
   Rewrite{
-    .moment = Moment::arguments,
+    // The checks of both flags come first, and see what the user gave.
+    .moment = Moment::post_validate,
     .since = release::megatron(0, 16),
     .sets = {flag::check_for_nan_in_loss_and_grad, flag::enable_gloo_process_groups},
     .because = "the process group is a fake that exchanges nothing",

@@ -4,6 +4,7 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/training_run.hpp"
 #include "rules/megatron/cuda_graphs/capture.hpp"
 #include "rules/megatron/model/citations.hpp"
 #include "rules/megatron/model/module_names.hpp"
@@ -199,6 +200,13 @@ void check_offloading(Context& c) {
   }
 }
 
+void check_engine_scope(Context& c) {
+  if (capture::is_by_engine(c) && names(c, "full_iteration") && c.trains() && training_run::takes_steps(c)) {
+    c.report(flag::cuda_graph_scope, "{} cannot capture a whole iteration", c.shown(switch_flag(c)))
+      .fix_by_removing(flag::cuda_graph_scope);
+  }
+}
+
 constexpr Rule k_inside_recomputed{
   .name = "cuda-graph-inside-recomputed-module",
   .moment = Moment::config,
@@ -224,24 +232,39 @@ constexpr Rule k_with_recompute{
   .check = check_recompute,
 };
 
+constexpr Rule k_engine_iteration{
+  .name = "engine-graph-of-whole-iteration",
+  .moment = Moment::config,
+  .since = release::megatron(0, 16),
+  .before = release::megatron(0, 18),
+  .why = "Transformer Engine captures single layers. Only Megatron's own graphs can hold a whole iteration.",
+  .upstream = k_post_init,
+  .upstream_names = "cuda_graph_impl",
+  .bad = "--cuda-graph-impl transformer_engine --cuda-graph-scope full_iteration",
+  .good = "--cuda-graph-impl local --cuda-graph-scope full_iteration --no-check-for-nan-in-loss-and-grad",
+  .check =
+    [](Context& c) {
+      if (capture::is_by_engine(c) && names(c, "full_iteration")) {
+        c.require_one_of(flag::cuda_graph_scope, flag::cuda_graph_impl, {"local"});
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
-  Rule{
-    .name = "engine-graph-of-whole-iteration",
-    .moment = Moment::config,
-    .since = release::megatron(0, 16),
-    .before = release::megatron(0, 18),
-    .why = "Transformer Engine captures single layers. Only Megatron's own graphs can hold a whole iteration.",
-    .upstream = k_post_init,
-    .upstream_names = "cuda_graph_impl",
-    .bad = "--cuda-graph-impl transformer_engine --cuda-graph-scope full_iteration",
-    .good = "--cuda-graph-impl local --cuda-graph-scope full_iteration --no-check-for-nan-in-loss-and-grad",
-    .check =
-      [](Context& c) {
-        if (capture::is_by_engine(c) && names(c, "full_iteration")) {
-          c.require_one_of(flag::cuda_graph_scope, flag::cuda_graph_impl, {"local"});
-        }
-      },
-  },
+  k_engine_iteration,
+  met_at(
+    Moment::train,
+    variant_of(k_engine_iteration,
+               {
+                 .since = release::megatron(0, 14),
+                 .before = release::megatron(0, 16),
+                 .when = "before the first step",
+                 .upstream = "Megatron-LM:megatron/core/transformer/cuda_graphs.py:TECudaGraphHelper.__init__",
+                 .upstream_names = "cuda_graph_scope",
+                 .bad = "--transformer-impl transformer_engine --external-cuda-graph --cuda-graph-scope full_iteration",
+                 .good = "--transformer-impl transformer_engine --external-cuda-graph --cuda-graph-scope attn",
+                 .check = check_engine_scope,
+               })),
   Rule{
     .name = "cuda-graph-expert-scopes-conflict",
     .moment = Moment::config,

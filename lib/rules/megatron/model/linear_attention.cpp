@@ -31,6 +31,10 @@ void check_heads(Context& c) {
   if (!is_on(c)) {
     return;
   }
+  if (c[flag::linear_num_key_heads] == 0) {
+    c.require_at_least(k_variant, flag::linear_num_key_heads, 1);
+    return;
+  }
   c.require_multiple(flag::linear_num_value_heads, flag::linear_num_key_heads);
   // The value heads are a multiple of the key heads, so they can be split whenever those can.
   const Int context_ranks = c.is_since(release::megatron(0, 18)) ? c[flag::context_parallel_size] : 1;

@@ -2,6 +2,8 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "rules/megatron/cuda_graphs/capture.hpp"
+#include "rules/megatron/model/module_names.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::model_layers {
@@ -56,6 +58,18 @@ void check_dropout(Context& c) {
     if (rate == flag::hidden_dropout || c.is(flag::transformer_impl, "local")) {
       c.report(rate, "{} is not a probability between 0 and 1", c.shown(rate)).fix_by_removing(rate);
     }
+  }
+}
+
+void check_quantized_norm_recompute(Context& c) {
+  // With delayed scaling, recompute-module-with-fp8 says so first.
+  const bool is_quantized = (c.on(flag::fp8) && !c.is(flag::fp8_recipe, "delayed")) ||
+                            (c.is_since(release::megatron(0, 16)) && c.on(flag::fp4));
+  const bool keeps_norm = !c.is_since(release::megatron(0, 16)) && capture::is_on(c);
+  if (is_quantized && recomputes(c, "layernorm") && !keeps_norm && has_local_layers(c)) {
+    c.report(flag::recompute_modules,
+             "in FP8 or FP4, recomputing layernorm needs --transformer-impl transformer_engine")
+      .fix(flag::transformer_impl, "transformer_engine");
   }
 }
 
@@ -207,6 +221,18 @@ constexpr Step k_steps[] = {
           c.require_off(flag::quick_geglu, flag::bias_gelu_fusion);
         }
       },
+  },
+  Rule{
+    .name = "quantized-norm-recompute-with-local-layers",
+    .moment = Moment::model,
+    .since = release::megatron(0, 14),
+    .why = "The layer after a recomputed norm is told to keep its input unquantized, and only Transformer Engine's "
+           "layers have that setting.",
+    .upstream = "Megatron-LM:megatron/core/extensions/transformer_engine.py:set_save_original_input",
+    .bad = "--fp8-format e4m3 --fp8-recipe blockwise --recompute-granularity selective --recompute-modules layernorm",
+    .good = "--fp8-format e4m3 --fp8-recipe blockwise --recompute-granularity selective --recompute-modules layernorm "
+            "--transformer-impl transformer_engine",
+    .check = check_quantized_norm_recompute,
   },
 };
 

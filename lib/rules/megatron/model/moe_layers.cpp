@@ -310,6 +310,24 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "older-grouped-experts-without-bf16",
+    .moment = Moment::train,
+    .since = release::megatron(0, 16),
+    .before = release::megatron(0, 17),
+    .when = "in the first step",
+    .why = "Validation no longer asks grouped experts for bf16, but the older kind still computes in nothing else.",
+    .upstream = "Megatron-LM:megatron/core/transformer/moe/experts.py:GroupedMLP.forward",
+    .upstream_names = "bf16",
+    .bad = "--num-experts 8 --disable-bias-linear --moe-grouped-gemm without --bf16",
+    .good = "--num-experts 8 --disable-bias-linear --moe-grouped-gemm",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::moe_grouped_gemm) && groups_in_one_matrix(c) && has_moe_layers(c)) {
+          c.require_on(flag::moe_grouped_gemm, flag::bf16);
+        }
+      },
+  },
 };
 
 const Registration k_registration({.id = feature::moe_layers, .steps = k_steps});

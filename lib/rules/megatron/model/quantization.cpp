@@ -1,5 +1,6 @@
 // FP4, and the FP8 options that came with it.
 
+#include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "rules/megatron/model/citations.hpp"
@@ -26,6 +27,21 @@ void check_output_layer(Context& c) {
   }
   c.require_off(flag::fp8_output_proj, flag::defer_embedding_wgrad_compute);
 }
+
+/// The function is looked up when the recipe is first used, which is sooner if the weights are quantized too.
+template <bool k_for_weights>
+void check_factory_name(Context& c) {
+  if (c.on(flag::fp8) && c.is(flag::fp8_recipe, "custom") && c.on(flag::fp8_quantizer_factory) &&
+      c.on(flag::fp8_param_gather) == k_for_weights && !contains(c[flag::fp8_quantizer_factory], ".") &&
+      architecture::builds_gpt(c)) {
+    c.report(flag::fp8_quantizer_factory, "{} does not name a function in a module",
+             c.shown(flag::fp8_quantizer_factory))
+      .help("write it as Python imports it: package.module.function");
+  }
+}
+
+constexpr std::string_view k_factory_lookup =
+  "Megatron-LM:megatron/core/fp8_utils.py:_resolve_callable_from_python_import_path";
 
 constexpr Step k_steps[] = {
   Rule{
@@ -98,6 +114,31 @@ constexpr Step k_steps[] = {
     .good = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe mxfp8 --fp8-output-proj "
             "--untie-embeddings-and-output-weights",
     .check = check_output_layer,
+  },
+  Rule{
+    .name = "weight-quantizer-factory-not-importable",
+    .moment = Moment::model,
+    .since = release::megatron(0, 16),
+    .why = "FP8 weights are made by the custom recipe's function, which Megatron imports by its dotted name.",
+    .upstream = k_factory_lookup,
+    .bad = "--transformer-impl transformer_engine --use-distributed-optimizer --fp8-param-gather --fp8-format e4m3 "
+           "--fp8-recipe custom --fp8-quantizer-factory make_quantizers",
+    .good = "--transformer-impl transformer_engine --use-distributed-optimizer --fp8-param-gather --fp8-format e4m3 "
+            "--fp8-recipe custom --fp8-quantizer-factory recipes.make_quantizers",
+    .check = check_factory_name<true>,
+  },
+  Rule{
+    .name = "quantizer-factory-not-importable",
+    .moment = Moment::train,
+    .since = release::megatron(0, 16),
+    .when = "in the first step",
+    .why = "Megatron imports a custom recipe's function by its dotted name.",
+    .upstream = k_factory_lookup,
+    .bad = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe custom "
+           "--fp8-quantizer-factory make_quantizers",
+    .good = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe custom "
+            "--fp8-quantizer-factory recipes.make_quantizers",
+    .check = check_factory_name<false>,
   },
 };
 

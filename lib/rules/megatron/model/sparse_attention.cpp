@@ -180,6 +180,27 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
+    .name = "sparse-attention-with-qk-l2-norm",
+    .moment = Moment::model,
+    .since = k_first_built,
+    .why = "Sparse attention is built on latent attention, which has no L2 norm for its queries and keys.",
+    .upstream = "Megatron-LM:megatron/core/models/gpt/experimental_attention_variant_module_specs.py:"
+                "get_dsa_module_spec_for_backend",
+    .upstream_names = "qk_l2_norm",
+    .bad = "--transformer-impl transformer_engine --disable-bias-linear --experimental-attention-variant dsa "
+           "--multi-latent-attention --dsa-indexer-n-heads 64 --dsa-indexer-head-dim 128 --dsa-indexer-topk 2048 "
+           "--dsa-indexer-loss-coeff 0.01 --qk-l2-norm",
+    .good = "--transformer-impl transformer_engine --disable-bias-linear --experimental-attention-variant dsa "
+            "--multi-latent-attention --dsa-indexer-n-heads 64 --dsa-indexer-head-dim 128 --dsa-indexer-topk 2048 "
+            "--dsa-indexer-loss-coeff 0.01",
+    .check =
+      [](Context& c) {
+        if (builds_layers(c)) {
+          c.require_off(switch_flag(c), flag::qk_l2_norm);
+        }
+      },
+  },
+  Rule{
     .name = "indexer-size-missing",
     .moment = Moment::model,
     .since = k_first_built,

@@ -1,4 +1,4 @@
-// What validation demands of Megatron-FSDP, and what it switches on for it.
+// What Megatron-FSDP demands of a job, and what validation switches on for it.
 
 #include "engine/context.hpp"
 #include "job/optimizer_state.hpp"
@@ -262,6 +262,31 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(k_switch) && c.trains() && builds_optimizer(c)) {
           c.require_equal(k_switch, flag::pipeline_model_parallel_size, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "outer-sharding-without-full-sharding",
+    .moment = Moment::train,
+    .since = release::megatron(0, 17),
+    .when = "when the model is sharded",
+    .why = "Sharding across the optimizer's instances cuts each instance's shard of the weights again, so the weights "
+           "must be sharded inside an instance.",
+    .upstream = "Megatron-LM:megatron/core/distributed/fsdp/src/megatron_fsdp/param_and_grad_buffer.py:"
+                "_init_each_parameter_group_buffers",
+    .upstream_names = "outer_dp_sharding_strategy",
+    .bad = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor "
+           "--num-distributed-optimizer-instances 2 --outer-dp-sharding-strategy optim "
+           "--data-parallel-sharding-strategy optim_grads",
+    .good = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor "
+            "--num-distributed-optimizer-instances 2 --outer-dp-sharding-strategy optim "
+            "--data-parallel-sharding-strategy optim_grads_params",
+    .check =
+      [](Context& c) {
+        if (c.on(k_switch) && !c.is(flag::outer_dp_sharding_strategy, "no_shard") &&
+            c[flag::num_distributed_optimizer_instances] > 1 && c.trains() && builds_optimizer(c)) {
+          c.require_one_of(flag::outer_dp_sharding_strategy, flag::data_parallel_sharding_strategy,
+                           {"optim_grads_params"});
         }
       },
   },

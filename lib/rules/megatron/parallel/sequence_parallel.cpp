@@ -36,7 +36,7 @@ bool has_wrong_connections(Reader& c) {
   return value && *value != "1" && needs_one_connection(c);
 }
 
-/// Whether the file's path names such a GPU, as in `recipes/gb200/llama.yaml`.
+/// Whether the file's path names a Blackwell GPU, as in `recipes/gb200/llama.yaml`.
 bool is_filed_under_blackwell(const Context& c) {
   constexpr std::string_view k_chips[] = {"b200", "b300", "gb200", "gb300", "blackwell"};
   const Location where = c.resolution().job->launch->where;
@@ -46,11 +46,11 @@ bool is_filed_under_blackwell(const Context& c) {
   return std::ranges::find_first_of(words, k_chips) != words.end();
 }
 
-/// Whether the job may well start all the same. Tensor parallelism is common on every GPU, so it gets that credit only
-/// beside a sign of Blackwell: a number format that no older GPU has, the ucc backend, or the file's path.
+/// Whether the job may well start all the same. That takes a sign of Blackwell: a number format that no older GPU has,
+/// the ucc backend, or the file's path. In Megatron-LM 0.12 the exemption is narrow, and needs no sign.
 bool is_likely_exempt(Context& c) {
   return depends_on_gpu(c) &&
-         (c[flag::tensor_model_parallel_size] == 1 || c.on(flag::fp4) || c.is(flag::fp8_recipe, "mxfp8") ||
+         (!c.is_since(release::megatron(0, 13)) || c.on(flag::fp4) || c.is(flag::fp8_recipe, "mxfp8") ||
           counts_on_exemption(c) || is_filed_under_blackwell(c));
 }
 
@@ -157,7 +157,8 @@ constexpr Step k_steps[] = {
     .upstream = k_validate_args,
     .upstream_names = "get_device_arch_version",
     .bad =
-      "CUDA_DEVICE_MAX_CONNECTIONS=8 --context-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn",
+      "CUDA_DEVICE_MAX_CONNECTIONS=8 --context-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn "
+      "--fp8-format e4m3 --fp8-recipe mxfp8",
     .good =
       "CUDA_DEVICE_MAX_CONNECTIONS=1 --context-parallel-size 2 --transformer-impl transformer_engine --use-flash-attn",
     .check =
