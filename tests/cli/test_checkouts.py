@@ -16,8 +16,10 @@ SEVEN_HEADS = "--tensor-model-parallel-size 2 --num-attention-heads 7 --kv-chann
 def declarations(release):
     """The Python line of each flag of a release, by its spelling."""
     lines = {}
-    dumps = [json.loads(path.read_text()) for path in (ROOT / "releases" / release).glob("*flags.json")]
-    for flag in (flag for dump in dumps for flag in dump["flags"]):
+    flags = json.loads((ROOT / "releases" / release / "flags.json").read_text())["flags"]
+    for path in (ROOT / "releases" / release).glob("conditional_flags.json"):
+        flags += json.loads(path.read_text())
+    for flag in flags:
         keywords = [f"{key}={flag[key]!r}" for key in ("dest", "nargs", "choices") if flag.get(key)]
         if "sets" in flag:
             keywords.append(f"action='store_{'true' if flag['sets'] else 'false'}'")

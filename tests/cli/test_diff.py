@@ -48,7 +48,7 @@ class Diffs(CommandTest):
         self.assertEqual(uneven["layout/stage.0.layers"], ([0, 1, 2, 3], [0, 1, 2]))
 
     def test_another_release_shows_what_the_job_meets_there(self):
-        self.write("a.sh", script("--s3-cache-path /c"))
+        self.write("a.sh", script("--s3-cache-path /c").replace("--eval-interval 1000", ""))
         found = self.changes("--stack", "megatron@0.12", "--to-stack", "megatron@0.19", "a.sh", status=1)
         self.assertEqual(found["flags/--s3-cache-path"], ("--s3-cache-path", "--object-storage-cache-path"))
         self.assertEqual(found["defaults/eval_interval"], (1000, None))
