@@ -10,7 +10,7 @@
 
 namespace trainplan {
 
-/// Which code a launch will run. README.md gives the order in which the signs count.
+/// Which code a launch will run. docs/releases.md gives the order in which the signs count.
 struct StackChoice {
   /// What decided the release.
   enum class Basis : std::uint8_t { version, checkout, name, signs };

@@ -57,8 +57,8 @@ class Examples(CommandTest):
             self.assertIn("".join(line.replace(".upstream =", "").split()).rstrip(","), "".join(source.split()))
 
     def test_the_commands_that_record_rules(self):
-        for checkout in ("Megatron-LM", "MindSpeed"):
-            (self.folder / checkout).mkdir()
+        self.write("Megatron-LM/megatron/training/arguments.py", "")
+        self.write("MindSpeed/mindspeed/megatron_adaptor.py", "")
         shutil.copytree(ROOT / "releases", self.folder / "releases")
         # The checkouts are empty, so the answers show that each command was understood.
         for marker, status, answer in [("--confirm", 2, "whose cited code is in these checkouts"),
@@ -89,7 +89,7 @@ class Examples(CommandTest):
 
     def test_the_project_file(self):
         self.write("a.sh", script("--fast-restart --shard-sizes 1 2"))
-        self.assertIn("unknown-flag", self.rules("a.sh", status=1))
+        self.assertIn("unknown-flag", self.rules("a.sh"))
         text = block("docs/configs.md", "extra_flags:")
         validate(yaml.safe_load(text), "project")
         self.write(".trainplan.yaml", text)
