@@ -70,6 +70,30 @@ TEST_CASE("the lists for HCCL take commas and more groups from 26.1 on") {
   check_rule_cases(k_cases);
 }
 
+TEST_CASE("a layout with virtual stages leaves their size unknown to the features that need it") {
+  const auto errors = [](std::string_view stack, const std::string& layout, const std::string& feature) {
+    return check_example(stack, "--use-flash-attn --pipeline-model-parallel-size 2 --pipeline-model-parallel-layout '" +
+                                  layout + "' " + feature)
+      .rules(Severity::error);
+  };
+  for (const std::string_view stack : {"mindspeed@26.1.0", "mindspeed-llm@26.1.0"}) {
+    CHECK(errors(stack, "Ett|tt|tt|ttL", "--swap-attention") == "swap-attention-virtual-stage-count");
+    CHECK(errors(stack, "Ett|tt|tt|ttL", "--recompute-activation-function") ==
+          "recompute-activation-with-virtual-stage-count");
+    CHECK(errors(stack, "Ett|tt|tt|ttL", "--recompute-norm").ends_with("with-virtual-stage-count"));
+    CHECK(errors(stack, "Et*4|t*4L", "--recompute-norm --recompute-activation-function") == "");
+    CHECK(errors(stack, "Et*4||t*4|L", "") == "pipeline-layout-with-empty-stage");
+  }
+}
+
+TEST_CASE("--swap-layer-input cannot follow DualPipeV's two chunks either") {
+  CHECK(check_example("mindspeed@26.1.0",
+                      "--swap-layer-input --recompute-granularity full --recompute-method uniform "
+                      "--recompute-num-layers 1 --schedules-method dualpipev --pipeline-model-parallel-size 2 "
+                      "--untie-embeddings-and-output-weights")
+          .raises("swap-layer-input-with-several-chunks"));
+}
+
 TEST_CASE("--swap-layer-input needs a checkpoint on all but a stage's last layer") {
   const auto raises = [](const std::string& flags) {
     return check_example("mindspeed@26.1.0",

@@ -3,6 +3,7 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "rules/llm/model/deepseek4.hpp"
+#include "rules/mindspeed/pipeline/chunk_size.hpp"
 
 namespace trainplan::features::hyper_connections {
 namespace {
@@ -20,15 +21,10 @@ void install(Context& c) {
 }
 
 void check_interleaving(Context& c) {
-  constexpr IntFlag k_chunks = flag::num_virtual_stages_per_pipeline_rank;
-  if (!c.on(flag::enable_mhc) || !c.is_given(k_chunks) || c.value_or(k_chunks, 1) <= 1 || !deepseek4::builds_model(c) ||
-      !c.replacement_of(k_interleaving).empty() || c.on(flag::layerwise_disaggregated_training)) {
-    return;
+  if (c.on(flag::enable_mhc) && deepseek4::builds_model(c) && c.replacement_of(k_interleaving).empty() &&
+      !c.on(flag::layerwise_disaggregated_training)) {
+    require_chunk_size(c, flag::enable_mhc);
   }
-  const Int chunk = c[flag::num_layers] / c[flag::pipeline_model_parallel_size] / c[k_chunks];
-  c.report(k_chunks, "{} runs a schedule that cannot send the wider activations of --enable-mhc", c.shown(k_chunks))
-    .fix({Edit(k_chunks, Value()), Edit(flag::num_layers_per_virtual_pipeline_stage, chunk)})
-    .fix_by_removing(k_chunks);
 }
 
 constexpr Step k_steps[] = {

@@ -2,6 +2,7 @@
 
 #include "job/architecture.hpp"
 #include "job/layer_roles.hpp"
+#include "rules/mindspeed/pipeline/chunk_size.hpp"
 #include "rules/two_flag_checks.hpp"
 
 namespace trainplan::features::recompute {
@@ -20,20 +21,11 @@ void check_count(Context& c, IntFlag count) {
   }
 }
 
-/// A layer's turn is found from the size of a virtual stage, which the other spelling of interleaving leaves None.
-void require_chunk_size(Context& c, Flag subject) {
-  if (c.on(flag::use_legacy_models) || !c.has(flag::num_virtual_stages_per_pipeline_rank) ||
-      !c.has(flag::virtual_pipeline_model_parallel_size)) {
-    return;
+/// A layer's turn is found from the size of a virtual stage.
+void check_turns_are_known(Context& c, Flag subject) {
+  if (!c.on(flag::use_legacy_models)) {
+    require_chunk_size(c, subject);
   }
-  Finding& finding = c.report(flag::num_virtual_stages_per_pipeline_rank,
-                              "{} needs interleaving to be given as --num-layers-per-virtual-pipeline-stage",
-                              c.spelling(subject));
-  const Int chunks = c[flag::pipeline_model_parallel_size] * c[flag::virtual_pipeline_model_parallel_size];
-  finding.also(subject)
-    .fix({{flag::num_virtual_stages_per_pipeline_rank, Value()},
-          {flag::num_layers_per_virtual_pipeline_stage, c[flag::num_layers] / chunks}})
-    .fix_by_removing(subject);
 }
 
 /// The overlapped MoE schedule brings a layer forward of its own.
@@ -70,7 +62,7 @@ bool has_turn_for_norms(Reader& c, const ChunkPlace& chunk, Int number) {
 
 void check_norms_in_blocks(Context& c) {
   if (!norm_forward_runs(c) || !c.is(flag::recompute_method, "block") || !c.is(flag::recompute_granularity, "full") ||
-      c.on(flag::swap_attention) || c.value_or(flag::num_virtual_stages_per_pipeline_rank, 1) > 1) {
+      c.on(flag::swap_attention) || lacks_chunk_size(c)) {
     return;
   }
   // Megatron numbers the layers of its own uneven splits truly, and knows nothing of these two.
@@ -118,7 +110,7 @@ constexpr Step k_activation_steps[] = {
     .name = "recompute-activation-with-virtual-stage-count",
     .moment = Moment::train,
     .when = "in the first step",
-    .why = "Layers are picked by their place in a virtual stage. Under this spelling of interleaving the stage's size "
+    .why = "Layers are picked by their place in a virtual stage. Under a number of stages or a layout its size "
            "is None, and the remainder raises a TypeError.",
     .upstream = k_priority,
     .bad = "--recompute-activation-function --pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
@@ -129,7 +121,7 @@ constexpr Step k_activation_steps[] = {
         // Transformer Engine's grouped experts never ask whether to recompute.
         if (c.is_installed(feature::recompute_activation_function) &&
             !(c.on(flag::num_experts) && c.on(flag::moe_grouped_gemm) && !c.is(flag::transformer_impl, "local"))) {
-          require_chunk_size(c, flag::recompute_activation_function);
+          check_turns_are_known(c, flag::recompute_activation_function);
         }
       },
   },
@@ -173,15 +165,15 @@ constexpr Step k_norm_steps[] = {
     .name = "recompute-norm-build-with-virtual-stage-count",
     .moment = Moment::model,
     .stacks = k_llm,
-    .why = "MindSpeed-LLM picks layers by their place in a virtual stage as it builds them. Under this spelling of "
-           "interleaving the stage's size is None, and the remainder raises a TypeError.",
+    .why = "MindSpeed-LLM picks layers by their place in a virtual stage as it builds them. Under a number of "
+           "stages or a layout its size is None, and the remainder raises a TypeError.",
     .upstream = "MindSpeed:mindspeed/model/transformer.py:should_recompute",
     .bad = "--recompute-norm --pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
     .good = "--recompute-norm --pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
     .check =
       [](Context& c) {
         if (c.on(flag::recompute_norm)) {
-          require_chunk_size(c, flag::recompute_norm);
+          check_turns_are_known(c, flag::recompute_norm);
         }
       },
   },
@@ -190,7 +182,7 @@ constexpr Step k_norm_steps[] = {
     .moment = Moment::train,
     .stacks = k_mindspeed,
     .when = "in the first step",
-    .why = "Layers are picked by their place in a virtual stage. Under this spelling of interleaving the stage's size "
+    .why = "Layers are picked by their place in a virtual stage. Under a number of stages or a layout its size "
            "is None, and the remainder raises a TypeError.",
     .upstream = k_priority,
     .bad = "--recompute-norm --pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
@@ -198,7 +190,7 @@ constexpr Step k_norm_steps[] = {
     .check =
       [](Context& c) {
         if (norm_forward_runs(c)) {
-          require_chunk_size(c, flag::recompute_norm);
+          check_turns_are_known(c, flag::recompute_norm);
         }
       },
   },

@@ -6,6 +6,7 @@
 #include "engine/context.hpp"
 #include "job/layer_roles.hpp"
 #include "job/swap_policy.hpp"
+#include "rules/mindspeed/pipeline/chunk_size.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::swap_attention {
@@ -101,7 +102,7 @@ constexpr Step k_steps[] = {
     .when = "when it solves the swap policy, after the model and the optimizer are built",
     .why =
       "The swap solver takes a chunk's size from --num-layers-per-virtual-pipeline-stage, which stays unset when the "
-      "interleaving is given as a number of stages.",
+      "interleaving is given as a number of stages or by a layout.",
     .upstream = "MindSpeed:mindspeed/core/memory/swap_attention/adaptor.py:granular_module_allocation",
     .bad =
       "--swap-attention --use-flash-attn --pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
@@ -109,14 +110,8 @@ constexpr Step k_steps[] = {
       "--swap-attention --use-flash-attn --pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
     .check =
       [](Context& c) {
-        if (uses_swap_attention(c) && c.trains() && c.value_or(flag::num_virtual_stages_per_pipeline_rank, 1) > 1) {
-          const Int chunks = c[flag::num_virtual_stages_per_pipeline_rank] * c[flag::pipeline_model_parallel_size];
-          c.report(flag::num_virtual_stages_per_pipeline_rank,
-                   "--swap-attention needs the interleaving given as --num-layers-per-virtual-pipeline-stage")
-            .also(flag::swap_attention)
-            .fix({{flag::num_virtual_stages_per_pipeline_rank, Value()},
-                  {flag::num_layers_per_virtual_pipeline_stage, c[flag::num_layers] / chunks}})
-            .fix_by_removing(flag::swap_attention);
+        if (uses_swap_attention(c) && c.trains()) {
+          require_chunk_size(c, flag::swap_attention);
         }
       },
   },
@@ -180,7 +175,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         if (!uses_swap_attention(c) || c[flag::pipeline_model_parallel_size] == 1 ||
-            c.is(flag::recompute_method, "block") || c.has(flag::num_virtual_stages_per_pipeline_rank)) {
+            c.is(flag::recompute_method, "block") || lacks_chunk_size(c)) {
           return;
         }
         const Placement placement = place_layers(c);

@@ -4,6 +4,7 @@
 
 #include "engine/context.hpp"
 #include "job/layer_roles.hpp"
+#include "job/placement.hpp"
 #include "job/swap_policy.hpp"
 #include "job/training_run.hpp"
 
@@ -93,6 +94,27 @@ constexpr Step k_steps[] = {
         if (swaps_in_plain_forward(c) && swaps_layer_inputs(c) && c.is(flag::recompute_method, "uniform") &&
             c[flag::recompute_num_layers] > 1) {
           c.require_equal(flag::swap_layer_input, flag::recompute_num_layers, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "swap-layer-input-with-several-chunks",
+    .moment = Moment::train,
+    .when = "in the first step",
+    .why =
+      "A layer's input is fetched back by the next layer on the device, which asks only for the oldest one. Across "
+      "two chunks several microbatches go backward in between, so the others are recomputed from freed storage.",
+    .upstream = k_manager,
+    .bad = "--swap-layer-input --recompute-granularity full --recompute-method uniform --recompute-num-layers 1 "
+           "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
+    .good = "--swap-layer-input --recompute-granularity full --recompute-method uniform --recompute-num-layers 1 "
+            "--pipeline-model-parallel-size 2",
+    .check =
+      [](Context& c) {
+        if (swaps_in_plain_forward(c) && swaps_layer_inputs(c) &&
+            (uses_dualpipev(c) || c.value_or(flag::virtual_pipeline_model_parallel_size, 1) > 1)) {
+          c.report(flag::swap_layer_input, "--swap-layer-input cannot follow a device that holds several chunks")
+            .fix_by_removing(flag::swap_layer_input);
         }
       },
   },

@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "job/pipeline_layout.hpp"
+#include "job/training_run.hpp"
 
 namespace trainplan::features::pipeline_model_parallel_layout {
 namespace {
@@ -41,6 +42,21 @@ void check_other_features(Context& c) {
   refuse_if(c.on(flag::recompute_in_advance), flag::recompute_in_advance);
 }
 
+void check_no_stage_is_empty(Context& c) {
+  // The overlapped MoE schedule's validator has refused such a layout already.
+  if (!c.has(k_layout) || c.on(flag::moe_fb_overlap) || !training_run::takes_steps(c)) {
+    return;
+  }
+  const std::vector<std::string> stages = pipeline_layout_of(c).stages;
+  for (std::size_t index = 1; index + 1 < stages.size(); ++index) {
+    if (stages[index].empty()) {
+      c.report(k_layout, "stage {} of the layout is empty, and sends a gradient of the wrong size back", index)
+        .help("give every stage between the first and the last a layer");
+      return;
+    }
+  }
+}
+
 constexpr Step k_steps[] = {
   Patches{.apply = [](Context& c) { c.patch(k_patches); }},
   Rule{
@@ -67,6 +83,17 @@ constexpr Step k_steps[] = {
             .fix_by_removing(flag::optimize_send_recv_comm);
         }
       },
+  },
+  Rule{
+    .name = "pipeline-layout-with-empty-stage",
+    .moment = Moment::train,
+    .when = "in the first step",
+    .why = "A stage without layers hands its input on as its output, which the schedule shrinks to one element once it "
+           "is sent. The input's gradient then has one element too, while the stage before waits for a whole one.",
+    .upstream = "Megatron-LM:megatron/core/pipeline_parallel/schedules.py:deallocate_output_tensor",
+    .bad = "--pipeline-model-parallel-size 4 --pipeline-model-parallel-layout 'Et*3||t*3|ttL'",
+    .good = "--pipeline-model-parallel-size 4 --pipeline-model-parallel-layout 'E|t*4|t*4|L'",
+    .check = check_no_stage_is_empty,
   },
   Rewrite{
     .stacks = k_llm,
