@@ -70,9 +70,11 @@ public:
       add_root(locate(entry, FileStatus::Kind::folder));
     }
     add_root(m_entered);
-    for (const Folders* upward : {&above_entry, &std::as_const(m_upward)}) {
-      add_surroundings(*upward);
+    for (const std::string& folder : within_repository(above_entry, m_files)) {
+      add_root(folder);
     }
+    add_surroundings(above_entry);
+    add_surroundings(m_upward);
     add_vendored(within_repository(m_upward.empty() ? above_entry : m_upward, m_files));
     return std::move(m_places);
   }
@@ -145,9 +147,11 @@ private:
   }
 
   void add_surroundings(const Folders& upward) {
-    for (const std::string& folder : within_repository(upward, m_files)) {
-      add_root(folder);
+    const auto own = within_repository(upward, m_files);
+    for (const std::string& folder : own) {
+      take_packages(folder);
     }
+    add_root(own.empty() ? "" : own.back());
     // Without a repository, the nearest folder with a package is the checkout.
     for (const std::string& folder : upward) {
       if (std::ranges::none_of(m_places.packages, &std::optional<FoundPackage>::has_value)) {
