@@ -167,6 +167,8 @@ class OwnCode(CheckoutTest):
         self.write("a.sh", script("--site-queue day").replace("pretrain_gpt.py", "train.py"))
         self.assertEqual(self.findings("a.sh"), [])
         self.assertEqual(self.config("a.sh")["stack"], "megatron")
+        moved = self.write("b.sh", script("--site-queue day").replace("pretrain_gpt.py", "old/place/train.py"))
+        self.assertEqual(self.findings(moved), [])
         self.assertEqual(self.findings("a.sh", "--", "--site-qeue", "day", status=1), [("error", "unknown-flag")])
         self.assertIn(("error", "heads-not-divisible-by-tp"), self.findings("a.sh", "--", *SEVEN_HEADS.split(), status=1))
 

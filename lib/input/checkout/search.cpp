@@ -61,6 +61,11 @@ public:
     }
     m_entered = locate(m_clues.entered, FileStatus::Kind::folder);
     m_places.entry = locate(m_clues.entry, FileStatus::Kind::regular);
+    // Examples get moved, and keep the old path of the entry script that lies beside them.
+    if (m_places.entry.empty() && !m_clues.home.empty() && contains(m_clues.entry, "/")) {
+      const std::string beside = m_upward.front() + "/" + std::string(file_name_of(m_clues.entry));
+      m_places.entry = m_files.is_regular_file(beside) ? beside : "";
+    }
     const Folders above_entry = m_places.entry.empty() ? Folders()
                                                        : folders_up_from(folder_of(m_places.entry), m_files);
     // Python looks beside the script first.

@@ -28,8 +28,8 @@ std::vector<const Rewritten*> notable_rewrites(const Resolution& state) {
     const bool is_final = rewrite.after == state.values[rewrite.flag.index] &&
                           rewrite.after != state.parsed(rewrite.flag);
     const bool is_flag = state.job->setup->flags().spec_of(rewrite.flag) != nullptr;
-    if (changes_meaning && is_final && is_flag &&
-        (state.is_given(rewrite.flag) || rewrite.before.type() == Value::Type::text)) {
+    const bool replaces_default = rewrite.before.type() == Value::Type::text && !rewrite.after.is_none();
+    if (changes_meaning && is_final && is_flag && (state.is_given(rewrite.flag) || replaces_default)) {
       notable.push_back(&rewrite);
     }
   }
