@@ -72,7 +72,8 @@ def install(device_name: str, memory_gib: int) -> None:
     for name in ("_dynamo", "distributed.checkpoint", "distributed.fsdp", "utils.cpp_extension"):
         module(f"torch.{name}")
     module("faulthandler").register = nothing
-    torch.utils.cpp_extension.load = torch.utils.cpp_extension.load_inline = MagicMock()
+    torch.utils.cpp_extension.load = MagicMock()
+    torch.utils.cpp_extension.load_inline = MagicMock(side_effect=ImportError("the recorder compiles nothing"))
     vars(torch.distributed).update(
         dict.fromkeys(COLLECTIVES, nothing),
         is_initialized=lambda: WORLD.is_up,
