@@ -93,6 +93,20 @@ TEST_CASE("Qwen3-Next's separate projections matter only where a full attention 
   check_rule_cases(k_cases);
 }
 
+TEST_CASE("Muon's gathers fail only where MindSpeed-LLM's schedule starts them") {
+  const auto raises = [](std::string_view stack, const std::string& flags) {
+    return check_example(stack,
+                         "--optimizer muon --use-distributed-optimizer --overlap-grad-reduce "
+                         "--overlap-param-gather --pipeline-model-parallel-size " +
+                           flags)
+      .raises("llm-muon-with-aligned-param-gather");
+  };
+  CHECK(raises(k_llm_26_1, "2 --pipeline-model-parallel-layout 'Ett|tt|tt|ttL'"));
+  CHECK_FALSE(raises("mindspeed@26.1.0", "2 --pipeline-model-parallel-layout 'Ett|tt|tt|ttL'"));
+  CHECK_FALSE(raises(k_llm_26_1, "2 --num-layers-per-virtual-pipeline-stage 1"));
+  CHECK_FALSE(raises(k_llm_26_1, "4 --num-layers-per-virtual-pipeline-stage 1 --no-align-param-gather"));
+}
+
 TEST_CASE("MindSpeed-LLM 26.1 saves only layers of one kind in Megatron's default format") {
   constexpr std::string_view k_rule = "unlike-layers-with-distributed-checkpoint";
   static constexpr RuleCase k_cases[] = {

@@ -1,6 +1,7 @@
 // --optimizer muon on Ascend: MindSpeed's own copy of Muon, and of the layer-wise optimizer that spreads it over ranks.
 
 #include "engine/context.hpp"
+#include "job/training_run.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::muon_optimizer {
@@ -107,6 +108,26 @@ constexpr Step k_steps[] = {
     .bad = "--optimizer muon --muon-coefficient-type cubic",
     .good = "--optimizer muon --muon-coefficient-type polar_express",
     .check = check_iteration,
+  },
+  Rule{
+    .name = "llm-muon-with-aligned-param-gather",
+    .moment = Moment::train,
+    .stacks = k_llm,
+    .when = "in the first step",
+    .why = "The interleaved schedule starts the gathers of parameters itself. MindSpeed-LLM keeps the version of those "
+           "that asserts the distributed optimizer, which Muon has switched off.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/optimizer/muon_optimizer_feature.py:register_patches",
+    .bad = "--optimizer muon --use-distributed-optimizer --overlap-grad-reduce --overlap-param-gather "
+           "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1",
+    .good = "--optimizer muon --use-distributed-optimizer --overlap-grad-reduce "
+            "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1",
+    .check =
+      [](Context& c) {
+        if (is_muon(c) && c.on(flag::align_param_gather) && c.has(flag::virtual_pipeline_model_parallel_size) &&
+            !c.on(flag::moe_fb_overlap) && training_run::takes_steps(c)) {
+          c.require_off(flag::optimizer, flag::overlap_param_gather);
+        }
+      },
   },
   Rule{
     .name = "ascend-muon-scalar-optimizer-ignored",
