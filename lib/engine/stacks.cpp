@@ -63,8 +63,8 @@ constexpr ListedFeature k_mindspeed_features[] = {
   disable_gloo_group, swap_optimizer,
   fusion_attention, fusion_attention_v2, alibi, generate_mask, reset_attention_mask, multi_latent_attention,
   mcore_rearrange, {experimental_attention_variant, k_since_26_0},
-  mindspore_patch, {auto_settings, k_since_2_3}, {aiqos, k_since_26_0}, {qat_quant_engine, k_since_26_0},
-  {ttp, k_since_26_1},
+  mindspore_patch, {auto_settings, k_since_2_3}, {ckpt_acceleration, k_since_26_0}, {aiqos, k_since_26_0},
+  {qat_quant_engine, k_since_26_0}, {ttp, k_since_26_1},
   patch_registry,
 };
 

@@ -82,7 +82,6 @@ void check_something_overlaps(Context& c) {
 }
 
 // The guide also rules out experts, and the fused kernel on other than 8 ranks. MindSpeed-LLM's own scripts do both.
-// From 26.1 the validator also refuses --coc-fused-kernel on an Ascend 950. No flag tells the chip.
 constexpr Step k_steps[] = {
   Patches{.apply = [](Context& c) { c.patch(k_patches); }},
   Rule{

@@ -85,6 +85,11 @@ constexpr Step k_qat_steps[] = {
     }),
 };
 
+/// For features that only a program can switch on: no flag sets the attribute that they wait for.
+bool never(Reader& /*c*/) {
+  return false;
+}
+
 const Registration k_affinity({
   .id = feature::affinity,
   .is_installed = [](Reader& c) { return c.is_stack(k_llm) || c[flag::optimization_level] >= 1; },
@@ -105,6 +110,8 @@ const Registration k_auto_settings({
 const Registration k_qat({.id = feature::qat_quant_engine,
                           .is_installed = quantizes_linear_layers,
                           .steps = k_qat_steps});
+
+const Registration k_ckpt_acceleration({.id = feature::ckpt_acceleration, .is_installed = never});
 
 }  // namespace
 }  // namespace trainplan::features::runtime
