@@ -86,8 +86,10 @@ private:
     const bool is_in_doubt = standing.kind == doubtful || standing.kind == soft;
     const StackSet witnesses = m_choice.fitting | m_choice.possible;
     const bool holds_everywhere = is_in_doubt && releases_raising(finding, witnesses) == witnesses;
-    // Beside the warning that the code was not read, more of them would tell nothing.
-    const bool is_worth_warning = is_error(finding) && standing.kind == doubtful && !m_job.has_unread_code;
+    // Beside the warning that the code was not read, more of them would tell nothing. A fault in training rests on more
+    // code than its rule cites, and a fork's owner has usually got past it.
+    const bool is_worth_warning = is_error(finding) && standing.kind == doubtful && !m_job.has_unread_code &&
+                                  finding.rule->phase != Phase::train;
     const bool is_one_too_many = standing.kind == soft && holds_everywhere && std::exchange(m_has_soft_finding, true);
     if (standing.kind == unchecked || is_one_too_many || (is_in_doubt && !holds_everywhere && !is_worth_warning)) {
       if (std::ranges::count(m_result.unchecked, finding.rule->name, &Unchecked::name) == 0) {
