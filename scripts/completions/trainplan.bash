@@ -4,11 +4,13 @@
 _trainplan_words() {
   case "$1:$2" in
   *:--stack) echo '
-    megatron mindspeed mindspeed-llm' ;;
+    megatron megatron@0.12.1 megatron@0.13.1 megatron@0.14.0 megatron@0.15.3 megatron@0.16.1 megatron@0.17.1
+    megatron@0.18.2 megatron@0.19.0 mindspeed mindspeed-llm mindspeed-llm@2.2.0 mindspeed-llm@2.3.0
+    mindspeed-llm@26.0.0 mindspeed-llm@26.1.0 mindspeed@2.2.0 mindspeed@2.3.0 mindspeed@26.0.0 mindspeed@26.1.0' ;;
   check:) echo '
     --arg --baseline --check-paths --color --config --device --device-memory --devices-per-node --entry --env
     --format --help --ignore --launch --master-addr --master-port --memory-margin --no-config --node-rank --nodes
-    --output --partial --skip-unrelated --stack --strict --tokenizer-size --with-feature --world-size
+    --output --partial --skip-unrelated --source --stack --strict --tokenizer-size --with-feature --world-size
     --write-baseline' ;;
   check:--color) echo '
     always auto never' ;;
@@ -19,198 +21,353 @@ _trainplan_words() {
   diff:) echo '
     --arg --check-paths --color --config --device --device-memory --devices-per-node --entry --env --exit-code
     --format --help --ignore --launch --master-addr --master-port --memory-margin --no-config --node-rank --nodes
-    --output --partial --stack --strict --tokenizer-size --with-feature --world-size' ;;
+    --output --partial --source --stack --strict --to-stack --tokenizer-size --with-feature --world-size' ;;
   diff:--color) echo '
     always auto never' ;;
   diff:--format) echo '
     json text' ;;
+  diff:--to-stack) echo '
+    megatron megatron@0.12.1 megatron@0.13.1 megatron@0.14.0 megatron@0.15.3 megatron@0.16.1 megatron@0.17.1
+    megatron@0.18.2 megatron@0.19.0 mindspeed mindspeed-llm mindspeed-llm@2.2.0 mindspeed-llm@2.3.0
+    mindspeed-llm@26.0.0 mindspeed-llm@26.1.0 mindspeed@2.2.0 mindspeed@2.3.0 mindspeed@26.0.0 mindspeed@26.1.0' ;;
   explain:) echo '
     --help' ;;
   fit:) echo '
     --allow --arg --assume --check-paths --color --config --device --device-memory --devices-per-node --entry --env
     --format --help --ignore --keep --launch --master-addr --master-port --memory-margin --no-config --node-rank
-    --nodes --output --partial --stack --tokenizer-size --top --with-feature --world-size' ;;
+    --nodes --output --partial --source --stack --tokenizer-size --top --with-feature --world-size' ;;
   fit:--color) echo '
     always auto never' ;;
   fit:--format) echo '
     json text' ;;
   job:) echo '
     --account-for-embedding-in-pipeline-split --account-for-loss-in-pipeline-split
-    --accumulate-allreduce-grads-in-fp32 --adam-beta1 --adam-beta2 --adam-eps --adaptive-cp-dynamic-attn-mask
-    --adaptive-cp-manually-set-mask-list --adaptive-cp-only-reschedule --adaptive-cp-without-coarse --add-dense-bias
-    --add-eos-token --add-output-layer-bias --add-qkv-bias --add-rmsnorm-offset --adlr-autoresume
-    --adlr-autoresume-interval --ai-framework --aiqos --aiqos-enable-roce --aiqos-mode --aiqos-schedule
-    --alibi-diagonal-opposite --alibi-fusion-attn-type --alternative-prompt --app-tag-run-name --app-tag-run-version
-    --append-eod --apply-layernorm-1p --apply-query-key-layer-scaling --apply-residual-connection-post-layernorm
-    --async-log-allreduce --async-save --attention-backend --attention-dropout --attention-mask-on-cpu
-    --attention-mask-type --attention-softmax-in-fp32 --attn-logit-softcapping --auto-detect-ckpt-format
+    --accumulate-allreduce-grads-in-fp32 --activation-func-clamp-value --activation-offload-fraction --adam-beta1
+    --adam-beta2 --adam-eps --adaptive-cp-dynamic-attn-mask --adaptive-cp-manually-set-mask-list
+    --adaptive-cp-only-reschedule --adaptive-cp-without-coarse --add-dense-bias --add-eos-token
+    --add-output-layer-bias --add-qkv-bias --add-rmsnorm-offset --adlr-autoresume --adlr-autoresume-interval
+    --ai-framework --aiqos --aiqos-enable-roce --aiqos-mode --aiqos-schedule --alibi-diagonal-opposite
+    --alibi-fusion-attn-type --allow-ambiguous-pad-tokens --alternative-prompt --app-tag-run-name
+    --app-tag-run-version --append-eod --apply-layernorm-1p --apply-query-key-layer-scaling
+    --apply-residual-connection-post-layernorm --apply-rope-no-in-complex --apply-wd-to-qk-layernorm
+    --async-ckpt-cpu-priority --async-ckpt-io-priority --async-ckpt-use-cpu-shm --async-log-allreduce --async-save
+    --async-strategy --attention-backend --attention-dropout --attention-mask-on-cpu --attention-mask-type
+    --attention-output-gate --attention-softmax-in-fp32 --attn-logit-softcapping --auto-detect-ckpt-format
     --auto-settings --auto-settings-log-level --auto-settings-ranks --auto-settings-type --auto-settings-work-dir
-    --automated-pipeline --automated-pipeline-perf --balanced-moe-experts --balanced-moe-hot-expert-num --batch-size
-    --bert-embedder-type --bert-load --bert-no-binary-head --beta-fast --beta-slow --bf16 --biencoder-projection-dim
-    --biencoder-shared-query-context-model --block-data-path --broadcast --cache-dir --calc-ft-timeouts
-    --calculate-per-token-loss --chain-of-thought --check-for-large-grads --check-for-spiky-loss
-    --check-weight-hash-across-dp-replicas-interval --checkpoint-activations --ckpt-assume-constant-structure
-    --ckpt-convert-format --ckpt-convert-save --ckpt-convert-update-legacy-dist-opt-format --ckpt-format
-    --ckpt-fully-parallel-load --ckpt-fully-parallel-save --ckpt-step --cla-share-factor --classes-fraction
-    --clip-grad --coc-fused-kernel --coc-mode --coc-parallel-num --compress-activation --compress-dense
-    --compress-optimizer --config-logger-dir --context-parallel-algo --context-parallel-cache-interval
-    --context-parallel-kv-cache-policy --context-parallel-size --cp-attention-mask-type --cp-comm-type
-    --cp-window-size --cross-entropy-fusion-impl --cross-entropy-loss-fusion --cuda-graph-scope
-    --cuda-graph-warmup-steps --cut-max-seqlen --data-args-path --data-cache-path --data-parallel-random-init
-    --data-parallel-sharding-strategy --data-path --data-per-class-fraction --dataloader-type
-    --dataset-additional-keys --dataset-dir --dataset-impl --datasets --ddp-average-in-collective --ddp-bucket-size
-    --ddp-num-buckets --ddp-pad-buckets-for-high-nccl-busbw --decoder-first-pipeline-num-layers
+    --automated-pipeline --automated-pipeline-perf --balanced-moe-experts --balanced-moe-hot-expert-num
+    --batch-invariant-mode --batch-size --bert-embedder-type --bert-load --bert-no-binary-head --beta-fast
+    --beta-slow --bf16 --biencoder-projection-dim --biencoder-shared-query-context-model --block-data-path
+    --broadcast --cache-dir --cache-mla-latents --calc-ft-timeouts --calculate-per-token-loss --chain-of-thought
+    --chat-template --check-for-large-grads --check-for-spiky-loss --check-weight-hash-across-dp-replicas-interval
+    --checkpoint-activations --ckpt-assume-constant-structure --ckpt-convert-format --ckpt-convert-save
+    --ckpt-convert-update-legacy-dist-opt-format --ckpt-format --ckpt-fully-parallel-load
+    --ckpt-fully-parallel-load-exchange-algo --ckpt-fully-parallel-load-process-group --ckpt-fully-parallel-save
+    --ckpt-fully-parallel-save-process-group --ckpt-step --cla-share-factor --classes-fraction --clip-grad
+    --coc-fused-kernel --coc-mode --coc-parallel-num --compress-activation --compress-dense --compress-optimizer
+    --compress-ratios --compress-rope-theta --config-logger-dir --context-parallel-algo
+    --context-parallel-cache-interval --context-parallel-kv-cache-policy --context-parallel-size
+    --cp-attention-mask-type --cp-comm-type --cp-window-size --cpu-offloading-num-layers
+    --cpu-offloading-retain-pinned-cpu-buffers --create-all-gather-group --cross-entropy-fusion-impl
+    --cross-entropy-loss-fusion --cuda-graph-impl --cuda-graph-modules --cuda-graph-scope --cuda-graph-warmup-steps
+    --cut-max-seqlen --data-args-path --data-cache-path --data-parallel-random-init
+    --data-parallel-sharding-strategy --data-path --data-per-class-fraction --dataloader-defer-npy-index-mmap
+    --dataloader-fast-cache-load --dataloader-inter-document-masking --dataloader-type --dataset-additional-keys
+    --dataset-dir --dataset-impl --datasets --ddp-average-in-collective --ddp-bucket-size --ddp-num-buckets
+    --ddp-pad-buckets-for-high-nccl-busbw --ddp-param-name-patterns-for-fp32-local-accumulation
+    --ddp-reduce-scatter-with-fp32-accumulation --decode-only-cuda-graphs --decoder-first-pipeline-num-layers
     --decoder-last-pipeline-num-layers --decoder-num-layers --decoder-seq-length --decoupled-lr --decoupled-min-lr
-    --decrease-batch-size-if-needed --defer-embedding-wgrad-compute --deterministic-mode --dim-model-base
+    --decrease-batch-size-if-needed --defer-embedding-wgrad-compute --delay-offload-until-cuda-graph
+    --delay-wgrad-compute --delta-offload-bytes-across-pp-ranks --deterministic-mode --dim-model-base
     --dino-bottleneck-size --dino-freeze-last-layer --dino-head-hidden-size --dino-local-crops-number
     --dino-local-img-size --dino-norm-last-layer --dino-teacher-temp --dino-warmup-teacher-temp
-    --dino-warmup-teacher-temp-epochs --disable-bf16-reduced-precision-matmul --disable-bias-linear
-    --disable-gloo-group --disable-gloo-process-groups --disable-straggler-on-startup --disable-tp-comm-bulk-dgrad
-    --disable-tp-comm-bulk-wgrad --disable-tp-comm-overlap-ag --disable-tp-comm-overlap-rs
-    --disable-tp-comm-split-ag --disable-tp-comm-split-rs --dist-ckpt-format --dist-ckpt-strictness --dist-train
-    --distribute-saved-activations --distributed-backend --distributed-optimizer-no-replica
-    --distributed-timeout-minutes --dpo-beta --dpo-label-smoothing --dpo-loss-type --dualpipev-dw-detach
-    --dynamic-factor --ema-decay --embedding-multiplier-scale --embedding-path --empty-unused-memory-level
-    --enable-a2avc --enable-backward-overlap-ag-with-matmul --enable-cuda-graph --enable-dsa-indexer
-    --enable-elastic-training --enable-expert-placement --enable-fine-grained-expert-placement --enable-ft-package
-    --enable-hbmfault-repair --enable-hf2mg-convert --enable-high-availability --enable-mg2hf-convert
-    --enable-mla-absorb --enable-mla-scale-kv-lora --enable-mla-scale-q-lora --enable-overlap-ag-with-matmul
-    --enable-overlap-matmul-with-rs --enable-recompute-layers-per-pp-rank --enable-seq1f1b --enable-share-memory
-    --enable-thinking --enable-worker-reboot --encoder-num-layers --encoder-pipeline-model-parallel-size
-    --encoder-seq-length --encoder-tensor-model-parallel-size --end-weight-decay --eod-mask-loss
-    --error-injection-rate --error-injection-type --eval-interval --eval-iters --eval-language
-    --evaluation-batch-size --evidence-data-path --exit-duration-in-mins --exit-interval
-    --exit-on-missing-checkpoint --exit-signal-handler --exp-avg-dtype --exp-avg-sq-dtype
+    --dino-warmup-teacher-temp-epochs --disable-align-grad-reduce --disable-async-tensor-model-parallel-allreduce
+    --disable-bf16-reduced-precision-matmul --disable-bias-linear --disable-chunked-prefill
+    --disable-ckpt-fully-parallel-save --disable-ckpt-load-validate-sharding-integrity
+    --disable-clone-scatter-output-in-embedding --disable-dsa-indexer-rotate-activation
+    --disable-dsa-indexer-scoring-relu --disable-flight-recorder-dump-on-timeout
+    --disable-flight-recorder-extra-dump-on-exec --disable-flight-recorder-include-only-active --disable-fp8-wgrad
+    --disable-gloo-group --disable-gloo-process-groups --disable-jit-fuser --disable-log-loss-scale-to-tensorboard
+    --disable-mamba-mem-eff-path --disable-manual-gc-eval --disable-msc --disable-pad-vocab-size
+    --disable-straggler-on-startup --disable-stream-ckpt-dequant --disable-strict-fsdp-dtensor-load
+    --disable-symmetric-registration --disable-tokenizer-sentencepiece-ignore-extra-whitespaces
+    --disable-tp-comm-bulk-dgrad --disable-tp-comm-bulk-wgrad --disable-tp-comm-overlap-ag
+    --disable-tp-comm-overlap-rs --disable-tp-comm-split-ag --disable-tp-comm-split-rs
+    --disable-use-tokenizer-model-from-checkpoint-args --dist-ckpt-format --dist-ckpt-optim-fully-reshardable
+    --dist-ckpt-save-pre-mcore-014 --dist-ckpt-strictness --dist-ckpt-workers --dist-train
+    --distrib-optim-fully-reshardable-mem-efficient --distribute-saved-activations --distributed-backend
+    --distributed-optimizer-no-replica --distributed-timeout-minutes --distributed-timeout-seconds-after-init
+    --dpo-beta --dpo-label-smoothing --dpo-loss-type --drop-thinking --dsa-indexer-head-dim
+    --dsa-indexer-k-norm-epsilon --dsa-indexer-k-norm-fp32 --dsa-indexer-loss-coeff --dsa-indexer-n-heads
+    --dsa-indexer-rope-interleaved --dsa-indexer-skip-topk-offset --dsa-indexer-topk --dsa-indexer-topk-freq
+    --dsa-indexer-use-sparse-loss --dsa-kernel-backend --dualpipev-dw-detach --dump-param-to-param-group-map
+    --dynamic-factor --ema-decay --embedding-init-method-std --embedding-multiplier-scale --embedding-path
+    --empty-unused-memory-level --enable-a2avc --enable-backward-overlap-ag-with-matmul --enable-chunked-prefill
+    --enable-cuda-graph --enable-dsa-indexer --enable-elastic-training --enable-experimental
+    --enable-expert-placement --enable-fine-grained-expert-placement --enable-ft-package
+    --enable-full-sharding-in-hsdp --enable-gpt-oss --enable-hbmfault-repair --enable-hf2mg-convert
+    --enable-high-availability --enable-mg2hf-convert --enable-mhc --enable-mla-absorb --enable-mla-scale-kv-lora
+    --enable-mla-scale-q-lora --enable-msc --enable-overlap-ag-with-matmul --enable-overlap-matmul-with-rs
+    --enable-recompute-layers-per-pp-rank --enable-seq1f1b --enable-share-memory --enable-thinking
+    --enable-worker-reboot --encoder-num-layers --encoder-pipeline-model-parallel-size --encoder-seq-length
+    --encoder-tensor-model-parallel-size --end-weight-decay --eod-mask-loss --ep-overlap-early-attn-memory-release
+    --error-injection-rate --error-injection-type --eval-global-batch-size --eval-interval --eval-iters
+    --eval-language --eval-micro-batch-size --evaluation-batch-size --evidence-data-path --exit-duration-in-mins
+    --exit-interval --exit-on-missing-checkpoint --exit-signal --exit-signal-handler
+    --exit-signal-handler-for-dataloader --exit-signal-handler-for-training --exp-avg-dtype --exp-avg-sq-dtype
     --experimental-attention-variant --expert-model-parallel-size --expert-placement-freq
-    --expert-tensor-parallel-size --external-cuda-graph --fc-type --ffn-hidden-size --fill-neg-inf
-    --fine-grained-expert-placement-thre --finetune --first-k-dense-replace --first-last-layers-bf16 --fix-router
-    --fix-sub-seq-length --flash-decode --fp16 --fp16-lm-cross-entropy --fp32-residual-connection
-    --fp8-amax-compute-algo --fp8-amax-history-len --fp8-format --fp8-interval --fp8-margin --fp8-param-gather
-    --fp8-recipe --fp8-reuse-quantized-weight --fsdp2-config-path --full-attention-interval
-    --full-shuffle-instruction-dataset --geglu --gelu-tanh --gemm-gradient-accumulation-fusion --global-batch-size
-    --grad-reduce-in-bf16 --greedy --group-query-attention --handler-name --hccl-ep-group-buffer-adaptive-factor
-    --hccl-group-buffer --hccl-group-buffer-adaptive --hccl-slice-size --head-lr-mult
-    --heterogeneous-layers-config-encoded-json --heterogeneous-layers-config-path --hf-cfg-dir --hf-chat-template
-    --hf-datasets-params --hf-save-dir --hidden-dropout --hidden-size --hierarchical-context-parallel-sizes
-    --high-freq-factor --history-turns --hybrid-attention-ratio --hybrid-mlp-ratio --hybrid-override-pattern
-    --hysteresis --ict-head-size --ict-load --img-h --img-w --index-head-dim --index-n-heads --index-topk
-    --indexer-batch-size --indexer-log-interval --indexer-loss-coeff --inference-batch-times-seqlen-threshold
-    --inference-dynamic-batching --inference-dynamic-batching-buffer-guaranteed-fraction
-    --inference-dynamic-batching-buffer-overflow-factor --inference-dynamic-batching-buffer-size-gb
-    --inference-dynamic-batching-max-requests-override --inference-dynamic-batching-max-tokens-override
-    --inference-max-requests --inference-max-seq-length --inference-rng-tracker --init-method-std
-    --init-method-xavier-uniform --init-model-with-meta-device --init-norm-weight-in-fp32 --initial-loss-scale
-    --input-embeds-norm --input-jitter --input-layernorm-in-fp32 --instruction-template --interleave-probs
-    --interleave-sliding-window --is-hybrid-model --is-instruction-dataset --is-pairwise-dataset --iter-per-epoch
-    --iterations-to-skip --jit-compile --json-keys --keep-fp8-transpose-cache-when-using-custom-fsdp --keep-newlines
-    --kv-channels --kv-head-repeat-before-uly-alltoall --kv-lora-rank --layerwise-disaggregated-training --layerzero
-    --layerzero-config --lazy-mpu-init --linear-key-head-dim --linear-num-key-heads --linear-num-value-heads
-    --linear-value-head-dim --load --load-checkpoint-loosely --local-rank --log-interval --log-memory-to-tensorboard
+    --expert-tensor-parallel-num-weight-shards --expert-tensor-parallel-size --export-default-te-spec
+    --export-draft-vocab-size --export-eagle-algorithm --export-force-local-attention --export-freeze-mtp
+    --export-kd-cfg --export-kd-teacher-ckpt-format --export-kd-teacher-load --export-kd-teacher-model-config
+    --export-kv-cache-quant --export-legacy-megatron --export-model-type --export-moe-apply-probs-on-input
+    --export-num-eagle-layers --export-num-medusa-heads --export-num-mtp --export-offline-model --export-qk-l2-norm
+    --export-quant-cfg --export-real-quant-cfg --export-te-mcore-model --external-cuda-graph --fake-process-group
+    --fault-injector-delay-start-iteration --fault-injector-fault-delay --fault-injector-fault-probabilities
+    --fault-injector-fault-types --fault-injector-mtti-seconds --fault-injector-num-ranks
+    --fault-injector-offset-seconds --fault-injector-ranks --fault-injector-seed --fc-type --ffn-hidden-size
+    --fill-neg-inf --fim-data --fim-eod-token --fim-fragment-rate --fim-middle-token --fim-no-prefix --fim-pad-token
+    --fim-prefix-token --fim-rate --fim-split-sample --fim-spm-rate --fim-suffix-token
+    --fine-grained-activation-offloading --fine-grained-expert-placement-thre
+    --fine-grained-offloading-max-inflight-offloads --finetune --finetune-data-split --finetune-hf-dataset
+    --first-k-dense-replace --first-last-layers-bf16 --fix-router --fix-sub-seq-length --flash-attention-version
+    --flash-decode --flight-recorder-dump-path --flight-recorder-include-stack-trace
+    --flight-recorder-trace-buffer-size --fp16 --fp16-lm-cross-entropy --fp32-residual-connection --fp4-format
+    --fp4-param-gather --fp4-quantizer-factory --fp4-recipe --fp8-amax-compute-algo --fp8-amax-history-len
+    --fp8-format --fp8-interval --fp8-margin --fp8-output-proj --fp8-param-gather --fp8-quantizer-factory
+    --fp8-recipe --fp8-reuse-quantized-weight --freeze-all-layers --freeze-base-for-mtp
+    --fsdp-db-use-persist-buf-on-alloc-fail --fsdp-double-buffer --fsdp-manual-registration --fsdp2-config-path
+    --ft-num-warmup-iters --full-attention-interval --full-shuffle-instruction-dataset --full-validation
+    --fused-residual-rmsnorm --geglu --gelu-tanh --gemm-gradient-accumulation-fusion --global-batch-size
+    --glu-linear-offset --gpu-sniff-test-interval --grad-reduce-in-bf16 --greedy --group-query-attention
+    --grpo-clamp-eps-lower --grpo-clamp-eps-upper --grpo-default-temperature --grpo-default-top-p
+    --grpo-entropy-term-weight --grpo-filter-groups-with-same-reward --grpo-group-size --grpo-iterations
+    --grpo-kl-beta --grpo-prompts-per-step --handler-name --hc-eps --hc-mult --hc-sinkhorn-iters
+    --hccl-ep-group-buffer-adaptive-factor --hccl-group-buffer --hccl-group-buffer-adaptive --hccl-op-mode
+    --hccl-slice-size --head-lr-mult --heterogeneous-layers-config-encoded-json --heterogeneous-layers-config-path
+    --hf-cfg-dir --hf-chat-template --hf-datasets-params --hf-save-dir --hidden-dropout --hidden-size
+    --hierarchical-context-parallel-sizes --high-freq-factor --high-priority-a2a-comm-stream
+    --high-priority-stream-groups --history-turns --hybrid-attention-ratio --hybrid-context-parallel
+    --hybrid-layer-pattern --hybrid-mlp-ratio --hybrid-override-pattern --hysteresis --ict-head-size --ict-load
+    --img-h --img-w --index-head-dim --index-n-heads --index-share-for-mtp-iteration --index-skip-topk-offset
+    --index-topk --index-topk-freq --index-topk-pattern --indexer-batch-size --indexer-log-interval
+    --indexer-loss-coeff --inference-batch-times-seqlen-threshold --inference-coordinator-port
+    --inference-cuda-graph-all-prefills --inference-cuda-graph-max-tokens --inference-cuda-graph-scope
+    --inference-disable-ep-consensus --inference-disable-triton-nvls-kernels --inference-dynamic-batching
+    --inference-dynamic-batching-async-sched-mode --inference-dynamic-batching-block-size
+    --inference-dynamic-batching-buffer-guaranteed-fraction --inference-dynamic-batching-buffer-overflow-factor
+    --inference-dynamic-batching-buffer-size-gb --inference-dynamic-batching-chunk-size
+    --inference-dynamic-batching-cuda-graph-max-tokens --inference-dynamic-batching-cuda-graph-mixed-prefill-count
+    --inference-dynamic-batching-cuda-graph-sizing-distribution --inference-dynamic-batching-logprobs-mode
+    --inference-dynamic-batching-mamba-memory-ratio --inference-dynamic-batching-max-requests
+    --inference-dynamic-batching-max-requests-override --inference-dynamic-batching-max-tokens
+    --inference-dynamic-batching-max-tokens-override --inference-dynamic-batching-num-cuda-graphs
+    --inference-dynamic-batching-paused-buffer-size-gb --inference-dynamic-batching-prefix-caching
+    --inference-dynamic-batching-prefix-caching-coordinator-policy
+    --inference-dynamic-batching-prefix-caching-eviction-policy --inference-dynamic-batching-prefix-caching-mamba-gb
+    --inference-dynamic-batching-prefix-caching-routing-alpha --inference-dynamic-batching-sampling-backend
+    --inference-dynamic-batching-track-generated-token-events
+    --inference-dynamic-batching-track-paused-request-events --inference-dynamic-batching-unified-memory-level
+    --inference-fuse-tp-communication --inference-grouped-gemm-backend --inference-logging-step-interval
+    --inference-max-batch-size --inference-max-requests --inference-max-seq-length
+    --inference-moe-disable-fused-quant-kernels --inference-moe-token-dispatcher-type --inference-rng-tracker
+    --inference-shards --inference-text-gen-server-logging --inference-use-synchronous-zmq-collectives
+    --inference-wandb-logging --init-method-std --init-method-xavier-uniform --init-model-with-meta-device
+    --init-norm-weight-in-fp32 --initial-loss-scale --inprocess-active-world-size --inprocess-barrier-timeout
+    --inprocess-completion-timeout --inprocess-empty-cuda-cache --inprocess-granularity --inprocess-hard-timeout
+    --inprocess-heartbeat-interval --inprocess-heartbeat-timeout --inprocess-last-call-wait
+    --inprocess-max-iterations --inprocess-monitor-process-interval --inprocess-monitor-thread-interval
+    --inprocess-progress-watchdog-interval --inprocess-restart --inprocess-soft-timeout
+    --inprocess-termination-grace-time --input-embeds-norm --input-jitter --input-layernorm-in-fp32
+    --instruction-template --interleave-probs --interleave-sliding-window --is-hybrid-model --is-instruction-dataset
+    --is-pairwise-dataset --iter-per-epoch --iterations-to-skip --jit-compile --json-keys --keep-fp8-transpose-cache
+    --keep-fp8-transpose-cache-when-using-custom-fsdp --keep-newlines --kitchen-attention-backend
+    --kitchen-config-file --kitchen-recipe-number --kv-channels --kv-compress --kv-head-repeat-before-uly-alltoall
+    --kv-lora-rank --langrl-env-config --langrl-external-server --langrl-inference-server-conversation-template
+    --langrl-inference-server-type --layerwise-disaggregated-training --layerzero --layerzero-config --lazy-mpu-init
+    --legacy-tokenizer --linear-attention-freq --linear-conv-kernel-dim --linear-key-head-dim --linear-num-key-heads
+    --linear-num-value-heads --linear-value-head-dim --lion-beta1 --lion-beta2 --load --load-checkpoint-loosely
+    --load-main-params-from-ckpt --load-model-opt-format --local-rank --log-device-memory-used --log-energy
+    --log-interval --log-max-attention-logit --log-memory-interval --log-memory-to-tensorboard
     --log-num-zeros-in-grad --log-params-norm --log-progress --log-straggler --log-throughput
     --log-timers-to-tensorboard --log-validation-ppl-to-tensorboard --log-world-size-to-tensorboard --logging-level
-    --long-factor --long-mscale --longrope-freqs-type --lora-alpha --lora-ckpt-filter --lora-fusion --lora-load
-    --lora-modules-to-save --lora-r --lora-register-forward-hook --lora-target-modules --loss-chunk-size
-    --loss-compute-mode --loss-scale --loss-scale-window --low-freq-factor --lr --lr-decay-iters --lr-decay-samples
-    --lr-decay-style --lr-warmup-fraction --lr-warmup-init --lr-warmup-iters --lr-warmup-samples
-    --lr-wsd-decay-iters --lr-wsd-decay-samples --lr-wsd-decay-style --lu-lora-final-layer-index --lu-lora-lr
-    --lu-lora-lr-ratio --main-grads-dtype --main-params-dtype --make-vocab-size-divisible-by --mamba-chunk-size
-    --mamba-d-conv --mamba-d-ssm --mamba-expand --mamba-head-dim --mamba-num-groups --mamba-state-dim --manual-gc
-    --manual-gc-interval --map-keys --mask-factor --mask-prob --mask-type --master-addr --master-port
-    --max-eval-samples --max-length --max-new-tokens --max-position-embeddings --max-samples --max-tokens-to-oom
-    --megatron-cp-in-bnsd --memory-snapshot-path --merge-file --merge-group-keys --mg-save-dir --micro-batch-size
-    --microbatch-group-size-per-virtual-pipeline-stage --min-loss-scale --min-lr --mix-strategy --mla-fa-divide-qk
-    --mla-fa-without-pad --mla-mm-split --mla-swap-core-attn-out --mla-up-proj-tp-overlap --mla-zero-memory
-    --mock-data --model-parallel-size --model-type-hf --moe-allgather-overlap-comm --moe-alltoall-mc2
-    --moe-alltoall-overlap-comm --moe-aux-loss-coeff --moe-comm-aux-loss-coeff --moe-device-level-aux-loss-coeff
-    --moe-enable-deepep --moe-expert-capacity-factor --moe-extended-tp --moe-fb-overlap --moe-ffn-hidden-size
-    --moe-grouped-gemm --moe-input-jitter-eps --moe-intermediate-size --moe-layer-freq --moe-layer-recompute
-    --moe-pad-expert-input-to-capacity --moe-per-layer-logging --moe-permutation-async-comm --moe-permute-fusion
-    --moe-revert-type-after-topk --moe-router-bias-update-rate --moe-router-dtype --moe-router-enable-expert-bias
-    --moe-router-group-topk --moe-router-load-balancing-type --moe-router-num-groups --moe-router-pre-softmax
+    --logits-load-decode-threads --logits-load-dir --logits-load-ignore-errors --logits-load-kd-loss-alpha
+    --logits-load-msc-prefetch-depth --logits-load-prefetch-factor --logits-save-dir --logits-save-dtype
+    --logits-save-top-k --logits-save-top-p --logits-save-top-p-min-k --long-factor --long-mscale
+    --longrope-freqs-type --lora-alpha --lora-ckpt-filter --lora-fusion --lora-load --lora-modules-to-save --lora-r
+    --lora-register-forward-hook --lora-target-modules --loss-chunk-size --loss-compute-mode --loss-scale
+    --loss-scale-window --low-freq-factor --lr --lr-decay-iters --lr-decay-samples --lr-decay-style
+    --lr-warmup-fraction --lr-warmup-init --lr-warmup-iters --lr-warmup-samples --lr-wsd-decay-iters
+    --lr-wsd-decay-samples --lr-wsd-decay-style --lu-lora-final-layer-index --lu-lora-lr --lu-lora-lr-ratio
+    --main-grads-dtype --main-params-dtype --make-vocab-size-divisible-by --mamba-chunk-size --mamba-d-conv
+    --mamba-d-ssm --mamba-expand --mamba-head-dim --mamba-inference-conv-states-dtype
+    --mamba-inference-ssm-states-dtype --mamba-num-groups --mamba-num-heads --mamba-state-dim
+    --mamba-training-ssm-states-dtype --manual-gc --manual-gc-interval --map-keys --mask-factor --mask-prob
+    --mask-type --master-addr --master-port --max-batch-size --max-eval-samples --max-length --max-new-tokens
+    --max-position-embeddings --max-samples --max-seqlen-per-dp-cp-rank --max-tokens-to-oom --megatron-cp-in-bnsd
+    --megatron-fsdp-enable-fine-grained-param-gather --megatron-fsdp-grad-comm-dtype
+    --megatron-fsdp-main-grads-dtype --megatron-fsdp-main-params-dtype --megatron-fsdp-max-pool-double-buffer
+    --memory-snapshot-path --merge-file --merge-group-keys --mg-cache-dir --mg-save-dir --micro-batch-size
+    --microbatch-group-size-per-virtual-pipeline-stage --mid-level-dataset-surplus --min-loss-scale --min-lr
+    --min-offloaded-tensor-size --mix-strategy --mla-down-proj-fusion --mla-fa-divide-qk --mla-fa-without-pad
+    --mla-mm-split --mla-swap-core-attn-out --mla-up-proj-tp-overlap --mla-zero-memory --mlp-chunks-for-prefill
+    --mlp-chunks-for-training --mock-data --model-parallel-size --model-type-hf --modelopt-enabled
+    --moe-allgather-overlap-comm --moe-alltoall-mc2 --moe-alltoall-overlap-comm --moe-apply-probs-on-input
+    --moe-aux-loss-coeff --moe-comm-aux-loss-coeff --moe-deepep-num-sms --moe-device-level-aux-loss-coeff
+    --moe-enable-deepep --moe-enable-routing-replay --moe-expert-capacity-factor --moe-expert-rank-capacity-factor
+    --moe-extended-tp --moe-fb-overlap --moe-ffn-hidden-size --moe-flex-dispatcher-backend
+    --moe-flex-dispatcher-num-sms --moe-grouped-gemm --moe-hybridep-num-blocks-permute
+    --moe-hybridep-num-blocks-unpermute --moe-hybridep-num-sms --moe-hybridep-num-sms-preprocessing
+    --moe-hybridep-pad-uneven-dispatch-inputs --moe-input-jitter-eps --moe-intermediate-size --moe-latent-size
+    --moe-layer-freq --moe-layer-recompute --moe-mlp-glu-interleave-size --moe-ncclep-static-shape
+    --moe-ncclep-zero-copy --moe-pad-expert-input-to-capacity --moe-pad-experts-for-cuda-graph-inference
+    --moe-paged-stash --moe-paged-stash-buffer-size-factor-cpu --moe-paged-stash-buffer-size-factor-cuda
+    --moe-paged-stash-page-size --moe-per-layer-logging --moe-permutation-async-comm --moe-permute-fusion
+    --moe-permute-fusion-into-hybridep --moe-revert-type-after-topk --moe-router-bias-update-rate --moe-router-dtype
+    --moe-router-enable-expert-bias --moe-router-force-biased --moe-router-force-load-balancing --moe-router-fusion
+    --moe-router-group-topk --moe-router-load-balancing-type --moe-router-num-groups --moe-router-padding-for-fp8
+    --moe-router-padding-for-quantization --moe-router-pre-softmax --moe-router-quantile-balancing-ema
     --moe-router-score-function --moe-router-topk --moe-router-topk-scaling-factor
-    --moe-shared-expert-intermediate-size --moe-shared-expert-overlap --moe-token-dispatcher-type
-    --moe-token-drop-policy --moe-tp-extend-ep --moe-unperm2-mem-optim-swap --moe-use-legacy-grouped-gemm
+    --moe-routing-trace-capture-hidden-states --moe-routing-trace-capture-logits --moe-routing-trace-dump-weights
+    --moe-routing-trace-max-training-iters --moe-routing-trace-path --moe-shared-expert-gate
+    --moe-shared-expert-glu-interleave-size --moe-shared-expert-intermediate-size --moe-shared-expert-overlap
+    --moe-single-grouped-bias --moe-single-grouped-weight --moe-token-dispatcher-type --moe-token-drop-policy
+    --moe-tp-extend-ep --moe-unperm2-mem-optim-swap --moe-upcycling-granularity --moe-use-legacy-grouped-gemm
     --moe-use-upcycling --moe-z-loss-coeff --moe-zero-memory --moe-zero-memory-num-layers --mrope-section --mscale
-    --mscale-all-dim --mtp-loss-scaling-factor --mtp-mem-efficient-logits --mtp-num-layers
-    --multi-head-latent-attention --multi-latent-attention --n-group --n-shared-experts --n-subs
+    --mscale-all-dim --mtp-after-norm --mtp-detach-heads --mtp-hybrid-override-pattern --mtp-loss-scaling-factor
+    --mtp-mem-efficient-logits --mtp-num-layers --mtp-spec --mtp-standalone --mtp-use-repeated-layer
+    --multi-head-latent-attention --multi-latent-attention --multiple-validation-sets --muon-coefficient-type
+    --muon-extra-scale-factor --muon-fp32-matmul-prec --muon-momentum --muon-nesterov --muon-no-split-qkv
+    --muon-num-ns-steps --muon-scalar-optimizer --muon-scale-mode --muon-tp-mode --muon-use-nesterov
+    --mup-attn-scale-power --mup-base-head-dim --mup-base-hidden-size --mup-embedding-mult --mup-output-mult
+    --mup-width-mult --n-group --n-hash-layers --n-shared-experts --n-subs --nccl-all-reduce-for-prefill
     --nccl-communicator-config-path --neat-pack --next-tockens --nnodes --no-align-grad-reduce
     --no-align-param-gather --no-async-tensor-model-parallel-allreduce --no-barrier-with-level-1-timing
     --no-bias-dropout-fusion --no-bias-gelu-fusion --no-bias-swiglu-fusion --no-chat-template
-    --no-check-for-nan-in-loss-and-grad --no-ckpt-fully-parallel-save --no-clone-scatter-output-in-embedding
-    --no-create-attention-mask-in-dataloader --no-cut-token --no-data-sharding --no-enable-linear-qkv --no-fp8-wgrad
-    --no-gradient-accumulation-fusion --no-gradient-reduce-div-fusion --no-initialization --no-load-optim
-    --no-load-rng --no-log-loss-scale-to-tensorboard --no-manual-gc-eval --no-masked-softmax-fusion
-    --no-mmap-bin-files --no-one-logger --no-overlap-p2p-communication --no-pad-to-seq-lengths
-    --no-persist-layer-norm --no-pin-cpu-grads --no-pin-cpu-params --no-position-embedding --no-post-layer-norm
+    --no-check-for-nan-in-loss-and-grad --no-ckpt-fully-parallel-save --no-ckpt-load-validate-sharding-integrity
+    --no-clone-scatter-output-in-embedding --no-create-attention-mask-in-dataloader --no-cut-token
+    --no-data-sharding --no-dsa-indexer-rotate-activation --no-dsa-indexer-scoring-relu --no-enable-linear-qkv
+    --no-flight-recorder-dump-on-timeout --no-flight-recorder-extra-dump-on-exec
+    --no-flight-recorder-include-only-active --no-fp8-wgrad --no-gradient-accumulation-fusion
+    --no-gradient-reduce-div-fusion --no-inference-disable-ep-consensus
+    --no-inference-dynamic-batching-prefix-caching --no-inference-text-gen-server-logging
+    --no-inference-use-synchronous-zmq-collectives --no-inference-wandb-logging --no-initialization
+    --no-langrl-external-server --no-load-optim --no-load-rng --no-log-loss-scale-to-tensorboard --no-manual-gc-eval
+    --no-masked-softmax-fusion --no-mmap-bin-files --no-one-logger --no-overlap-p2p-communication
+    --no-pad-to-seq-lengths --no-pad-vocab-size --no-persist-layer-norm --no-pin-cpu-grads --no-pin-cpu-params
+    --no-position-embedding --no-post-layer-norm --no-rl-calculate-intra-group-similarity
+    --no-rl-inference-logprobs-is-correction --no-rl-offload-inference-model-weights-when-idle
+    --no-rl-offload-kv-cache-during-training --no-rl-partial-rollouts --no-rl-persist-cuda-graphs
+    --no-rl-remove-kv-cache-during-training --no-rl-reset-cuda-graphs --no-rl-skip-bos-token
+    --no-rl-training-cuda-graphs --no-rl-use-sequence-packing --no-rl-verify-model-weights-swap --no-rope-freq
     --no-rope-fusion --no-save-optim --no-save-rng --no-scatter-gather-tensors-in-pipeline --no-shared-storage
-    --no-shuffle --no-use-gmm-fp8 --no-use-tokenizer-model-from-checkpoint-args --node-rank
-    --non-persistent-ckpt-type --non-persistent-global-ckpt-dir --non-persistent-local-ckpt-algo
-    --non-persistent-local-ckpt-dir --non-persistent-save-interval --noop-layers --norm-epsilon --norm-topk-prob
-    --normalization --nproc-per-node --npu-datadump --npu-deterministic --num-attention-heads --num-channels
-    --num-classes --num-dataset-builder-threads --num-distributed-optimizer-instances --num-experts --num-layer-list
-    --num-layers --num-layers-at-end-in-bf16 --num-layers-at-start-in-bf16 --num-layers-per-virtual-pipeline-stage
-    --num-query-groups --num-virtual-stages-per-pipeline-rank --num-workers --num-zero-experts --o2-gradient
-    --o2-optimizer --one-logger-async --one-logger-project --one-logger-run-name --only-convert-last-checkpoint
-    --onnx-safe --op-cal-tflops --openai-gelu --optimization-level --optimize-send-recv-comm --optimizer
-    --optimizer-cpu-offload --optimizer-offload-fraction --optimizer-selection --origin-postprocess
-    --original-max-position-embeddings --output-bert-embeddings --output-layer-slice-num --output-logit-softcapping
-    --output-multiplier-scale --output-prefix --overlap-cpu-optimizer-d2h-h2d --overlap-grad-reduce
-    --overlap-p2p-communication-warmup-flush --overlap-param-gather --overlap-param-gather-with-optimizer-step
+    --no-shuffle --no-stream-ckpt-dequant --no-strict-fsdp-dtensor-load
+    --no-tokenizer-sentencepiece-ignore-extra-whitespaces --no-tp-comm-bulk-dgrad --no-tp-comm-bulk-wgrad
+    --no-tp-comm-overlap-ag --no-tp-comm-overlap-rs --no-tp-comm-split-ag --no-tp-comm-split-rs --no-use-gmm-fp8
+    --no-use-layer-wise-param-layout --no-use-sparse-c8-indexer --no-use-tokenizer-model-from-checkpoint-args
+    --no-weight-decay-cond-type --no-yarn-correction-range-round-to-int --node-rank --non-persistent-ckpt-type
+    --non-persistent-global-ckpt-dir --non-persistent-local-ckpt-algo --non-persistent-local-ckpt-dir
+    --non-persistent-save-interval --noop-layers --norm-epsilon --norm-topk-prob --normalization --nproc-per-node
+    --npu-datadump --npu-deterministic --null-tokenizer-eod-id --null-tokenizer-pad-id --num-attention-heads
+    --num-channels --num-classes --num-dataset-builder-threads --num-distributed-optimizer-instances --num-experts
+    --num-layer-list --num-layers --num-layers-at-end-in-bf16 --num-layers-at-start-in-bf16
+    --num-layers-per-virtual-pipeline-stage --num-query-groups --num-speculative-tokens
+    --num-virtual-stages-per-pipeline-rank --num-workers --num-zero-experts --nvtx-ranges --o-groups --o-lora-rank
+    --o2-gradient --o2-optimizer --object-storage-cache-path --offload-modules --one-logger-async
+    --one-logger-project --one-logger-run-name --only-convert-last-checkpoint --onnx-safe --op-cal-tflops
+    --openai-gelu --optimization-level --optimize-send-recv-comm --optimizer --optimizer-cpu-offload
+    --optimizer-cuda-graph --optimizer-offload-fraction --optimizer-selection --origin-postprocess
+    --original-max-position-embeddings --original-seq-len --outer-dp-sharding-strategy --output-bert-embeddings
+    --output-layer-slice-num --output-logit-softcapping --output-multiplier-scale --output-prefix
+    --overlap-cpu-optimizer-d2h-h2d --overlap-dispatch-backward-with-experts-wgrad --overlap-grad-reduce
+    --overlap-moe-expert-parallel-comm --overlap-p2p-communication-warmup-flush --overlap-param-gather
+    --overlap-param-gather-with-optimizer-step --override-ckpt-iteration --override-opt-param-scheduler
     --override-opt_param-scheduler --overwrite-cache --pack --pad-to-multiple-of --pad-vocab-size-to
     --padded-base-length --padded-samples --padded-vocab-size --param-and-grad-buffer-pad --partial-rotary-factor
-    --patch-dim --per-split-data-args-path --persistent-save-interval --pipeline-model-parallel-comm-backend
+    --patch-dim --per-dataset-sequences-path --per-split-data-args-path --perform-rl-step --persistent-save-interval
+    --phase-transition-iterations --pipeline-model-parallel-comm-backend --pipeline-model-parallel-layout
     --pipeline-model-parallel-size --pipeline-model-parallel-split-rank --pipeline-num-transformer-layers
     --position-embedding-type --post-norm --pre-tockens --pref-ftx --pretrained-checkpoint --print-expert-load
     --prof-file --profile --profile-data-simplification --profile-export-type --profile-level --profile-ranks
     --profile-record-shapes --profile-save-path --profile-step-end --profile-step-start --profile-with-cpu
-    --profile-with-memory --profile-with-stack --prompt-type --prompt-type-path --q-lora-rank --qat-scheme
-    --qk-head-dim --qk-layernorm --qk-nope-head-dim --qk-pos-emb-head-dim --qk-rope-head-dim --qlora
-    --qlora-save-dequantize --quant-grads --quant-states --query-in-block-prob --query-pre-attn-scalar
-    --rampup-batch-size --recompute-activation-function --recompute-activation-function-num-layers
+    --profile-with-memory --profile-with-stack --prompt-type --prompt-type-path --pytorch-profiler-collect-callstack
+    --pytorch-profiler-collect-chakra --pytorch-profiler-collect-shapes --q-lora-rank --qad-train-target
+    --qat-scheme --qk-clip --qk-clip-alpha --qk-clip-threshold --qk-head-dim --qk-l2-norm --qk-layernorm
+    --qk-nope-head-dim --qk-pos-emb-head-dim --qk-rope-head-dim --qlora --qlora-save-dequantize --quant-grads
+    --quant-states --query-in-block-prob --query-pre-attn-scalar --quick-geglu --rampup-batch-size
+    --reasoning-effort --recompute-activation-function --recompute-activation-function-num-layers
     --recompute-activations --recompute-granularity --recompute-in-advance --recompute-in-bubble --recompute-method
     --recompute-mla-up-proj --recompute-module-list --recompute-modules --recompute-norm --recompute-norm-num-layers
-    --recompute-num-layers --record-memory-history --ref-model --refer-model-iter --relative-attention-max-distance
-    --relative-attention-num-buckets --replication --replication-factor --replication-jump --rerun-mode
-    --reset-attention-mask --reset-bucket-group-order --reset-position-ids --result-rejected-tracker-filename
-    --retriever-report-topk-accuracies --retriever-score-scaling --retriever-seq-length --retro-add-retriever
-    --retro-attention-gate --retro-cyclic-train-iters --retro-encoder-attention-dropout
-    --retro-encoder-hidden-dropout --retro-encoder-layers --retro-no-verify-neighbor-count --retro-num-neighbors
-    --retro-num-retrieved-chunks --retro-project-dir --reuse-fp32-param --reward-tokens --rmsnorm-weight-in-fp32
-    --rope-scaling-beta-fast --rope-scaling-beta-slow --rope-scaling-factor --rope-scaling-mscale
-    --rope-scaling-mscale-all-dim --rope-scaling-original-max-position-embeddings --rope-scaling-type --rotary-base
-    --rotary-interleaved --rotary-percent --rotary-scaling-factor --rotary-seq-len-interpolation-factor
-    --routed-scaling-factor --router-gating-in-fp32 --run-workload-inspector-server --s3-cache-path --sample-rate
-    --save --save-interval --save-layer-by-layer --save-lora-to-hf --scale-depth --scale-emb --scale-fmt
-    --schedules-method --script-data-dir --seed --seq-aux --seq-length --seq1f1b-balance-method --seq1f1b-splits
-    --sequence-parallel --sgd-momentum --shape-order --share-kvstates --shared-expert-gate
-    --shared-expert-gate-output-dimension --short-factor --short-mscale --short-seq-prob --skip-bias-add
-    --skip-train --sliding-window --smart-swap --sparse-mode --spec --split --split-sentences --square-alibi-mask
-    --squared-relu --stage --start-weight-decay --straggler-ctrlr-port --straggler-minmax-count --streaming
-    --suggested-communication-unit-size --swap-attention --swap-modules --swap-optimizer --swap-optimizer-times
-    --swiglu --swin-backbone-type --target-nnodes --task --task-data-path --te-comparison-with-bf16
-    --te-comparison-with-cpu --te-gmm-mode --te-rng-tracker --temperature --tensor-model-parallel-size
-    --tensorboard-dir --tensorboard-log-interval --tensorboard-queue-size --test-data-path --test-mode
-    --tiktoken-num-special-tokens --tiktoken-pattern --tiktoken-special-tokens --timing-log-level
-    --timing-log-option --titles-data-path --tokenizer-model --tokenizer-name-or-path --tokenizer-not-use-fast
-    --tokenizer-padding-side --tokenizer-type --top-k --top-p --topk-group --topk-softmax-in-fp32 --tp-2d
+    --recompute-num-layers --record-memory-history --record-shapes --ref-model --refer-model-iter --refit-method
+    --relative-attention-max-distance --relative-attention-num-buckets --replication --replication-factor
+    --replication-jump --rerun-mode --reset-attention-mask --reset-bucket-group-order --reset-position-ids
+    --result-rejected-tracker-filename --retriever-report-topk-accuracies --retriever-score-scaling
+    --retriever-seq-length --retro-add-retriever --retro-attention-gate --retro-cyclic-train-iters
+    --retro-encoder-attention-dropout --retro-encoder-hidden-dropout --retro-encoder-layers
+    --retro-no-verify-neighbor-count --retro-num-neighbors --retro-num-retrieved-chunks --retro-project-dir
+    --reuse-fp32-param --reuse-grad-buf-for-mxfp8-param-ag --reward-tokens --rl-calculate-intra-group-similarity
+    --rl-consumption-granularity --rl-default-temperature --rl-default-top-k --rl-default-top-p
+    --rl-generation-batch-size --rl-generation-lag --rl-importance-sampling-truncation-coef
+    --rl-inference-expert-model-parallel-size --rl-inference-expert-tensor-model-parallel-size
+    --rl-inference-logprobs-is-correction --rl-inference-model-unified-memory-level --rl-inference-parsers
+    --rl-inference-pipeline-model-parallel-size --rl-inference-tensor-model-parallel-size
+    --rl-kv-cache-management-mode --rl-num-parallel-generation-batches --rl-num-parallel-generations
+    --rl-offload-inference-model-weights-when-idle --rl-offload-kv-cache-during-training
+    --rl-offload-optimizer-during-inference --rl-parallel-generation-tasks --rl-partial-rollouts
+    --rl-persist-cuda-graphs --rl-profile --rl-profile-dir --rl-prompts-per-eval
+    --rl-remove-kv-cache-during-training --rl-reset-cuda-graphs --rl-sequence-packing-algo
+    --rl-sequence-packing-bin-size --rl-sequence-packing-max-sequences-per-bin --rl-skip-bos-token
+    --rl-submission-granularity --rl-training-cuda-graphs --rl-use-sequence-packing --rl-verify-model-weights-swap
+    --rmsnorm-weight-in-fp32 --rope-factor --rope-scaling-beta-fast --rope-scaling-beta-slow --rope-scaling-factor
+    --rope-scaling-mscale --rope-scaling-mscale-all-dim --rope-scaling-original-max-position-embeddings
+    --rope-scaling-type --rope-theta --rope-type --rotary-base --rotary-interleaved --rotary-percent
+    --rotary-scaling-factor --rotary-seq-len-interpolation-factor --routed-scaling-factor --router-gating-in-fp32
+    --run-workload-inspector-server --s3-cache-path --sample-rate --save --save-activations-interval
+    --save-dgrads-interval --save-interval --save-layer-by-layer --save-lora-to-hf --save-params-interval
+    --save-retain-interval --save-tokens-per-expert-interval --save-wgrads-interval --scale-depth --scale-emb
+    --scale-fmt --schedules-method --script-data-dir --seed --seq-aux --seq-length --seq1f1b-balance-method
+    --seq1f1b-splits --sequence-parallel --sft --sft-tokenizer-prompt-format --sgd-momentum --shape-order
+    --share-kvstates --shared-expert-gate --shared-expert-gate-output-dimension --sharp-enabled-group --short-factor
+    --short-mscale --short-seq-prob --skip-bias-add --skip-train --sliding-window --sliding-window-size --smart-swap
+    --softmax-type --sparse-mode --spec --split --split-sentences --square-alibi-mask --squared-relu --stage
+    --start-eval-at-iter --start-weight-decay --step-batch-size-schedule --straggler-ctrlr-port
+    --straggler-minmax-count --streaming --suggested-communication-unit-size --swap-attention --swap-layer-input
+    --swap-modules --swap-optimizer --swap-optimizer-times --swiglu --swiglu-limit --swin-backbone-type
+    --symmetric-ar-type --target-nnodes --task --task-data-path --te-comparison-with-bf16 --te-comparison-with-cpu
+    --te-gmm-mode --te-precision-config-file --te-rng-tracker --teacher-model-config --temperature
+    --tensor-model-parallel-size --tensor-parallel-num-weight-shards --tensorboard-dir --tensorboard-log-interval
+    --tensorboard-queue-size --test-data-path --test-mode --tiktoken-num-special-tokens --tiktoken-pattern
+    --tiktoken-special-tokens --timing-log-level --timing-log-option --titles-data-path
+    --tokenizer-hf-include-special-tokens --tokenizer-hf-no-include-special-tokens --tokenizer-hf-no-use-fast
+    --tokenizer-hf-use-fast --tokenizer-metadata --tokenizer-model --tokenizer-name-or-path --tokenizer-not-use-fast
+    --tokenizer-padding-side --tokenizer-sentencepiece-legacy --tokenizer-special-tokens --tokenizer-type --top-k
+    --top-p --topk-group --topk-softmax-in-fp32 --torch-fsdp2-no-reshard-after-forward --tp-2d
     --tp-comm-bootstrap-backend --tp-comm-overlap --tp-comm-overlap-cfg --tp-comm-overlap-rs-dgrad --tp-x --tp-y
     --train-data-path --train-iters --train-samples --train-sync-interval --trans-hot-expert-group-num
-    --transformer-impl --ulysses-degree-in-cp --unaligned-linear --untie-embeddings-and-output-weights
-    --use-ascend-coc --use-ascend-mc2 --use-checkpoint-args --use-checkpoint-opt_param-scheduler
+    --transformer-impl --trust-remote-code --ttp-dump-dir --ttp-dump-timeout-seconds --ttp-enabled
+    --ttp-heartbeat-interval-ms --ttp-heartbeat-timeout-ms --ttp-max-dump-ckpt-to-keep --ttp-max-missed-count
+    --ttp-save-optimizer --ttp-save-rng --ttp-server-ip --ttp-server-port --ttp-wait-dump-file-timeout
+    --ulysses-degree-in-cp --unaligned-linear --untie-embeddings-and-output-weights --use-ascend-coc
+    --use-ascend-mc2 --use-checkpoint-args --use-checkpoint-opt-param-scheduler --use-checkpoint-opt_param-scheduler
     --use-cp-send-recv-overlap --use-cpu-initialization --use-custom-fsdp --use-deter-comp --use-dist-ckpt
     --use-distributed-optimizer --use-dsa-absorb --use-flash-attn --use-fused-lightning-indexer
-    --use-fused-lightning-indexer-kl-loss --use-fused-lightning-indexer-loss
+    --use-fused-lightning-indexer-kl-loss --use-fused-lightning-indexer-loss --use-fused-mhc
     --use-fused-moe-token-permute-and-unpermute --use-fused-ring-attention-update --use-fused-rmsnorm
-    --use-fused-rotary-pos-emb --use-fused-sparse-flash-attention --use-fused-swiglu --use-fusion-attn-v2
-    --use-glm-rope --use-global-aux-loss --use-kv-cache --use-legacy-models --use-mc2 --use-mcore-models
-    --use-mp-args-from-checkpoint-args --use-multiparameter-pipeline-model-parallel --use-one-sent-docs
-    --use-persistent-ckpt-worker --use-precision-aware-optimizer --use-pytorch-profiler --use-ring-exchange-p2p
-    --use-rope-scaling --use-rotary-position-embeddings --use-sparse-flash-attn --use-torch-fsdp2
-    --use-torch-optimizer-for-cpu-offload --use-tp-pp-dp-mapping --use-triton-gdn --use-ulysses-allgather-kv
-    --use-wandb --v-head-dim --valid-data-path --variable-seq-lengths --virtual-optimizer --vision-backbone-type
-    --vision-pretraining --vision-pretraining-type --vocab-extra-ids --vocab-file --vocab-size --wandb-exp-name
-    --wandb-project --wandb-save-dir --warmup --weight-decay --weight-decay-incr-style --wgrad-deferral-limit
-    --workers --yaml-cfg' ;;
+    --use-fused-rotary-pos-emb --use-fused-sparse-flash-attention --use-fused-swiglu
+    --use-fused-weighted-squared-relu --use-fusion-attn-v2 --use-glm-rope --use-global-aux-loss
+    --use-grouped-gemm-for-dense-mlp --use-grouped-gemm-for-shared-expert --use-kitchen-attention --use-kv-cache
+    --use-legacy-models --use-legacy-static-engine --use-mc2 --use-mcore-models --use-megatron-fsdp
+    --use-mp-args-from-checkpoint-args --use-multiparameter-pipeline-model-parallel --use-mup --use-nccl-ub
+    --use-one-sent-docs --use-persistent-ckpt-worker --use-precision-aware-optimizer --use-pytorch-profiler
+    --use-ring-exchange-p2p --use-rope-scaling --use-rotary-position-embeddings
+    --use-same-sampling-seed-across-dp-ranks --use-sharp --use-sparse-flash-attn --use-te-activation-func
+    --use-torch-fsdp2 --use-torch-optimizer-for-cpu-offload --use-tp-pp-dp-mapping --use-transformer-engine-op-fuser
+    --use-triton-gdn --use-triton-mhc --use-ulysses-allgather-kv --use-wandb --v-head-dim --valid-data-path
+    --validation-set-names --variable-seq-lengths --verify-integrity --virtual-optimizer --vision-backbone-type
+    --vision-pretraining --vision-pretraining-type --vocab-extra-ids --vocab-file --vocab-size --wandb-entity
+    --wandb-exp-name --wandb-project --wandb-save-dir --warmup --weight-decay --weight-decay-incr-style
+    --wgrad-deferral-limit --window-attn-skip-freq --window-size --workers --yaml-cfg --yarn-beta-fast
+    --yarn-beta-slow --yarn-correction-range-round-to-int --yarn-original-max-position-embeddings' ;;
+  job:--async-strategy) echo '
+    mcore nvrx' ;;
   job:--attention-backend) echo '
     auto flash fused local unfused' ;;
   job:--attention-mask-type) echo '
@@ -220,7 +377,13 @@ _trainplan_words() {
   job:--ckpt-convert-format) echo '
     torch torch_dist zarr' ;;
   job:--ckpt-format) echo '
-    torch torch_dcp torch_dist zarr' ;;
+    fsdp_dtensor torch torch_dcp torch_dist zarr' ;;
+  job:--ckpt-fully-parallel-load-exchange-algo) echo '
+    broadcast gather_object gather_rounds' ;;
+  job:--ckpt-fully-parallel-load-process-group) echo '
+    dp ep_dp' ;;
+  job:--ckpt-fully-parallel-save-process-group) echo '
+    dp ep_dp' ;;
   job:--compress-dense) echo '
     disable level0 level1' ;;
   job:--context-parallel-algo) echo '
@@ -232,8 +395,10 @@ _trainplan_words() {
     causal general' ;;
   job:--cross-entropy-fusion-impl) echo '
     native te' ;;
+  job:--cuda-graph-impl) echo '
+    full_iteration local none transformer_engine' ;;
   job:--cuda-graph-scope) echo '
-    attn full' ;;
+    attn full full_iteration' ;;
   job:--data-parallel-sharding-strategy) echo '
     no_shard optim optim_grads optim_grads_params' ;;
   job:--dataloader-type) echo '
@@ -246,6 +411,8 @@ _trainplan_words() {
     gloo nccl npu:hccl,cpu:gloo' ;;
   job:--dpo-loss-type) echo '
     hinge ipo sigmoid' ;;
+  job:--dsa-kernel-backend) echo '
+    cudnn none tilelang' ;;
   job:--empty-unused-memory-level) echo '
     0 1 2' ;;
   job:--enable-a2avc) echo '
@@ -254,18 +421,68 @@ _trainplan_words() {
     correct_result persistent_error transient_error' ;;
   job:--eval-language) echo '
     en zh' ;;
+  job:--exit-signal) echo '
+    SIGABRT SIGALRM SIGBUS SIGCHLD SIGCONT SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL SIGPIPE SIGPROF SIGPWR SIGQUIT
+    SIGRTMAX SIGRTMIN SIGSEGV SIGSTKFLT SIGSTOP SIGSYS SIGTERM SIGTRAP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGUSR1
+    SIGUSR2 SIGVTALRM SIGWINCH SIGXCPU SIGXFSZ' ;;
   job:--exp-avg-dtype) echo '
-    fp16 fp32 fp8' ;;
+    bf16 fp16 fp32 fp8' ;;
   job:--exp-avg-sq-dtype) echo '
-    fp16 fp32 fp8' ;;
+    bf16 fp16 fp32 fp8' ;;
   job:--experimental-attention-variant) echo '
-    dsa' ;;
+    dsa gated_delta_net' ;;
+  job:--export-eagle-algorithm) echo '
+    eagle-mtp eagle1 eagle3' ;;
+  job:--export-kd-teacher-ckpt-format) echo '
+    torch torch_dcp torch_dist zarr' ;;
+  job:--export-kv-cache-quant) echo '
+    fp8 fp8_affine none nvfp4 nvfp4_affine nvfp4_rotate' ;;
+  job:--export-model-type) echo '
+    GPTModel HybridModel MambaModel' ;;
+  job:--export-quant-cfg) echo '
+    None fp8 fp8_blockwise fp8_blockwise_32 fp8_blockwise_real_quant fp8_real_quant int4_awq int8_sq nvfp4 w4a8_awq' ;;
+  job:--export-real-quant-cfg) echo '
+    None fp8_blockwise_real_quant fp8_real_quant' ;;
+  job:--flash-attention-version) echo '
+    2 3 4' ;;
+  job:--fp4-format) echo '
+    e2m1' ;;
+  job:--fp4-recipe) echo '
+    custom nvfp4' ;;
   job:--fp8-amax-compute-algo) echo '
     max most_recent' ;;
   job:--fp8-format) echo '
     e4m3 hif8 hybrid' ;;
   job:--fp8-recipe) echo '
-    blockwise delayed groupwise mxfp8 tensorwise' ;;
+    blockwise custom delayed groupwise mxfp8 mxfp8-32x32 tensorwise' ;;
+  job:--inference-cuda-graph-scope) echo '
+    block layer none' ;;
+  job:--inference-dynamic-batching-async-sched-mode) echo '
+    async legacy' ;;
+  job:--inference-dynamic-batching-cuda-graph-sizing-distribution) echo '
+    exponential linear' ;;
+  job:--inference-dynamic-batching-logprobs-mode) echo '
+    processed_logprobs raw_logprobs' ;;
+  job:--inference-dynamic-batching-prefix-caching-coordinator-policy) echo '
+    first_prefix_block load_balanced longest_prefix round_robin' ;;
+  job:--inference-dynamic-batching-prefix-caching-eviction-policy) echo '
+    lru ref_zero' ;;
+  job:--inference-dynamic-batching-sampling-backend) echo '
+    flashinfer torch' ;;
+  job:--inference-dynamic-batching-unified-memory-level) echo '
+    0 1' ;;
+  job:--inference-grouped-gemm-backend) echo '
+    auto flashinfer te torch vllm' ;;
+  job:--inference-moe-token-dispatcher-type) echo '
+    nccl nvls' ;;
+  job:--inprocess-granularity) echo '
+    node rank' ;;
+  job:--kitchen-attention-backend) echo '
+    fa sdpa' ;;
+  job:--langrl-inference-server-type) echo '
+    inplace_megatron inplace_megatron_chat' ;;
+  job:--logits-save-dtype) echo '
+    bf16 fp16 fp32' ;;
   job:--longrope-freqs-type) echo '
     mul outer' ;;
   job:--loss-compute-mode) echo '
@@ -273,31 +490,57 @@ _trainplan_words() {
   job:--lr-decay-style) echo '
     WSD constant cosine inverse-square-root linear' ;;
   job:--lr-wsd-decay-style) echo '
-    cosine exponential linear' ;;
+    cosine exponential linear minus_sqrt' ;;
   job:--main-grads-dtype) echo '
     bf16 fp32' ;;
   job:--main-params-dtype) echo '
     fp16 fp32' ;;
+  job:--mamba-inference-conv-states-dtype) echo '
+    bf16 fp16 fp32' ;;
+  job:--mamba-inference-ssm-states-dtype) echo '
+    bf16 fp16 fp32' ;;
+  job:--mamba-training-ssm-states-dtype) echo '
+    bf16 fp32' ;;
   job:--mask-type) echo '
     random row' ;;
+  job:--megatron-fsdp-grad-comm-dtype) echo '
+    auto bf16 fp16 fp32' ;;
+  job:--megatron-fsdp-main-grads-dtype) echo '
+    auto bf16 fp16 fp32' ;;
+  job:--megatron-fsdp-main-params-dtype) echo '
+    auto bf16 fp16 fp32' ;;
   job:--mix-strategy) echo '
     concat interleave_over interleave_under' ;;
   job:--model-type-hf) echo '
-    baichuan baichuan2 bailing_mini bloom bloom_3b chatglm3 deepseek2 deepseek2-lite deepseek3 deepseek32 gemma
-    gemma2 glm4 glm45-moe glm5 hunyuan internlm2 llama2 longcat magistral mamba2 minicpm minicpm-moe minicpm3
-    mixtral phi3.5 phi3.5-moe plm qwen qwen2-moe qwen3 qwen3-moe qwen3-next seed-oss' ;;
+    baichuan baichuan2 bailing_mini bloom bloom_3b chatglm3 deepseek2 deepseek2-lite deepseek3 deepseek32 deepseek4
+    deepseek4_base gemma gemma2 glm4 glm45 glm45-air glm45-moe glm5 hunyuan internlm2 llama2 longcat magistral
+    mamba2 minicpm minicpm-moe minicpm3 mixtral phi3.5 phi3.5-moe plm qwen qwen2-moe qwen25 qwen3 qwen3-moe
+    qwen3-next seed-oss' ;;
+  job:--moe-flex-dispatcher-backend) echo '
+    deepep hybridep ncclep' ;;
   job:--moe-router-dtype) echo '
     fp32 fp64 fp8' ;;
   job:--moe-router-load-balancing-type) echo '
-    aux_loss group_limited_greedy none pai_megatron_aux_loss seq_aux_loss sinkhorn softmax_topk sparsemixer_topk' ;;
+    aux_loss global_aux_loss group_limited_greedy none pai_megatron_aux_loss quantile_balancing seq_aux_loss
+    sinkhorn softmax_topk sparsemixer_topk' ;;
   job:--moe-router-score-function) echo '
-    sigmoid softmax' ;;
+    sigmoid softmax sqrtsoftplus' ;;
   job:--moe-token-dispatcher-type) echo '
     allgather alltoall alltoall_seq flex' ;;
   job:--moe-token-drop-policy) echo '
     position probs' ;;
   job:--moe-zero-memory) echo '
     disable level0 level1' ;;
+  job:--muon-fp32-matmul-prec) echo '
+    high low medium' ;;
+  job:--muon-scalar-optimizer) echo '
+    adam lion' ;;
+  job:--muon-scale-mode) echo '
+    shape_scaling spectral unit_rms_norm' ;;
+  job:--muon-tp-mode) echo '
+    blockwise distributed duplicated' ;;
+  job:--no-weight-decay-cond-type) echo '
+    apply_wd_to_qk_layernorm' ;;
   job:--non-persistent-ckpt-type) echo '
     global in_memory local' ;;
   job:--non-persistent-local-ckpt-algo) echo '
@@ -307,45 +550,75 @@ _trainplan_words() {
   job:--optimization-level) echo '
     0 1 2' ;;
   job:--optimizer) echo '
-    adam sgd' ;;
+    adam adaptive_muon dist_muon lion muon sgd soap' ;;
   job:--optimizer-selection) echo '
     fused_adamw fused_ema_adamw fused_torch_adamw' ;;
+  job:--outer-dp-sharding-strategy) echo '
+    no_shard optim' ;;
   job:--pipeline-model-parallel-comm-backend) echo '
     nccl ucc' ;;
   job:--position-embedding-type) echo '
-    alibi learned_absolute mrope none relative rope' ;;
+    alibi deepseek4 learned_absolute mrope none relative rope yarn' ;;
   job:--profile-export-type) echo '
     db text' ;;
   job:--profile-level) echo '
     level0 level1 level2 level_none' ;;
   job:--prompt-type) echo '
     alpaca baichuan2 bailing_mini chatglm2 chatglm3 chatglm3_system chatml chatml_de cpm deepseek2 deepseek2-lite
-    deepseek3 default empty gemma glm4 glm4_moe gpt_oss hunyuan intern2 llama2 llama3 magistral minicpm3 mistral
-    mixtral plm qwen qwen3 qwen_lf qwen_math_r1 qwen_r1 trl' ;;
+    deepseek3 deepseek4 default empty gemma glm4 glm4_moe gpt_oss hunyuan intern2 llama2 llama3 magistral minicpm3
+    mistral mixtral plm qwen qwen3 qwen_lf qwen_math_r1 qwen_r1 trl' ;;
+  job:--qad-train-target) echo '
+    base both mtp' ;;
+  job:--qat-scheme) echo '
+    w4a16-mxfp4 w4a16-mxfp4-moe-only w8a16-mxfp8 w8a16-mxfp8-moe-only' ;;
   job:--quant-states) echo '
     fp8 hif8 mxfp8' ;;
+  job:--reasoning-effort) echo '
+    high max' ;;
   job:--recompute-granularity) echo '
     full selective' ;;
   job:--recompute-method) echo '
     block uniform' ;;
+  job:--refit-method) echo '
+    gloo nccl nvshmem' ;;
   job:--rerun-mode) echo '
     disabled report_stats validate_results' ;;
+  job:--rl-consumption-granularity) echo '
+    B G R' ;;
+  job:--rl-inference-model-unified-memory-level) echo '
+    0 1' ;;
+  job:--rl-kv-cache-management-mode) echo '
+    offload persist recompute' ;;
+  job:--rl-sequence-packing-algo) echo '
+    fifo round-robin' ;;
+  job:--rl-submission-granularity) echo '
+    B G R' ;;
   job:--rope-scaling-type) echo '
     llama3 longrope plm yarn' ;;
+  job:--rope-type) echo '
+    rope yarn' ;;
   job:--schedules-method) echo '
     dualpipev' ;;
   job:--seq1f1b-balance-method) echo '
     average uniform_comp' ;;
   job:--shape-order) echo '
     BNSD BSH BSND SBH' ;;
+  job:--sharp-enabled-group) echo '
+    dp dp_replica' ;;
+  job:--softmax-type) echo '
+    learnable off-by-one vanilla' ;;
   job:--sparse-mode) echo '
     0 1 2 3 4 5 6 7 8' ;;
   job:--stage) echo '
-    dpo ray_grpo ray_online_dpo ray_ppo sft' ;;
+    dpo orm prm ray_grpo ray_online_dpo ray_ppo sft simpo trl_ppo' ;;
   job:--swin-backbone-type) echo '
     base h3 tiny' ;;
+  job:--symmetric-ar-type) echo '
+    multimem_all_reduce one_shot two_shot' ;;
   job:--te-gmm-mode) echo '
     compatible performance' ;;
+  job:--tiktoken-pattern) echo '
+    v1 v2' ;;
   job:--timing-log-level) echo '
     0 1 2' ;;
   job:--timing-log-option) echo '
@@ -353,11 +626,11 @@ _trainplan_words() {
   job:--tokenizer-type) echo '
     BertWordPieceCase BertWordPieceLowerCase GPT2BPETokenizer GPTSentencePieceTokenizer HuggingFaceTokenizer
     Llama2Tokenizer MagistralTokenizer MultimodalTokenizer NullMultimodalTokenizer NullTokenizer PretrainedFromHF
-    SentencePieceTokenizer TikTokenizer' ;;
+    SFTTokenizer SentencePieceTokenizer TikTokenizer' ;;
   job:--tp-comm-bootstrap-backend) echo '
     gloo mpi nccl' ;;
   job:--transformer-impl) echo '
-    local transformer_engine' ;;
+    inference_optimized local transformer_engine' ;;
   job:--vision-backbone-type) echo '
     mit swin vit' ;;
   job:--vision-pretraining-type) echo '
@@ -367,7 +640,7 @@ _trainplan_words() {
   plan:) echo '
     --arg --check-paths --color --config --device --device-memory --devices-per-node --entry --env --format --help
     --ignore --launch --master-addr --master-port --memory-margin --no-config --node-rank --nodes --output --partial
-    --stack --strict --tokenizer-size --with-feature --world-size' ;;
+    --source --stack --strict --tokenizer-size --with-feature --world-size' ;;
   plan:--color) echo '
     always auto never' ;;
   plan:--format) echo '
@@ -377,7 +650,7 @@ _trainplan_words() {
   verify:) echo '
     --arg --backend --check-paths --config --device --device-memory --devices-per-node --dtype --entry --env
     --fixed-ratio --format --full-size --help --ignore --launch --master-addr --master-port --memory-margin
-    --no-config --node-rank --nodes --output --partial --stack --strict --tensor --timeout --tokenizer-size
+    --no-config --node-rank --nodes --output --partial --source --stack --strict --tensor --timeout --tokenizer-size
     --vector-cores --with-feature --world-size' ;;
   verify:--backend) echo '
     ascend auto cpu' ;;

@@ -158,11 +158,11 @@ TEST_CASE("a path that names a Blackwell GPU is a sign that several connections 
   CHECK(check_at("run_ab200/model.yaml").raises("device-connections-not-one"));
 }
 
-TEST_CASE("an entry script with flags of its own is not faulted for them") {
+TEST_CASE("the flags of an entry script that was not read get one warning") {
   for (const std::string entry : {"pretrain_vlm.py", "train.py", "pretrain_gpt_modelopt.py", "quantize.py"}) {
     INFO(entry);
     const Example example = check_example("megatron", entry + " --freeze-LM --language-model-type llama3 --tiles 2 3");
     CHECK(example.rules(Severity::error) == "");
-    CHECK(example.rules(Severity::note) == "flag-unknown-to-stock");
+    CHECK(example.rules(Severity::warning) == "flag-unknown-to-stock");
   }
 }
