@@ -160,6 +160,8 @@ class MindSpeed(Driver):
         training("initialize")._initialize_distributed(None, None)
         note_groups(rank)
         if getattr(args, "tp_2d", False):
+            # The model is the first to ask for these groups.
+            self.phase = "model"
             state = module("mindspeed.core.tensor_parallel.tp_2d.parallel_state_2d")
             rank["groups"]["tp_x"] = list(state.get_tensor_model_parallel_group_for_nd1_dim1().ranks)
             rank["groups"]["tp_y"] = list(state.get_tensor_model_parallel_group_for_nd1_dim2().ranks)
