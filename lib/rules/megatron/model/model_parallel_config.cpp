@@ -58,9 +58,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "expert-and-tensor-parallel-without-sequence-parallel",
     .moment = Moment::config,
-    .before = release::megatron(0, 15),
+    .before = release::megatron(0, 16),
     .why = "The token dispatcher expects each tensor-parallel rank to hold different tokens, which only sequence "
-           "parallelism arranges.",
+           "parallelism arranges. Megatron-LM 0.15 means only to warn, but stops with a NameError as it does so.",
     .upstream = k_post_init,
     .bad = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 2 --tensor-model-parallel-size 2",
     .good = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 2 --tensor-model-parallel-size 2 "

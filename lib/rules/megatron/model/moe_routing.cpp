@@ -98,14 +98,14 @@ constexpr Step k_steps[] = {
     .moment = Moment::train,
     .when = k_first_step,
     .why = "Every tensor-parallel rank would route the same tokens, so the MoE layer refuses to train. Validation "
-           "checks this only with expert parallelism, and from 0.15 not at all.",
+           "checks this only with expert parallelism, and from 0.16 not at all.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/moe_layer.py:MoELayer.forward",
     .bad = "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 2",
     .good = "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 2 --sequence-parallel",
     .check =
       [](Context& c) {
         if (c.on(flag::num_experts) && !c.on(flag::sequence_parallel) && c[flag::tensor_model_parallel_size] > 1 &&
-            (c.is_since(release::megatron(0, 15)) || c[flag::expert_model_parallel_size] == 1) && !c.on(flag::tp_2d) &&
+            (c.is_since(release::megatron(0, 16)) || c[flag::expert_model_parallel_size] == 1) && !c.on(flag::tp_2d) &&
             !c.on(flag::skip_train) && architecture::has_stock_moe_layers(c)) {
           c.report(flag::tensor_model_parallel_size, "training experts with {} needs --sequence-parallel",
                    c.shown(flag::tensor_model_parallel_size))

@@ -277,7 +277,8 @@ constexpr Step k_steps[] = {
     .name = "layers-not-divisible-by-virtual-stages",
     .moment = Moment::model,
     .why = "All chunks hold the same number of layers. Validation checks this when the size of a chunk is given, but "
-           "not when the number of chunks is, or a hybrid pattern, or --encoder-num-layers in place of --num-layers.",
+           "not when the number of chunks is, or a hybrid pattern, or --encoder-num-layers in place of --num-layers. "
+           "Nor does it count the stages that a split rank leaves.",
     .upstream = k_layers_to_build,
     .bad = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 3",
     .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
@@ -285,6 +286,7 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         const bool is_unvalidated = c.has(flag::num_virtual_stages_per_pipeline_rank) ||
                                     c.has(flag::hybrid_layer_pattern) ||
+                                    c.has(flag::pipeline_model_parallel_split_rank) ||
                                     (c.is_given(flag::encoder_num_layers) && !c.is_given(flag::num_layers) &&
                                      end_slots(c) == 0);
         if (is_unvalidated && !has_uneven_ends(c) && counts_layers_as_megatron(c) && architecture::builds_gpt(c)) {

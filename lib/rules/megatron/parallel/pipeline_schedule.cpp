@@ -85,6 +85,7 @@ Int requested_chunks(Reader& c) {
     whole = spelt == 1 ? per_chunk : spelt;
   } else if (c.has(flag::pipeline_model_parallel_layout)) {
     whole = pipeline_layout_of(c).stages.size();
+    per_chunk = c[flag::pipeline_model_parallel_size];
   } else if (!c.has(flag::num_layers_per_virtual_pipeline_stage)) {
     return c[flag::num_virtual_stages_per_pipeline_rank];
   } else if (c.has(flag::num_virtual_stages_per_pipeline_rank) || has_uneven_ends(c)) {
