@@ -74,8 +74,10 @@ def model_of(record: Json) -> Json:
     model: Json = {}
     if not stand_ins_of(record):
         model["through"] = "model"
-    if sorted(layer for rank in ranks for chunk in rank["layers"] for layer in chunk) == [*range(args["num_layers"])]:
-        model.update(layers=[rank["layers"] for rank in ranks], noop=[rank["noop"] for rank in ranks])
+    # trainplan warns of a model that lacks a layer or has one too many, and need not plan it.
+    if sorted(layer for rank in ranks for chunk in rank["layers"] for layer in chunk) != [*range(args["num_layers"])]:
+        return model
+    model.update(layers=[rank["layers"] for rank in ranks], noop=[rank["noop"] for rank in ranks])
     knows_vocabulary = "tokenizer" not in ranks[0].get("stand_ins", []) or "--padded-vocab-size" in record["argv"]
     # MindSpeed-LLM's other stages build their model in another entry script.
     if knows_vocabulary and not stand_ins_of(record) and args.get("stage") in (None, "sft"):
