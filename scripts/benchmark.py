@@ -170,7 +170,8 @@ def main() -> int:
     parser.add_argument("--program", type=Path, default=ROOT / "build/bin/trainplan")
     parser.add_argument("--scripts", type=Path, default=ROOT / "configs", metavar="FOLDER",
                         help=f"launch scripts, of which the first {SCRIPT_COUNT} are taken; fewer are repeated")
-    parser.add_argument("--checkout", type=Path, metavar="FOLDER", help="a checkout of MindSpeed-LLM, to time its reading")
+    parser.add_argument("--checkout", type=Path, metavar="FOLDER",
+                        help="a checkout of MindSpeed-LLM, to time its reading")
     options = parser.parse_args()
     scripts = sorted(options.scripts.rglob("*.sh"))[:SCRIPT_COUNT]
     if not scripts:

@@ -86,7 +86,8 @@ Usage diff_usage() {
     "diff",
     "[OPTIONS] A [B] [-- FLAG...]",
     "Compares two configs or plans after resolution: arguments, layout and memory. Options and flags apply to each\n"
-    "config. Without B, it compares A with A plus the flags. With --to-stack, it says what A meets on another release:\n"
+    "config. Without B, it compares A with A plus the flags. With --to-stack, it says what A meets on another "
+    "release:\n"
     "flags that are gone or renamed, defaults that change, and findings that come or go.",
     {job_options(), k_strict_option, k_diff_options, k_output_options},
     R"(  trainplan diff old.sh new.yaml

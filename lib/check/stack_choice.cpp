@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 #include <tuple>
 #include <utility>
 
@@ -56,12 +57,11 @@ const Stack& planned_among(StackSet possible) {
 
 /// Keeps the stacks that stand on the checkouts' releases, where any does.
 StackSet narrowed_by_checkouts(StackSet stacks, const Code& code) {
-  for (auto checkout = code.checkouts.rbegin(); checkout != code.checkouts.rend(); ++checkout) {
+  for (const Checkout* checkout : std::views::reverse(code.checkouts)) {
     StackSet standing = 0;
-    for (const Stack& stack : *checkout != nullptr ? all_stacks() : std::span<const Stack>()) {
-      const UpstreamProject project = (*checkout)->package.project;
-      standing |= stack.project() < project || layer_of(stack, project).is((*checkout)->lineage.releases) ? stack.bit
-                                                                                                          : 0;
+    for (const Stack& stack : checkout != nullptr ? all_stacks() : std::span<const Stack>()) {
+      const UpstreamProject project = checkout->package.project;
+      standing |= stack.project() < project || layer_of(stack, project).is(checkout->lineage.releases) ? stack.bit : 0;
     }
     for (const StackSet family : {k_megatron, k_mindspeed, k_llm}) {
       stacks &= (stacks & family & standing) != 0 ? standing | ~family : k_all_stacks;
@@ -109,8 +109,8 @@ StackSet infer_releases(const Vendor& shown, std::span<const Demand> demands, co
   if ((possible & k_llm) != 0 && std::ranges::any_of(demands, is_llms_alone)) {
     possible &= ~k_mindspeed;
   }
-  for (auto checkout = code.checkouts.rbegin(); checkout != code.checkouts.rend(); ++checkout) {
-    const StackSet family = *checkout != nullptr ? releases_of(*(*checkout)->lineage.nearest) : 0;
+  for (const Checkout* checkout : std::views::reverse(code.checkouts)) {
+    const StackSet family = checkout != nullptr ? releases_of(*checkout->lineage.nearest) : 0;
     if ((possible & family) != 0) {
       return possible & family;
     }

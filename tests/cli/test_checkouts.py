@@ -170,7 +170,8 @@ class OwnCode(CheckoutTest):
         moved = self.write("b.sh", script("--site-queue day").replace("pretrain_gpt.py", "old/place/train.py"))
         self.assertEqual(self.findings(moved), [])
         self.assertEqual(self.findings("a.sh", "--", "--site-qeue", "day", status=1), [("error", "unknown-flag")])
-        self.assertIn(("error", "heads-not-divisible-by-tp"), self.findings("a.sh", "--", *SEVEN_HEADS.split(), status=1))
+        self.assertIn(("error", "heads-not-divisible-by-tp"),
+                      self.findings("a.sh", "--", *SEVEN_HEADS.split(), status=1))
 
     def test_an_own_trainer_gets_the_memory_of_a_gpt_and_is_told_so(self):
         stock = self.plan("--stack", "megatron", "--world-size", "8", "--", *FLAGS.split())
@@ -182,7 +183,7 @@ class OwnCode(CheckoutTest):
         self.assertIsNone(other["stages"][0]["memory"])
 
     def test_a_family_of_flags_that_the_code_works_out_is_a_note(self):
-        self.write("train.py", "p.add_argument('--serve-tp-size')\nfor name in names:\n  p.add_argument('--serve-' + name)")
+        self.write("train.py", "p.add_argument('--serve-tp-size')\np.add_argument('--serve-' + name)")
         self.write("a.sh", script("--serve-dp-size 2").replace("pretrain_gpt.py", "train.py"))
         self.assertEqual(self.findings("a.sh"), [])
         self.assertEqual(self.findings("a.sh", "--", "--sead", "1", status=1), [("error", "unknown-flag")])

@@ -52,7 +52,8 @@ class Diffs(CommandTest):
         found = self.changes("--stack", "megatron@0.12", "--to-stack", "megatron@0.19", "a.sh", status=1)
         self.assertEqual(found["flags/--s3-cache-path"], ("--s3-cache-path", "--object-storage-cache-path"))
         self.assertEqual(found["defaults/eval_interval"], (1000, None))
-        self.assertEqual(found["findings/eval-interval-missing"], ([], ["error on line 3: --eval-interval is required"]))
+        self.assertEqual(found["findings/eval-interval-missing"],
+                         ([], ["error on line 3: --eval-interval is required"]))
         self.assertEqual(self.changes("--stack", "megatron", "--to-stack", "megatron@0.12.1", "a.sh"), {})
         self.assertIn("0.19.0", self.trainplan("diff", "--to-stack", "megatron@0.99", "a.sh", status=2).stderr)
 

@@ -33,7 +33,7 @@ class NewRelease(CommandTest):
         return done.stdout + done.stderr
 
     def cite(self, *rules):
-        """Stands in for a trainplan that was built with these rules. It prints the file that is named as the checkout."""
+        """Stands in for a trainplan that was built with these rules. Each checkout is a file with its answer."""
         for index, checkout in enumerate(("old", "new")):
             citations = [{"rule": rule, "upstream": f"Megatron-LM:code.py:{rule}", "upstream_names": ["name"],
                           "releases": releases, "is_in_view": True, "fingerprint": fingerprints[index]}

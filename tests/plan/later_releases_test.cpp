@@ -156,7 +156,7 @@ TEST_CASE("a repeated prediction layer has one set of weights, and the activatio
 TEST_CASE("a hybrid pattern gives each stage its layers, and each depth of prediction its own") {
   constexpr std::int64_t k_attention = (4 * k_hidden + 1) * k_hidden;
   constexpr std::int64_t k_mlp = (12 * k_hidden + 1) * k_hidden;
-  constexpr std::int64_t k_moe = (8 * 12 * k_hidden + 8 + 1) * k_hidden;
+  constexpr std::int64_t k_moe = (k_hidden * 8 * 12 + 8 + 1) * k_hidden;
   CHECK(counted(k_newest, k_hybrid + k_two_stages + k_experts + "--hybrid-layer-pattern *-*|E*-*-/*E/*E") ==
         Counts{k_words + 2 * k_attention + k_mlp,
                2 * k_words + k_hidden + k_moe + 2 * (k_attention + k_mlp) + 2 * (k_attention + k_moe + k_prediction)});
@@ -166,7 +166,7 @@ TEST_CASE("weights that came or moved with a release are counted from that relea
   // Each router's bias.
   const std::string experts = replace_all(k_engine, "--disable-bias-linear", "--no-bias-swiglu-fusion") +
                               "--num-experts 4";
-  constexpr std::int64_t k_other_biases = (3 + 1) * k_hidden + 4 * (8 + 1) * k_hidden;
+  constexpr std::int64_t k_other_biases = (3 + 1) * k_hidden + k_hidden * 4 * (8 + 1);
   CHECK(counted("megatron@0.15.3", experts).front() -
           counted("megatron@0.15.3", k_engine + "--num-experts 4").front() ==
         8 * (k_other_biases + 4));
@@ -179,7 +179,7 @@ TEST_CASE("weights that came or moved with a release are counted from that relea
   CHECK(added_by(k_newest, k_engine + k_experts, "--moe-latent-size 256") ==
         8 * (2 * k_hidden * 256 - (k_hidden - 256) * 8 * 3 * 4096));
 
-  constexpr std::int64_t k_indexer = 256 * 4 * 128 + k_hidden * (128 + 4) + 2 * 128;
+  constexpr std::int64_t k_indexer = std::int64_t{256} * 4 * 128 + k_hidden * (128 + 4) + std::int64_t{2} * 128;
   const std::string sparse =
     "--experimental-attention-variant dsa --dsa-indexer-n-heads 4 --dsa-indexer-head-dim 128 --dsa-indexer-topk 64 ";
   const std::string dense = k_engine + k_latent + "--no-rope-fusion";

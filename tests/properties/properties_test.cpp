@@ -88,10 +88,10 @@ std::vector<Value> arguments_from(Input input, const Checked& like) {
   return check_launch(launch, {.stack = std::string(like.stack().name)}).resolution.validated;
 }
 
-std::string_view stack_for(const ListedRule& rule, Dice& dice) {
+std::string stack_for(const ListedRule& rule, Dice& dice) {
   for (;;) {
     if (const Stack& stack = all_stacks()[dice.below(all_stacks().size())]; (stack.bit & rule.stacks) != 0) {
-      return stack.name;
+      return stack.label();
     }
   }
 }
@@ -139,7 +139,7 @@ TEST_CASE("a suggested fix, written into the flags, clears its rule") {
     if (!rule.info->example_file.empty() || rule.info->bad.empty()) {
       continue;
     }
-    const std::string_view stack = stack_for(rule, dice);
+    const std::string stack = stack_for(rule, dice);
     const Example bad = check_example(stack, rule.info->bad);
     const auto& findings = bad.checked.resolution.findings;
     const auto is_it = [&](const Finding& finding) { return &finding.step->info == rule.info; };
@@ -152,7 +152,7 @@ TEST_CASE("a suggested fix, written into the flags, clears its rule") {
     }
     INFO(std::string(rule.info->name));
     const Launch mended = edited_launch(*bad.checked.job, edits);
-    const Checked after = check_launch(mended, {.stack = std::string(stack)});
+    const Checked after = check_launch(mended, {.stack = stack});
     CHECK(after.job->arguments.diagnostics.empty());
     CHECK(std::ranges::count(after.diagnostics, rule.info, &Diagnostic::rule) == 0);
     ++fixed;

@@ -29,9 +29,10 @@ const Module* Imports::source_of(const Module& module, std::string_view dotted_n
   for (std::size_t level = 0; level < levels; ++level) {
     package[0] = folder_of(package[0]);
   }
-  const std::string relative = replace_all(dotted_name.substr(levels), ".", "/");
+  const std::string relative = (levels < dotted_name.size() ? "/" : "") +
+                               replace_all(dotted_name.substr(levels), ".", "/");
   for (const std::string& root : levels > 0 ? package : m_roots) {
-    const std::string stem = relative.empty() ? root : root + "/" + relative;
+    const std::string stem = root + relative;
     for (const char* ending : {"/__init__.py", ".py"}) {
       if (const Module* found = module_at(stem + ending)) {
         return found;

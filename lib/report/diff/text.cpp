@@ -16,8 +16,12 @@
 namespace trainplan::diff {
 namespace {
 
-constexpr std::array k_section_titles{"Flags that B lacks", "Defaults that change under the job", "Findings that come or go",
-"Job", "Arguments, after validation", "Layout",
+constexpr std::array k_section_titles{"Flags that B lacks",
+                                      "Defaults that change under the job",
+                                      "Findings that come or go",
+                                      "Job",
+                                      "Arguments, after validation",
+                                      "Layout",
                                       "Memory of the fullest device, estimated"};
 /// A change with a longer name or value gets lines of its own.
 constexpr std::size_t k_name_columns = 44;

@@ -97,7 +97,8 @@ std::vector<Change> upgrade_changes(const Checked& from, const Checked& to, std:
   add_findings(from, to, changes);
   for (Change& change : between_plans) {
     const bool is_news = change.section == Section::arguments
-                           ? change.a && change.b && !is_same_default(*change.a, *change.b) && !told.contains(change.name)
+                           ? change.a && change.b && !is_same_default(*change.a, *change.b) &&
+                               !told.contains(change.name)
                            : change.name != "stack" && change.name != "stack_version" && change.name != "warnings";
     if (is_news) {
       changes.push_back(std::move(change));

@@ -102,6 +102,7 @@ std::string flag_reference() {
     }
     const auto types = facts::types_of(specs);
     std::vector<std::string> takes;
+    takes.reserve(types.size());
     for (const auto& [type, stacks] : types) {
       takes.push_back(markdown_text(types.size() == 1 ? type : fmt::format("On {}: {}", names_of(stacks), type)));
     }

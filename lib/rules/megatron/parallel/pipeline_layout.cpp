@@ -183,6 +183,7 @@ std::string fault_of_mtp(Reader& c, const PipelineLayout& layout) {
 /// The same layout with this many prediction layers, just before the loss.
 std::string with_mtp_at_end(const PipelineLayout& layout, Int count) {
   std::vector<Int> layers;
+  layers.reserve(layout.stages.size());
   for (const std::string& stage : layout.stages) {
     layers.emplace_back(std::ranges::count(stage, PipelineLayout::k_layer));
   }
