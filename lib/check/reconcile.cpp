@@ -19,7 +19,8 @@ constexpr std::string_view k_how_to_state = "--stack NAME@VERSION or --source DI
 /// Releases can refuse the same flags by different rules.
 bool is_alike(const Diagnostic& found, const Diagnostic& wanted) {
   const bool has_same_flags = !found.flags.empty() && std::ranges::is_permutation(found.flags, wanted.flags);
-  const bool has_same_place = found.primary.where == wanted.primary.where ||
+  // Only the parser's rules are raised once for each flag. Others may point elsewhere on another release.
+  const bool has_same_place = found.rule->phase != Phase::parse || found.primary.where == wanted.primary.where ||
                               found.rule == &launch_rules::k_flags_fit_no_stack;
   return found.severity <= wanted.severity &&
          ((found.rule->name == wanted.rule->name && has_same_place) || has_same_flags);

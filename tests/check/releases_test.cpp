@@ -107,6 +107,11 @@ TEST_CASE("a failure on other releases than the planned one is one note") {
   CHECK(example.rules(Severity::note) == "fails-on-other-releases");
 }
 
+TEST_CASE("a fault that several stacks put at different places is told once") {
+  const Example example = check_example("", "--transformer-impl transformer_engine --position-embedding-type rope");
+  CHECK(example.rules(Severity::warning) == "transformer-engine-without-flash-attention");
+}
+
 TEST_CASE("a part of a config gets one error for all that it lacks") {
   const Example example = check_text("part.yaml", "num_layers: 8\nswiglu: true\nuse_flash_attn: true\n");
   CHECK(example.rules(Severity::error) == "hidden-size-missing");

@@ -182,8 +182,8 @@ constexpr Step k_steps[] = {
                    "stock MindSpeed {} stops on any --compress-activation, because it validates the value twice",
                    c.stack().version)
             .help(
-              "make the feature's validate_args skip a value that is already a list, then ignore this rule; or use "
-              "--compress-dense");
+              "make the feature's validate_args skip a value that is already a list, and name that checkout with "
+              "--source; or use --compress-dense");
         }
       },
   },
