@@ -103,9 +103,10 @@ Counts pattern_counts(Reader& c, Int stages) {
 /// Megatron's own split: even, apart from first and last stages of a given size, or an embedding and a loss that each
 /// take a layer's place.
 Counts megatron_counts(Reader& c, Int stages, Int chunks) {
-  const bool has_first = c.has(flag::decoder_first_pipeline_num_layers);
   const bool has_last = c.has(flag::decoder_last_pipeline_num_layers);
-  const Int first = c.value_or(flag::decoder_first_pipeline_num_layers, 0);
+  // A lone stage that is given both sizes takes that of the last.
+  const bool has_first = c.has(flag::decoder_first_pipeline_num_layers) && !(has_last && stages == 1);
+  const Int first = has_first ? c[flag::decoder_first_pipeline_num_layers] : 0;
   const Int last = c.value_or(flag::decoder_last_pipeline_num_layers, 0);
   const Int embedding = c.on(flag::account_for_embedding_in_pipeline_split) ? 1 : 0;
   const Int loss = c.on(flag::account_for_loss_in_pipeline_split) ? 1 : 0;

@@ -39,6 +39,10 @@ TEST_CASE("MindSpeed-LLM's checks begin and end with the right release") {
   static constexpr RuleCase k_cases[] = {
     {k_llm_2_2, k_layer_list, "num-layer-list-with-interleaving", true},
     {k_llm_2_3, k_layer_list, "num-layer-list-with-interleaving", false},
+    {k_llm_26_1, "--pipeline-model-parallel-size 2 --num-layer-list 4,4 without --num-layers",
+     "num-layer-list-wrong-sum", true},
+    {k_llm_26_1, "--pipeline-model-parallel-size 2 --num-layer-list 1,1 without --num-layers",
+     "num-layer-list-wrong-sum", false},
     {k_llm_2_3, k_mtp_with_cp, "mtp-with-context-parallel", true},
     {k_llm_26_0, k_mtp_with_cp, "mtp-with-context-parallel", false},
     {k_llm_2_3, k_indexer, "dsa-indexer-without-companions", false},

@@ -67,7 +67,15 @@ void check_sum(Context& c) {
     return;
   }
   const auto counts = parse_layer_counts(c[flag::num_layer_list]);
-  if (counts && sum_of(*counts) != c[flag::num_layers]) {
+  if (counts && !c.has(flag::num_layers)) {
+    // The number of entries, which stands in for the depth during validation, is then never replaced.
+    if (sum_of(*counts) != counts->size()) {
+      c.report(flag::num_layer_list, "--num-layer-list does not take the place of --num-layers")
+        .missing(flag::num_layers)
+        .fix(flag::num_layers, sum_of(*counts))
+        .invalidates(flag::num_layer_list);
+    }
+  } else if (counts && sum_of(*counts) != c[flag::num_layers]) {
     c.report(flag::num_layer_list, "--num-layer-list adds up to {} layers, but the model has {}", sum_of(*counts),
              c[flag::num_layers])
       .help("make the list add up to --num-layers")
