@@ -109,7 +109,9 @@ def expectations(record: Json, catalogue: Catalogue) -> Iterator[Json]:
     if stop and is_real(stop, record):
         yield {"verdict": "reject", "through": THROUGH[stop["phase"]],
                "blame": sorted(blame_for(stop, record, catalogue)), "upstream": stop["site"]}
-    if not stop or "groups" in record["ranks"][0] and stop["phase"] in ("model", "swap", "wrapper", "scheduler"):
+    is_validated = not stop or stop["phase"] in ("model", "swap", "wrapper", "scheduler")
+    # A ramp-up that starts with no microbatch fails in its first step, and has no plan.
+    if is_validated and record["ranks"][0].get("num_microbatches"):
         yield acceptance(record, catalogue)
 
 

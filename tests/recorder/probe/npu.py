@@ -183,6 +183,8 @@ class MindSpeed(Driver):
 
     def build_model(self, args: argparse.Namespace) -> list[Any]:
         entry = module("pretrain_gpt")
+        # A stop before the config is made shows neither that it fails nor that it passes.
+        self.phase = "recorder"
         real = entry.core_transformer_config_from_args
 
         def make_config(*given: object, **options: object) -> object:
