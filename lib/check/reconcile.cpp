@@ -8,6 +8,7 @@
 
 #include "check/diagnose.hpp"
 #include "check/launch_rules.hpp"
+#include "check/nearness.hpp"
 #include "check/standing.hpp"
 #include "flags/handles.hpp"
 
@@ -48,7 +49,7 @@ public:
       if (standing.kind == Standing::Kind::confirmed && finding->step->is_stock_defect) {
         own[index].severity = Severity::error;
       }
-      weigh(std::move(own[index]), standing);
+      weigh(std::move(own[index]), standing, finding != nullptr && nearness::is_arithmetic(*finding));
     }
     settle_partial_errors();
     if (!m_job.has_unread_code && !m_job.is_own_trainer()) {
@@ -82,11 +83,24 @@ private:
     return releases_with(releases, [&](const Diagnostic& found) { return is_alike(found, finding); });
   }
 
-  void weigh(Diagnostic finding, const Standing& standing) {
+  /// The releases that take the flags speak for a fork among them. Code from before them all may lack any check that
+  /// has not stood unchanged since.
+  bool is_older() const {
+    const Checkout* own = m_choice.code->of(m_choice.planned->project());
+    return own != nullptr && own->lineage.kind == Lineage::Kind::older;
+  }
+
+  /// Each variant of a rule has a RuleInfo of its own.
+  bool is_unchanged_on(StackSet releases, const Diagnostic& finding) {
+    return releases_with(releases, [&](const Diagnostic& found) { return found.rule == finding.rule; }) == releases;
+  }
+
+  void weigh(Diagnostic finding, const Standing& standing, bool is_arithmetic) {
     using enum Standing::Kind;
     const bool is_in_doubt = standing.kind == doubtful || standing.kind == soft;
-    const StackSet witnesses = m_choice.fitting | m_choice.possible;
-    const bool holds_everywhere = is_in_doubt && releases_raising(finding, witnesses) == witnesses;
+    const StackSet witnesses = is_older() ? releases_of(*m_choice.planned) : m_choice.fitting | m_choice.possible;
+    const bool holds_everywhere = is_in_doubt && releases_raising(finding, witnesses) == witnesses &&
+                                  (!is_older() || is_arithmetic || is_unchanged_on(witnesses, finding));
     // Beside the warning that the code was not read, more of them would tell nothing. A fault in training rests on more
     // code than its rule cites, and a fork's owner has usually got past it.
     const bool is_worth_warning = is_error(finding) && standing.kind == doubtful && !m_job.has_unread_code &&

@@ -15,9 +15,10 @@ namespace {
 constexpr std::string_view k_ascend_habits =
   "ASCEND_ HCCL_ NPU_ NPUS _NPU TASK_QUEUE_ENABLE npu-smi torch_npu /Ascend/ ascend-toolkit ascendhub huawei.com/ "
   "/dev/davinci gres=npu MindSpeed mindspeed";
+/// Other GPUs run Megatron-LM as NVIDIA's do.
 constexpr std::string_view k_nvidia_habits =
   "NCCL_ NVTE_ CUDA_VISIBLE_DEVICES PYTORCH_CUDA_ALLOC_CONF CUDA_HOME CUDA_LAUNCH_BLOCKING nvidia nvcr.io cuda/ nsys "
-  "gres=gpu --gpus deepspeed DeepSpeed";
+  "cudnn gres=gpu --gpus deepspeed DeepSpeed HIP_VISIBLE_DEVICES ROCM rocm MUSA_";
 
 // Ported scripts keep NVIDIA's habits, and none gains Ascend's by chance. A flag that one vendor lacks counts 3.
 constexpr int k_ascend_habit = 12;

@@ -1,6 +1,7 @@
 """Launches inside checkouts, which are made up here from the flag tables."""
 
 import json
+import re
 import unittest
 
 from harness import FLAGS, ROOT, CommandTest, script, validate
@@ -115,6 +116,25 @@ class Releases(CheckoutTest):
         self.checkout("fork", "megatron@0.12.1", without=[name for name in old if name.startswith("--moe-")])
         self.assertEqual(self.told("fork"), "a Megatron-LM older than any known release")
 
+    def test_a_fork_that_has_renamed_the_flags_is_read_under_their_new_names(self):
+        def renamed(text):
+            return re.sub("--[a-z0-9-]+", lambda flag: "--" + flag[0][2:].replace("-", "_"), text)
+
+        self.write("megatron/arguments.py", "group = argparse.ArgumentParser()\n"
+                   + renamed("\n".join(declarations("megatron@0.12.1").values())))
+        self.assertEqual(self.told("."), "a Megatron-LM unlike any known release")
+        self.assertEqual(self.findings(self.write("a.sh", renamed(script()))), [])
+        self.assertEqual(self.findings("a.sh", "--", "--num_layers", "x"), [("warning", "invalid-value")])
+
+    def test_older_code_is_not_held_to_a_check_that_upstream_has_changed_since(self):
+        self.checkout(".", "megatron@0.12.1", without=["--fp8-recipe"])
+        self.write("megatron/core/transformer/transformer_config.py",
+                   "class TransformerConfig:\n  def __post_init__(self):\n"
+                   "    check(self.num_moe_experts, self.add_bias_linear, self.expert_tensor_parallel_size)\n")
+        self.write("megatron/core/package_info.py", "MAJOR = 0\nMINOR = 10")
+        self.write("a.sh", script("--num-experts 8 --tensor-model-parallel-size 2 --sequence-parallel"))
+        self.assertEqual(self.findings("a.sh"), [("warning", "moe-with-linear-bias")])
+
     def test_a_stated_release_outweighs_the_checkout_but_keeps_its_flags(self):
         self.checkout(".", "megatron@0.14.0", OWN_FLAG)
         config = self.config("--stack", "megatron@0.13", self.write("a.sh", script("--site-queue day")))
@@ -187,6 +207,23 @@ class OwnCode(CheckoutTest):
         self.write("a.sh", script("--serve-dp-size 2").replace("pretrain_gpt.py", "train.py"))
         self.assertEqual(self.findings("a.sh"), [])
         self.assertEqual(self.findings("a.sh", "--", "--sead", "1", status=1), [("error", "unknown-flag")])
+
+    def test_a_forks_flag_may_take_the_scripts_argument(self):
+        self.write("train.py", OWN_FLAG)
+        self.write("a.sh", script("--site-queue $1").replace("pretrain_gpt.py", "train.py"))
+        self.assertEqual(self.findings("a.sh"), [])
+        self.assertEqual(self.findings("--arg", "noon", "a.sh", status=1), [("error", "invalid-choice")])
+
+    def test_a_config_for_a_trainer_that_bypasses_the_parser_is_declined(self):
+        keys = "num_layers: 2\nhidden_size: 64\nseq_length: 64\nswiglu: true\nadd_bias_linear: false\n"
+        self.assertIn("key-is-attribute", self.rules("--partial", self.write("a.yaml", keys), status=1))
+        self.write("a.yaml", keys + "bf16: true\nwork_group: a\nuser_name: b\nworkspace: c\n")
+        self.assertIn("without its parser", self.trainplan("check", "a.yaml", status=2).stderr)
+        self.assertIn("key-is-attribute", self.rules("--stack", "megatron", "--partial", "a.yaml", status=1))
+
+    def test_a_placeholder_in_capitals_is_one(self):
+        self.write("a.sh", script("--load $LOAD", "LOAD='PATH TO THE CHECKPOINT'"))
+        self.assertEqual(self.findings("a.sh"), [("warning", "unfilled-placeholder")])
 
     def test_the_project_file_widens_a_stock_flag(self):
         self.write("a.sh", script("--optimizer ours"))

@@ -94,8 +94,12 @@ const Checkout& CodeLibrary::checkout_of(const checkout::Package& package, const
     read.flags = read_flags(package, other_roots, m_modules, files);
     read.lineage = lineage_of(package, read.flags, version);
     if (!read.lineage.is_whole) {
-      // The usual ways to its flags are missing.
-      read.flags = search_flags(package, m_modules, files);
+      // The usual ways to its flags are missing, or lead to too few.
+      python::DeclaredFlags searched = search_flags(package, m_modules, files);
+      read.flags.is_complete = searched.is_complete;
+      for (auto& [spelling, flag] : searched.by_spelling) {
+        read.flags.add(std::move(flag));
+      }
     }
     for (const Stack& release : all_stacks()) {
       const bool is_neighbour = read.lineage.kind == Lineage::Kind::between && release.is(read.lineage.releases);

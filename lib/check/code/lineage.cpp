@@ -112,7 +112,11 @@ Lineage lineage_of(const checkout::Package& package, const python::DeclaredFlags
   const auto best = std::ranges::min_element(distances, {}, [](const Distance& to) { return to.missing + to.extra; });
   const Stack& nearest = *best->release;
   if (5 * best->missing > 4 * best->own) {
-    Lineage lineage = by_version(distances, stated);
+    // A whole parser with so few of the known flags has renamed them.
+    Lineage lineage = 5 * best->extra > distances.front().own
+                        ? Lineage{older, distances.front().release, distances.front().release->bit,
+                                  fmt::format("a {} unlike any known release", nearest.title)}
+                        : by_version(distances, stated);
     lineage.is_whole = false;
     return lineage;
   }

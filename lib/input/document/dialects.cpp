@@ -1,10 +1,14 @@
 #include "input/document/dialects.hpp"
 
+#include <algorithm>
+
 #include "base/encoding.hpp"
 #include "base/error.hpp"
+#include "flags/keys.hpp"
 #include "input/document/findings.hpp"
 #include "input/document/manifest/manifest.hpp"
 #include "input/document/recognise.hpp"
+#include "input/text_rules.hpp"
 
 namespace trainplan::document {
 namespace {
@@ -20,6 +24,25 @@ bool builds_on_config(std::string path, Recognition recognition, const ReadOptio
     }
   }
   return recognition.dialect == Dialect::own;
+}
+
+/// Some trainers set Megatron's attributes straight from a config. One such key is a slip, but not among many others
+/// that no release has.
+Outcome unless_for_other_trainer(Outcome outcome, const ReadOptions& options) {
+  constexpr std::ptrdiff_t k_telling_keys = 3;
+  const auto is_unknown_key = [&](const Word& word) {
+    return word.text.starts_with("--") && !flag_for_key(word.text, options.extra_flags);
+  };
+  const auto is_for_other_trainer = [&](const Launch& launch) {
+    return launch.stack.empty() && std::ranges::count_if(launch.argv, is_unknown_key) >= k_telling_keys &&
+           std::ranges::count(launch.diagnostics, &text_rules::k_key_is_attribute, &Diagnostic::rule) > 0;
+  };
+  if (options.stack.empty() && std::ranges::any_of(outcome.launches, is_for_other_trainer)) {
+    return {.declined =
+              "it seems to be for a trainer that sets Megatron's values without its parser; if it is a config "
+              "of flags, add `stack:` to it"};
+  }
+  return outcome;
 }
 
 }  // namespace
@@ -47,7 +70,7 @@ Outcome read_document(const std::string& path, DecodedText decoded, const ReadOp
       case Dialect::flagscale_task:
         return read_flagscale_task(root, reading);
       default:
-        return read_own_config(root, reading);
+        return unless_for_other_trainer(read_own_config(root, reading), options);
     }
   } catch (const Refusal& refusal) {
     return {{{.where = launch.where,

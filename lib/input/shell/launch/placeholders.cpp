@@ -20,7 +20,7 @@ std::size_t phrase_size(std::span<const Field> fields) {
   };
   const std::span phrase(fields.begin(), std::ranges::find_if_not(fields, is_plain_word));
   const auto is_noun_with_link = [](const Field& noun, const Field& link) {
-    return is_placeholder_noun(to_lower(noun.text.bytes())) && is_one_of(link.text.bytes(), "to for of");
+    return is_placeholder_noun(to_lower(noun.text.bytes())) && is_one_of(to_lower(link.text.bytes()), "to for of");
   };
   return std::ranges::adjacent_find(phrase, is_noun_with_link) != phrase.end() ? phrase.size() : 0;
 }

@@ -65,7 +65,10 @@ void add_unset(Draft& draft, const Field& field, std::span<const Field> rest) {
   Word word = word_from(field);
   draft.lacks_argument |= is_digits(variable.name) && variable.is_expected && (is_value || !is_dropped);
   if (is_dropped && !is_value) {
-    if (!is_hook(variable.name) && variable.is_expected) {
+    // A flag that no release has may be a fork's, and take the script's argument as its value.
+    const bool may_be_value = is_digits(variable.name) && !argv.empty() && argv.back().text.starts_with("--") &&
+                              specs_spelled(spelling_in(argv.back())).empty();
+    if (may_be_value || (!is_hook(variable.name) && variable.is_expected)) {
       word.state = Word::State::unknown_block;
       add_word(draft, field, std::move(word));
     } else if (!is_hook(variable.name)) {
