@@ -79,7 +79,7 @@ void check_memory_saver(Context& c) {
   if (const std::optional<Flag> user = memory_saver_user(c)) {
     c.report(*user, "{} needs the package torch_memory_saver here, and this release does not install it",
              c.shown(*user))
-      .note("if you have installed it, pass --ignore rl-needs-memory-saver to trainplan")
+      .note("the job stops at start-up unless you have installed it")
       .fix_by_removing(*user);
   }
 }
@@ -216,12 +216,13 @@ constexpr Rule k_generation_conflict{
 
 constexpr Rule k_memory_saver{
   .name = "rl-needs-memory-saver",
+  .severity = Severity::warning,
   .moment = Moment::arguments,
   .since = release::megatron(0, 17),
   .why =
     "Without unified memory, only torch_memory_saver can free a tensor and keep its address. Neither the "
-    "release's packaging nor its container files install it. trainplan cannot see your packages, so ignore "
-    "this rule if you have.",
+    "release's packaging nor its container files install it. This is a warning because trainplan cannot "
+    "see your packages.",
   .upstream = k_validate_args,
   .upstream_names = "torch_memory_saver",
   .bad = "--perform-rl-step --rl-offload-inference-model-weights-when-idle",
