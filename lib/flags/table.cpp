@@ -59,6 +59,12 @@ std::span<const FlagSpec* const> specs_spelled(std::string_view spelling) {
                               [&](const FlagSpec* spec) { return spec->spelling != spelling; })};
 }
 
+const FlagSpec* spec_on(const Stack& stack, std::string_view spelling) {
+  const auto specs = specs_spelled(spelling);
+  const auto found = std::ranges::find_if(specs, [&](const FlagSpec* spec) { return stack.is(spec->stacks); });
+  return found == specs.end() ? nullptr : *found;
+}
+
 StackSet stacks_spelling(std::string_view spelling) {
   StackSet stacks = 0;
   for (const FlagSpec* spec : specs_spelled(spelling)) {

@@ -66,6 +66,8 @@ std::span<const Attribute> all_attributes();
 std::span<const FlagSpec> all_flag_specs();
 /// Every stack's definition of a spelling such as `--num-layers`.
 std::span<const FlagSpec* const> specs_spelled(std::string_view spelling);
+/// That release's, or null.
+const FlagSpec* spec_on(const Stack& stack, std::string_view spelling);
 /// The releases that have the spelling.
 StackSet stacks_spelling(std::string_view spelling);
 /// The same flag's name in earlier or later releases, if upstream has renamed it.

@@ -77,6 +77,11 @@ bool compresses_activations(Reader& c) {
   return c.on(flag::compress_activation) && c.is_installed(feature::compress_activation);
 }
 
+bool recomputes_module(Reader& c, std::string_view module) {
+  return c.is(flag::recompute_granularity, "selective") &&
+         (c.has(flag::recompute_modules) ? c.includes(flag::recompute_modules, module) : module == "core_attn");
+}
+
 Layers all_layers(const ChunkPlace& chunk) {
   Layers layers;
   for (Int index = 0; index < chunk.layers.count; ++index) {

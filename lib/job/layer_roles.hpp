@@ -32,6 +32,8 @@ struct Recompute {
 /// Whether MindSpeed's counts of recomputed layers are for a whole stage, and not for each of its chunks.
 bool counts_recompute_per_stage(Reader& c);
 bool compresses_activations(Reader& c);
+/// Whether TransformerConfig ends up recomputing the module alone. With no list, that is the core attention.
+bool recomputes_module(Reader& c, std::string_view module);
 
 Layers all_layers(const ChunkPlace& chunk);
 Layers noop_layers_in(Reader& c, const ChunkPlace& chunk);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/ascii.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "flags/handles.hpp"
@@ -25,7 +26,7 @@ std::optional<Repeat> repeat_at(std::string_view text, std::size_t start) {
     return std::nullopt;
   }
   Repeat repeat{0, start + 1};
-  for (; repeat.end < text.size() && text[repeat.end] >= '0' && text[repeat.end] <= '9'; ++repeat.end) {
+  for (; repeat.end < text.size() && is_digit(text[repeat.end]); ++repeat.end) {
     repeat.times = std::min(repeat.times * 10 + static_cast<std::size_t>(text[repeat.end] - '0'), k_longest + 1);
   }
   return repeat.end > start + 1 ? std::optional(repeat) : std::nullopt;
@@ -74,7 +75,7 @@ std::string fault_of_stray(char stray) {
   if (stray == '(' || stray == ')') {
     return "has a bracket that is nested, unmatched or not followed by * and a number";
   }
-  if (stray == '*' || (stray >= '0' && stray <= '9')) {
+  if (stray == '*' || is_digit(stray)) {
     return "has a repeat that is not written as x*n or (...)*n";
   }
   const std::string named = stray > ' ' && stray <= '~' ? fmt::format("a {} character", stray)

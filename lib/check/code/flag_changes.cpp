@@ -1,6 +1,5 @@
 #include "check/code/flag_changes.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/text.hpp"
@@ -47,12 +46,11 @@ bool has_other_default(const python::DeclaredFlag& flag, FlagSpec stock) {
 }  // namespace
 
 std::optional<ExtraFlag> change_to(const Stack& release, const python::DeclaredFlag& flag, bool is_stock) {
-  const auto specs = specs_spelled(flag.spelling);
-  const auto found = std::ranges::find_if(specs, [&](const FlagSpec* spec) { return release.is(spec->stacks); });
-  if (found == specs.end()) {
+  const FlagSpec* found = spec_on(release, flag.spelling);
+  if (found == nullptr) {
     return flag.only_widens ? std::nullopt : std::optional<ExtraFlag>(flag);
   }
-  const FlagSpec& stock = **found;
+  const FlagSpec& stock = *found;
   const bool has_other_kind = !flag.only_widens && takes_more_words(flag, stock);
   // Switches that share an attribute take the default of whichever comes first.
   const bool has_default = !stock.is_switch() && has_other_default(flag, stock);

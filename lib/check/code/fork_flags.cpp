@@ -9,12 +9,6 @@
 namespace trainplan {
 namespace {
 
-const FlagSpec* spec_on(const Stack& stack, std::string_view spelling) {
-  const auto specs = specs_spelled(spelling);
-  const auto found = std::ranges::find_if(specs, [&](const FlagSpec* spec) { return stack.is(spec->stacks); });
-  return found == specs.end() ? nullptr : *found;
-}
-
 class ForkMaker {
 public:
   ForkMaker(const Stack& stack, const Code& code, const CheckOptions& options)

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "job/architecture.hpp"
+#include "job/layer_roles.hpp"
 
 namespace trainplan::memory {
 namespace {
@@ -43,11 +44,6 @@ bool lists(const std::optional<Layers>& layers, std::int64_t layer) {
     throw Undecided{"the lists of layers that swap, recompute and compress"};
   }
   return std::ranges::binary_search(*layers, layer);
-}
-
-bool recomputes_module(Reader& c, std::string_view module) {
-  return c.is(flag::recompute_granularity, "selective") &&
-         (c.has(flag::recompute_modules) ? c.includes(flag::recompute_modules, module) : module == "core_attn");
 }
 
 /// What happens to every layer of either kind.

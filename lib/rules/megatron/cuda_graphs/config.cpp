@@ -4,10 +4,10 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/layer_roles.hpp"
 #include "job/training_run.hpp"
 #include "rules/megatron/cuda_graphs/capture.hpp"
 #include "rules/megatron/model/citations.hpp"
-#include "rules/megatron/model/module_names.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::cuda_graph_config {
@@ -125,7 +125,7 @@ void check_recomputed_modules(Context& c) {
     return;
   }
   const auto refuse = [&c](std::string_view module, const auto& is_captured) {
-    if (recomputes(c, module) && is_captured()) {
+    if (recomputes_module(c, module) && is_captured()) {
       c.report(c.is_given(flag::recompute_modules) ? Flag(flag::recompute_modules) : switch_flag(c),
                "`{}` cannot be recomputed, because a CUDA graph captures a part of it", module)
         .missing(flag::recompute_modules)
@@ -147,7 +147,7 @@ void check_random_recompute(Context& c) {
   }
   const auto refuse = [&c](std::string_view module, std::string_view part, RealFlag source) -> Finding* {
     const bool is_jitter = source == flag::moe_input_jitter_eps;
-    if (!recomputes(c, module) || !captures(c, part) || !(is_jitter ? c.has(source) : c.on(source))) {
+    if (!recomputes_module(c, module) || !captures(c, part) || !(is_jitter ? c.has(source) : c.on(source))) {
       return nullptr;
     }
     return &c.report(source, "`{}` cannot be recomputed inside a CUDA graph with {}", module, c.shown(source))

@@ -2,8 +2,8 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/layer_roles.hpp"
 #include "rules/megatron/cuda_graphs/capture.hpp"
-#include "rules/megatron/model/module_names.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::model_layers {
@@ -66,7 +66,7 @@ void check_quantized_norm_recompute(Context& c) {
   const bool is_quantized = (c.on(flag::fp8) && !c.is(flag::fp8_recipe, "delayed")) ||
                             (c.is_since(release::megatron(0, 16)) && c.on(flag::fp4));
   const bool keeps_norm = !c.is_since(release::megatron(0, 16)) && capture::is_on(c);
-  if (is_quantized && recomputes(c, "layernorm") && !keeps_norm && has_local_layers(c)) {
+  if (is_quantized && recomputes_module(c, "layernorm") && !keeps_norm && has_local_layers(c)) {
     c.report(flag::recompute_modules,
              "in FP8 or FP4, recomputing layernorm needs --transformer-impl transformer_engine")
       .fix(flag::transformer_impl, "transformer_engine");

@@ -29,10 +29,4 @@ inline Finding* report_unknown_module(Context& c, Flag list, std::span<const std
   return &finding.help("choose from " + join_prose(std::vector<std::string>(known.begin(), known.end()), "and"));
 }
 
-/// Whether TransformerConfig ends up recomputing the module alone. With no list, that is the core attention.
-inline bool recomputes(Reader& c, std::string_view module) {
-  return c.is(flag::recompute_granularity, "selective") &&
-         (c.has(flag::recompute_modules) ? c.includes(flag::recompute_modules, module) : module == "core_attn");
-}
-
 }  // namespace trainplan::features

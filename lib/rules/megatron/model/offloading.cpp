@@ -3,6 +3,7 @@
 #include <initializer_list>
 
 #include "engine/context.hpp"
+#include "job/layer_roles.hpp"
 #include "rules/megatron/model/citations.hpp"
 #include "rules/megatron/model/module_names.hpp"
 #include "rules/megatron/upstream.hpp"
@@ -70,7 +71,7 @@ void check_modules_agree(Context& c) {
   if (!c.is_since(release::megatron(0, 19))) {
     return;
   }
-  if (recomputes(c, "moe")) {
+  if (recomputes_module(c, "moe")) {
     refuse_modules(c, {"expert_fc1", "moe_act", "fused_group_mlp"}, "while `moe` is recomputed");
   } else if (c.includes(flag::offload_modules, "fused_group_mlp")) {
     refuse_modules(c, {"expert_fc1", "moe_act"}, "beside `fused_group_mlp`, which includes it");

@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/layer_roles.hpp"
 #include "rules/megatron/model/citations.hpp"
 #include "rules/megatron/model/module_names.hpp"
 
@@ -34,7 +35,7 @@ void check_module_names(Context& c) {
 void check_modules_under_fp8(Context& c) {
   const bool has_other_recipes = c.is_since(release::megatron(0, 14));
   for (const std::string_view module : {"moe_act", "layernorm"}) {
-    if (recomputes(c, module) && c.on(flag::fp8) && (!has_other_recipes || c.is(flag::fp8_recipe, "delayed"))) {
+    if (recomputes_module(c, module) && c.on(flag::fp8) && (!has_other_recipes || c.is(flag::fp8_recipe, "delayed"))) {
       c.report(flag::recompute_modules, "`{}` cannot be recomputed with {}", module,
                has_other_recipes ? "the delayed FP8 recipe" : "FP8")
         .missing(flag::fp8_recipe)
@@ -188,7 +189,7 @@ constexpr Step k_steps[] = {
             "--experimental-attention-variant gated_delta_net --linear-attention-freq 4",
     .check =
       [](Context& c) {
-        if (recomputes(c, "gdn_norm_out")) {
+        if (recomputes_module(c, "gdn_norm_out")) {
           c.require_one_of(flag::recompute_modules, flag::experimental_attention_variant, {"gated_delta_net"});
         }
       },
@@ -208,7 +209,7 @@ constexpr Step k_steps[] = {
       "--moe-shared-expert-intermediate-size 1024 --recompute-granularity selective --recompute-modules shared_experts",
     .check =
       [](Context& c) {
-        if (recomputes(c, "shared_experts") && c.has(flag::moe_shared_expert_intermediate_size)) {
+        if (recomputes_module(c, "shared_experts") && c.has(flag::moe_shared_expert_intermediate_size)) {
           c.require_off(flag::recompute_modules, flag::moe_shared_expert_overlap);
         }
       },
