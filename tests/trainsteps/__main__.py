@@ -1,0 +1,131 @@
+"""Runs real training steps on a CPU, and compares trainplan with them. See README.md."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import itertools
+import json
+import os
+import signal
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+from .case import Case, Json
+from .search.checker import Checker, checker_for
+from .search.compose import from_sketch
+from .search.generator import Generator
+from .search.hunt import Hunt
+from .search.outcomes import Runner, describe, fails, recorded, trains
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def write(row: Json) -> None:
+    print(json.dumps(row), flush=True)
+
+
+def runner_for(options: argparse.Namespace) -> Runner:
+    """Imports PyTorch and the stack, which takes seconds, once for all cases."""
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    os.environ.update(HF_HUB_OFFLINE="1", WANDB_MODE="disabled")
+    # Bytecode is kept, because the trees are imported for every launch, but not inside them.
+    sys.dont_write_bytecode = False
+    sys.pycache_prefix = sys.pycache_prefix or f"{tempfile.gettempdir()}/trainsteps-bytecode-{os.getuid()}"
+    warnings.simplefilter("ignore")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    from .runner import isolation, stack
+
+    stack.prepare(options.release)
+    gc.freeze()
+    numbers = itertools.count(1)
+    return lambda case: isolation.run(case, options.limit, options.logs and options.logs / str(next(numbers)))
+
+
+def verdict_of(check: Checker, case: Case) -> str:
+    return " ".join(f"{found['severity']}[{found['rule']}]" for found in check(case)) or "clean"
+
+
+def run(options: argparse.Namespace) -> int:
+    rows = [json.loads(line) if line.startswith("{") else
+            {"features": line.strip(), **from_sketch(options.release, line.split()).as_json()}
+            for line in sys.stdin if line.strip()]
+    runner, check = runner_for(options), checker_for(options.program)
+    for row in rows:
+        case = Case.from_json(row | {"stack": options.release})
+        if row.get("stack", case.stack).partition("@")[0] == case.stack_name:
+            result = runner(case)
+            write(row | case.as_json() | {"result": result})
+            say(f"{row.get('id') or row.get('features')}\n    {verdict_of(check, case)}; {describe(result)}")
+    return 0
+
+
+def search(options: argparse.Namespace) -> int:
+    generator = Generator(options.release, checker_for(options.program), options.seed, options.required)
+    for row in (json.loads(line) for path in options.avoid for line in path.read_text().splitlines()):
+        if fails(row["result"]):
+            generator.avoid(row["features"])
+    hunt = Hunt(options.release, generator, runner_for(options))
+    is_surprise = trains if options.refused else fails
+    surprises = 0
+    rows = hunt.refused_configs() if options.refused else hunt.clean_configs(minimizes=not options.whole)
+    for number, row in enumerate(itertools.islice(rows, options.count), 1):
+        write({"id": f"{options.release}/{'refused-' * options.refused}{options.seed}-{number}"} | row)
+        surprises += is_surprise(row["result"])
+        if is_surprise(row["result"]) or row["result"]["outcome"] == "harness":
+            say(f"{number}: {row['features']} {row.get('rule', '')}\n    {describe(row['result'])}")
+        if hunt.streak == options.until:
+            break
+    say(", ".join(f"{count} {what}" for what, count in hunt.counts.items()) + f"; the last {hunt.streak} trained")
+    say_coverage(generator)
+    return int(surprises > 0)
+
+
+def say_coverage(generator: Generator) -> None:
+    for size, name in ((2, "pairs"), (3, "triples")):
+        say(f"{name}: {generator.covered(size)} drawn, {generator.given_up(size)} refused, "
+            f"{generator.remaining(size)} still open")
+
+
+def export(_: argparse.Namespace) -> int:
+    for case in filter(None, (recorded(json.loads(line)) for line in sys.stdin if line.strip())):
+        write(case)
+    return 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="trainsteps", description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    running = argparse.ArgumentParser(add_help=False)
+    running.add_argument("release", metavar="NAME@VERSION", help="the release that is on PYTHONPATH")
+    running.add_argument("--program", default="build/bin/trainplan", help="the trainplan to ask")
+    running.add_argument("--logs", type=Path, help="keep each rank's output here, in a folder for each run")
+    running.add_argument("--limit", type=float, default=300, help="seconds for one launch (default 300)")
+    commands.add_parser("run", parents=[running], help="run the cases on standard input").set_defaults(do=run)
+    searching = commands.add_parser("search", parents=[running], help="draw configs and run them")
+    searching.add_argument("--seed", type=int, required=True)
+    searching.add_argument("--count", type=int, help="stop after this many configs")
+    searching.add_argument("--until", type=int, default=300, help="or when this many in a row train (default 300)")
+    searching.add_argument("--with", dest="required", nargs="+", default=[], metavar="FEATURE",
+                           help="give every config one of these features or groups")
+    searching.add_argument("--avoid", nargs="+", default=[], type=Path, metavar="RESULTS",
+                           help="do not draw what failed in these")
+    searching.add_argument("--whole", action="store_true", help="do not minimize a failure, which takes a dozen runs")
+    searching.add_argument("--refused", action="store_true", help="run what trainplan refuses, to find false errors")
+    searching.set_defaults(do=search)
+    commands.add_parser("export", help="turn results into conformance cases").set_defaults(do=export)
+    options = parser.parse_args()
+    status: int = options.do(options)
+    return status
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (ValueError, OSError) as error:
+        say(f"trainsteps: {error}")
+        sys.exit(2)

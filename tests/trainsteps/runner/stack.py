@@ -1,0 +1,87 @@
+"""Imports a stack on top of the stand-ins, and runs its entry script."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import multiprocessing
+import runpy
+import sys
+import types
+
+import torch
+
+from ..case import Case
+from ..standins import apex, ascend, collectives, data, device, engine
+from ..standins.placeholders import module, nothing
+from . import defects, trees
+
+_LIBRARIES = """torch._dynamo torch.distributed.checkpoint torch.distributed.fsdp torch.utils.cpp_extension
+    torch.utils.tensorboard einops""".split()
+_ASCEND_LIBRARIES = """transformers transformers.models.auto.modeling_auto transformers.models.auto.tokenization_auto
+    transformers.data.data_collator datasets peft scipy pandas tiktoken""".split()
+
+
+def prepare(release: str) -> None:
+    """Does, once, all that no flag can change."""
+    stack = release.partition("@")[0]
+    trees.require(stack)
+    for name in _LIBRARIES + (_ASCEND_LIBRARIES if stack != "megatron" else []):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+    torch.set_num_threads(1)
+    # A spawned process would start without the stand-ins.
+    fork = multiprocessing.get_context("fork")
+    multiprocessing.get_context = torch.multiprocessing.get_context = lambda method=None: fork
+    data.install()
+    module("wandb", init=nothing, log=nothing, finish=nothing)
+    if stack != "mindspeed":
+        apex.install_optimizers()
+    if stack == "megatron":
+        device.install("NVIDIA H100")
+        collectives.install("nccl")
+        apex.install_kernels()
+        engine.install()
+        importlib.import_module("megatron.training")
+    else:
+        ascend.install()
+        _narrow_patch_search()
+
+
+class _PatchableModules:
+    """sys.modules, but a copy leaves out the libraries that hold no alias of a patched function."""
+
+    _PREFIXES = ("megatron", "mindspeed", "apex", "transformer_engine", "pretrain", "amp_C", "fused_", "__main__")
+    _NAMES = ("torch", "torch.distributed", "torch.distributed.distributed_c10d", "importlib.metadata")
+
+    def copy(self) -> dict[str, types.ModuleType]:
+        return {name: it for name, it in sys.modules.items() if name.startswith(self._PREFIXES) or name in self._NAMES}
+
+    def __getitem__(self, name: str) -> types.ModuleType:
+        return sys.modules[name]
+
+    def __setitem__(self, name: str, value: types.ModuleType) -> None:
+        sys.modules[name] = value
+
+
+def _narrow_patch_search() -> None:
+    """Each MindSpeed patch looks through every loaded module, which would take most of a case's time."""
+    importlib.import_module("mindspeed.patch_utils").sys = types.SimpleNamespace(modules=_PatchableModules())
+
+
+def load(case: Case) -> None:
+    """Imports all that the entry script does. MindSpeed patches by sys.argv, so this is once per launch."""
+    if case.stack_name == "mindspeed":
+        if not case.stock:
+            defects.before_patching()
+        importlib.import_module("mindspeed.megatron_adaptor")  # the line that its users add to the entry script
+        if not case.stock:
+            defects.after_patching()
+    runpy.run_path(trees.script_of(case.stack_name, case.entry), run_name="imports_only")
+    data.adjust_upstream()
+    if "megatron.legacy.fused_kernels" in sys.modules:
+        sys.modules["megatron.legacy.fused_kernels"].load = nothing
+
+
+def run(case: Case) -> None:
+    runpy.run_path(trees.script_of(case.stack_name, case.entry), run_name="__main__")
