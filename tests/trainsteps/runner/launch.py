@@ -70,14 +70,14 @@ def _limit_backward_depth() -> None:
 def _rank(case: Case, rank: int, board: Board, folder: Path) -> NoReturn:
     _log_to(folder / f"rank{rank}.log")
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank % 8))
-    # Gloo's thread spins if it preempts the main thread inside a send, and batch threads do not preempt.
+    # A rank that is woken by a message does not preempt the sender, which saves switches.
     os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR2, all_threads=False)
     _limit_backward_depth()
     result: Result = {"outcome": "ok"}
     try:
-        collectives.connect(Wire(board, folder / "rendezvous", rank, case.world_size))
+        collectives.connect(Wire(board, folder, rank))
         stack.run(case)
     except BaseException as error:
         if not (isinstance(error, SystemExit) and not error.code):

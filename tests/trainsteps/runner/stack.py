@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import multiprocessing
+import itertools
+import multiprocessing.dummy
 import runpy
 import sys
 import types
@@ -13,7 +14,7 @@ import torch
 
 from ..case import Case
 from ..standins import apex, ascend, collectives, data, device, engine
-from ..standins.placeholders import module, nothing
+from ..standins.placeholders import always, module, nothing
 from . import defects, trees
 
 _LIBRARIES = """torch._dynamo torch.distributed.checkpoint torch.distributed.fsdp torch.utils.cpp_extension
@@ -54,8 +55,12 @@ class _PatchableModules:
     _PREFIXES = ("megatron", "mindspeed", "apex", "transformer_engine", "pretrain", "amp_C", "fused_", "__main__")
     _NAMES = ("torch", "torch.distributed", "torch.distributed.distributed_c10d", "importlib.metadata")
 
+    def __init__(self) -> None:
+        self._others = {name for name in sys.modules if not name.startswith(self._PREFIXES)} - set(self._NAMES)
+
     def copy(self) -> dict[str, types.ModuleType]:
-        return {name: it for name, it in sys.modules.items() if name.startswith(self._PREFIXES) or name in self._NAMES}
+        names = itertools.filterfalse(self._others.__contains__, sys.modules)
+        return {name: sys.modules[name] for name in names if name.startswith(self._PREFIXES) or name in self._NAMES}
 
     def __getitem__(self, name: str) -> types.ModuleType:
         return sys.modules[name]
@@ -67,6 +72,13 @@ class _PatchableModules:
 def _narrow_patch_search() -> None:
     """Each MindSpeed patch looks through every loaded module, which would take most of a case's time."""
     importlib.import_module("mindspeed.patch_utils").sys = types.SimpleNamespace(modules=_PatchableModules())
+
+
+def _save_in_threads() -> None:
+    """A distributed checkpoint forks four processes in each rank, which costs as much as the training."""
+    torch.multiprocessing.get_context = always(multiprocessing.dummy)
+    with contextlib.suppress(Exception):  # once for all ranks, which will try again if it fails
+        importlib.import_module("megatron.core.dist_checkpointing.strategies.torch")
 
 
 def load(case: Case) -> None:
@@ -81,6 +93,8 @@ def load(case: Case) -> None:
     data.adjust_upstream()
     if "megatron.legacy.fused_kernels" in sys.modules:
         sys.modules["megatron.legacy.fused_kernels"].load = nothing
+    if "--save" in sys.argv and "--async-save" not in sys.argv:
+        _save_in_threads()
 
 
 def run(case: Case) -> None:
