@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/diagnostic.hpp"
+#include "engine/during.hpp"
 #include "engine/feature_id.hpp"
 #include "flags/flag.hpp"
 #include "flags/stack.hpp"
@@ -59,10 +60,13 @@ struct Rule {
   std::string_view name;
   Severity severity = Severity::error;
   Moment moment = Moment::validate;
+  /// The part of the job that meets the problem. The rule finds nothing in a job that leaves that part out.
+  During during = During::startup;
   /// These three narrow it within the stacks that have the feature. Variants share a name, and no release.
   StackSet stacks = k_all_stacks;
   Release since;
   std::optional<Release> before;
+  /// For an error it follows from `during`, unless it is given. One that starts with "the job" is the whole note.
   std::string_view when;
   /// A defect of the stock release that stops a config which is valid by its feature's own rules.
   bool is_stock_defect = false;
@@ -120,13 +124,20 @@ struct Step {
   constexpr Step(const Rule& rule)
       : type(Type::rule),
         moment(rule.moment),
+        during(rule.during),
         stacks(rule.stacks),
         releases{rule.since, rule.before},
         run(rule.check),
         is_stock_defect(rule.is_stock_defect),
         upstream_names(rule.upstream_names),
-        info{rule.name, rule.severity, phase_of(rule.moment), rule.why, rule.upstream, rule.bad, rule.good,
-             {},        rule.when} {}
+        info{.name = rule.name,
+             .severity = rule.severity,
+             .phase = phase_of(rule.moment),
+             .why = rule.why,
+             .upstream = rule.upstream,
+             .bad = rule.bad,
+             .good = rule.good,
+             .when = rule.when.empty() && rule.severity == Severity::error ? first_time_of(rule.during) : rule.when} {}
   constexpr Step(const Rewrite& rewrite)
       : type(Type::rewrite),
         moment(rewrite.moment),
@@ -146,6 +157,7 @@ struct Step {
 
   Type type;
   Moment moment;
+  During during = During::startup;
   StackSet stacks;
   ReleaseRange releases;
   void (*run)(Context&);

@@ -69,9 +69,35 @@ void settle_findings(Resolution& state, std::size_t first, const Stack& release)
   }
 }
 
+/// Drops what a rule found, or could not decide, if the job leaves out the rule's part. Asking only now keeps a part
+/// that is in doubt from making every rule of that part unchecked.
+void keep_if_part_runs(Resolution& state, Context& context, const Step& step, std::size_t first_finding,
+                       std::size_t first_unchecked) {
+  const std::span<Finding> found = std::span(state.findings).subspan(first_finding);
+  if (found.empty() && state.unchecked.size() == first_unchecked) {
+    return;
+  }
+  const auto first_read = std::ssize(context.reads());
+  try {
+    if (runs(context, step.during)) {
+      for (Finding& finding : found) {
+        finding.reads.insert(finding.reads.begin(), context.reads().begin() + first_read, context.reads().end());
+      }
+      return;
+    }
+    state.unchecked.resize(first_unchecked);
+  } catch (const Undecided& doubt) {
+    if (!found.empty()) {
+      state.unchecked.push_back({step.info.name, doubt.needs, step.info.phase, doubt.is_from_bad_value});
+    }
+  }
+  state.findings.resize(first_finding);
+}
+
 void run_step(Resolution& state, Context& context, const Setup::PlacedStep& placed) {
   const Step& step = *placed.step;
   const std::size_t findings_before = state.findings.size();
+  const std::size_t unchecked_before = state.unchecked.size();
   context.begin(*placed.feature, step);
   try {
     step.run(context);
@@ -86,6 +112,7 @@ void run_step(Resolution& state, Context& context, const Setup::PlacedStep& plac
       state.unchecked.push_back({step.info.name, doubt.needs, step.info.phase, doubt.is_from_bad_value});
     }
   }
+  keep_if_part_runs(state, context, step, findings_before, unchecked_before);
   settle_findings(state, findings_before, *placed.release);
 }
 

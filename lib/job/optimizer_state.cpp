@@ -32,15 +32,4 @@ bool uses_layer_wise_optimizer(Reader& c) {
           (c.parsed(flag::use_distributed_optimizer).is_truthy() && !c.on(flag::use_distributed_optimizer)));
 }
 
-bool builds_optimizer(Reader& c) {
-  if (!c.is_since(release::megatron(0, 16)) || !c.on(flag::skip_train)) {
-    return true;
-  }
-  return c.is_since(release::megatron(0, 17)) && c.on(flag::perform_rl_step) && !c.on(flag::no_load_optim);
-}
-
-bool builds_optimizer_settings(Reader& c) {
-  return c.is_since(release::megatron(0, 18)) || builds_optimizer(c);
-}
-
 }  // namespace trainplan

@@ -15,9 +15,5 @@ bool replaces_data_parallelism(Reader& c);
 bool uses_emerging_optimizer(Reader& c);
 /// Whether each data-parallel rank keeps the state of some whole parameters, and not a slice of all of them.
 bool uses_layer_wise_optimizer(Reader& c);
-/// Whether the optimizer, its scheduler and the gradient buffers are built. From 0.16 `--skip-train` does without them.
-bool builds_optimizer(Reader& c);
-/// Whether their settings are checked. From 0.18 the entry script does that before it knows if they are needed.
-bool builds_optimizer_settings(Reader& c);
 
 }  // namespace trainplan

@@ -6,6 +6,7 @@
 #include "base/limits.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
+#include "engine/during.hpp"
 
 namespace trainplan::features::rampup {
 
@@ -102,7 +103,7 @@ std::vector<Int> training_batches(Reader& c) {
     return {c[flag::global_batch_size]};
   }
   std::vector<Int> sizes;
-  for (const BatchChange& change : c.on(flag::skip_train) ? std::vector<BatchChange>() : batch_changes(c)) {
+  for (const BatchChange& change : runs(c, During::training) ? batch_changes(c) : std::vector<BatchChange>()) {
     if (fills_passes(c, change.batch)) {
       sizes.push_back(change.batch);
     }

@@ -12,14 +12,6 @@ void expect_in_input(Context& c, Flag absent) {
   }
 }
 
-bool only_converts(Reader& c) {
-  return c.has(flag::ckpt_convert_format);
-}
-
-bool takes_steps(Reader& c) {
-  return !c.on(flag::skip_train) && !only_converts(c);
-}
-
 bool checks_optimizer_config(Reader& c) {
   return !((c.on(flag::quant_states) || c.on(flag::quant_grads)) && c.is_installed(feature::low_precision_optimizer));
 }
@@ -33,28 +25,9 @@ bool posttrains(Reader& c) {
   return c.program().role == Program::Role::post_training;
 }
 
-bool builds_datasets(Reader& c) {
-  return !only_converts(c) && !c.on(flag::perform_rl_step);
-}
-
 bool builds_gpt_datasets(Reader& c) {
-  return builds_datasets(c) && (pretrains_on_text(c) || (posttrains(c) && !c.on(flag::is_instruction_dataset) &&
-                                                         !c.on(flag::is_pairwise_dataset)));
-}
-
-bool saves_checkpoints(Reader& c) {
-  return c.is_set(flag::save) && takes_steps(c);
-}
-
-bool evaluates(Reader& c) {
-  if (c[flag::eval_iters] < 1 && !c.on(flag::full_validation)) {
-    return false;
-  }
-  if (c.has(flag::train_data_path)) {
-    return c.has(flag::valid_data_path) || c.has(flag::test_data_path);
-  }
-  const std::string_view shares = c.has(flag::split) && !c.on(flag::mock_data) ? c[flag::split] : "1,1";
-  return shares.find_first_of("123456789", shares.find_first_of(",/")) != std::string_view::npos;
+  return runs(c, During::datasets) && (pretrains_on_text(c) || (posttrains(c) && !c.on(flag::is_instruction_dataset) &&
+                                                                !c.on(flag::is_pairwise_dataset)));
 }
 
 Blend blend_from(const std::vector<std::string_view>& words) {

@@ -12,12 +12,6 @@ namespace trainplan::features::training_run {
 /// fragment, or if the entry script is the user's own and may work the value out itself.
 void expect_in_input(Context& c, Flag absent);
 
-/// Whether the job exits as soon as it has written its checkpoint in another format, before it reads any data.
-bool only_converts(Reader& c);
-
-/// Whether the training loop runs.
-bool takes_steps(Reader& c);
-
 /// False for the quantized optimizers of both Ascend stacks, which skip OptimizerConfig's checks.
 bool checks_optimizer_config(Reader& c);
 
@@ -26,16 +20,8 @@ bool pretrains_on_text(Reader& c);
 /// Whether the entry script is a stack's own for fine-tuning, which picks a trainer by `--stage`.
 bool posttrains(Reader& c);
 
-/// Whether the job works out the sizes of its datasets and has them built. Reinforcement learning makes its own data.
-bool builds_datasets(Reader& c);
 /// Whether the entry script is known to build Megatron's GPT datasets from the data flags.
 bool builds_gpt_datasets(Reader& c);
-
-/// Whether the training loop runs and writes checkpoints.
-bool saves_checkpoints(Reader& c);
-
-/// Whether the job runs a validation or a test set, during training or after it.
-bool evaluates(Reader& c);
 
 /// The words of a data flag, as Megatron reads them.
 struct Blend {

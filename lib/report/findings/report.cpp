@@ -240,6 +240,9 @@ void set_repeats_aside(Report& report) {
 }
 
 std::string consequence_of(const RuleInfo& rule, Severity severity) {
+  if (rule.when.starts_with("the job ")) {
+    return std::string(rule.when);
+  }
   if (!rule.when.empty()) {
     return fmt::format("{} {}", severity == Severity::error ? "the job fails" : "this shows", rule.when);
   }

@@ -21,6 +21,7 @@ constexpr Step k_steps[] = {
     .name = "chunk-loss-ignored",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .when = "from the first step",
     .why = "The chunked loss needs the whole vocabulary and sequence on one device. Otherwise the model falls back on "
            "the full logits, without a word.",
@@ -38,7 +39,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "chunk-loss-with-tied-embeddings",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "The chunked loss reads the output layer's own weight. On a stage that also holds the embedding, a tied "
            "output layer has none.",
     .upstream = k_forward,
@@ -54,7 +55,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "loss-chunk-size-not-positive",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "The labels are split into pieces of this many tokens.",
     .upstream = k_forward,
     .bad = "--loss-compute-mode chunk --untie-embeddings-and-output-weights --loss-chunk-size 0",
@@ -69,7 +70,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "sequence-not-divisible-by-loss-chunk",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "The labels get one token of padding before they are cut into pieces, so a short last piece has one label "
            "more than it has logits.",
     .upstream = k_forward,
@@ -86,6 +87,7 @@ constexpr Step k_steps[] = {
     .name = "chunk-loss-skips-logit-scaling",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .when = "from the first step",
     .why = "The chunked loss multiplies by the output weight itself, and leaves out what the model does to the logits "
            "afterwards.",

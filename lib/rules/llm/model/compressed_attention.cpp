@@ -185,7 +185,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "deepseek4-rotary-table-unusable",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "The layers need the rotary tables of --position-embedding-type deepseek4. Those have as many rows as the "
            "original length says, and are not extended for a longer sequence.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/models/deepseek4/deepseek4_model.py:DeepSeek4Model.forward",
@@ -221,7 +221,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "compress-ratio-4-without-indexer",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "At a ratio of 4 an indexer picks among the compressed keys, and it needs a compressor of its own to rank "
            "them.",
     .upstream = k_forward,
@@ -238,6 +238,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "deepseek4-output-groups-do-not-divide",
     .moment = Moment::train,
+    .during = During::forward,
     .when = "by the first step",
     .why = "The output projection works on groups of heads, and each tensor-parallel rank holds whole groups. Its "
            "weight is reshaped by a head's width over the groups.",

@@ -164,8 +164,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "stage-starts-without-dsa-indexer",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::llm(26, 1),
-    .when = "in the first step",
     .why = "A layer with no indexer reuses the keys that the last one on its own device picked. They are not sent "
            "along the pipeline.",
     .upstream = k_sharing,

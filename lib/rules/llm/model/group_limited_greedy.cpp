@@ -1,6 +1,5 @@
 // MindSpeed-LLM's group_limited_greedy routing, which sends a token to the experts of a few groups only.
 
-#include "job/training_run.hpp"
 #include "rules/mindspeed/moe/moe_layer.hpp"
 
 namespace trainplan::features::group_limited_greedy {
@@ -73,7 +72,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "group-limited-greedy-without-aux-loss",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "The MoE layer always logs this routing's expert-level loss. With a coefficient of 0, the default, that "
            "loss is never computed, and reading it raises an AttributeError.",
     .upstream = k_layer,
@@ -95,7 +94,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "group-limited-greedy-with-micro-batch",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "The routing takes all tokens of a microbatch for one sequence, and multiplies them by the micro batch "
            "size once more. Its mask then does not fit the scores.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/moe/router.py:group_limited_greedy_topKgating",
@@ -115,7 +114,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "group-limited-greedy-with-evaluation",
     .moment = Moment::train,
-    .when = "at the first evaluation",
+    .during = During::evaluation,
     .why = "The routing computes no loss during evaluation. The MoE layer logs it all the same, and raises an "
            "AttributeError on None.",
     .upstream = k_layer,
@@ -127,7 +126,7 @@ constexpr Step k_steps[] = {
             "--moe-router-topk-scaling-factor 1 --moe-aux-loss-coeff 0.01 --eval-iters 0",
     .check =
       [](Context& c) {
-        if (logs_group_losses(c) && training_run::evaluates(c)) {
+        if (logs_group_losses(c)) {
           c.report(k_type, "group_limited_greedy routing cannot be evaluated, and --eval-iters is {}",
                    c[flag::eval_iters])
             .also(flag::eval_iters)

@@ -56,8 +56,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "sqrtsoftplus-with-megatron-top-k",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::llm(26, 1),
-    .when = "in the first step",
     .why = "Only MindSpeed-LLM's own top-k functions know this score. They are used under --topk-softmax-in-fp32, and "
            "by a model with hash layers and no load balancing.",
     .upstream = k_routing,
@@ -70,6 +70,7 @@ constexpr Step k_steps[] = {
     .name = "hash-layers-ignored",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::llm(26, 1),
     .when = "from the first step",
     .why = "The table from tokens to experts is read in one branch of the router only: no load balancing, with "
@@ -89,8 +90,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "hash-layers-in-gpt-model",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::llm(26, 1),
-    .when = "in the first step",
     .why = "The GPT model does not hand the tokens' ids to its layers, so the router looks up None.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/moe/moe_utils.py:topk_softmax_with_capacity_and_hash",
     .bad = "pretrain_gpt.py --num-experts 8 --disable-bias-linear --swiglu --n-hash-layers 3 "
@@ -110,8 +111,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "hash-layers-on-middle-stage",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::llm(26, 1),
-    .when = "in the first step",
     .why = "The stages between the first and the last read no batch, so their routers look up None.",
     .upstream = "MindSpeed-LLM:pretrain_deepseek4.py:get_batch",
     .bad = "pretrain_deepseek4.py --num-experts 8 --disable-bias-linear --swiglu --n-hash-layers 3 "
@@ -125,8 +126,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "hash-layers-with-moe-recompute",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::llm(26, 1),
-    .when = "in the first step",
     .why = "An MoE layer that recomputes itself hands its router the activations alone, without the tokens' ids.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/moe/moe_layer.py:moe_layer_forward",
     .bad = "pretrain_deepseek4.py --num-experts 8 --disable-bias-linear --swiglu --n-hash-layers 3 "

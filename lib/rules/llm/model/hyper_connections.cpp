@@ -85,7 +85,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "mhc-with-virtual-stage-count",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why =
       "The interleaved schedule is adapted to the wider stream only under --num-layers-per-virtual-pipeline-stage. "
       "Megatron's own receives into buffers for a single copy.",

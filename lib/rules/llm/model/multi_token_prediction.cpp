@@ -4,7 +4,6 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
-#include "job/training_run.hpp"
 
 namespace trainplan::features::multi_token_prediction {
 namespace {
@@ -59,8 +58,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "dualpipev-mtp-without-fb-overlap",
     .moment = Moment::train,
+    .during = During::training,
     .before = release::llm(26, 0),
-    .when = "in the first step",
     .why =
       "MindSpeed-LLM takes the last norm out of a prediction layer. Under DualPipeV it leaves the matching forward "
       "pass to --moe-fb-overlap, and without that Megatron's own calls the missing norm.",
@@ -73,7 +72,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         if (c.is_installed(feature::dualpipev) && c.on(flag::mtp_num_layers) && !c.on(flag::moe_fb_overlap) &&
-            architecture::builds_gpt(c) && training_run::takes_steps(c)) {
+            architecture::builds_gpt(c)) {
           c.report(flag::mtp_num_layers,
                    "under DualPipeV, this release runs prediction layers only with --moe-fb-overlap")
             .missing(flag::moe_fb_overlap)

@@ -151,6 +151,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "linear-attention-size-missing",
     .moment = Moment::train,
+    .during = During::forward,
     .when = "by the first step",
     .why = "The four sizes of the linear attention layers default to 0, and no validator asks for them.",
     .upstream = k_linear_attention,

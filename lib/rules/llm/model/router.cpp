@@ -183,8 +183,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "zero-experts-not-divisible-by-ep",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::llm(26, 0),
-    .when = "in the first step",
     .why = "The all-to-all dispatchers reshape the token counts to EP times the zero experts of a rank, which leaves "
            "no room for a remainder.",
     .upstream = k_zero_experts,
@@ -204,6 +204,7 @@ constexpr Step k_steps[] = {
     .name = "zero-experts-skip-shared-expert",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::llm(26, 0),
     .why = "The forward pass for zero experts never calls the shared expert, so it is built but takes no part in the "
            "model.",
@@ -225,7 +226,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "sparsemixer-without-top-2",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "This routing is written out for a first and a second expert.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/moe/router.py:sparsemixer_top2",
     .bad = "--num-experts 8 --disable-bias-linear --swiglu --moe-router-load-balancing-type sparsemixer_topk "
@@ -243,6 +244,7 @@ constexpr Step k_steps[] = {
     .name = "balancing-loss-not-computed",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .why = "Only group_limited_greedy computes the device and communication losses, and softmax_topk and "
            "sparsemixer_topk compute no balancing loss at all.",
     .upstream = k_routing,

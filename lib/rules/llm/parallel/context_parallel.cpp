@@ -132,9 +132,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "kv-allgather-with-other-shape-order",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_llm,
     .since = release::llm(26, 0),
-    .when = "in the first step",
     .why = "The attention that gathers keys and values knows a name for the SBH layout only, and rejects the others.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/te/pytorch/attention/dot_product_attention/te_cp_dot_product_attention.py:"
                 "do_kvallgather_context_parallel",

@@ -36,6 +36,7 @@ constexpr Step k_steps[] = {
     .name = "mamba-cp-with-attention-layers",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .why =
       "Only the state-space layers exchange anything under this algorithm. An attention layer has no branch for it, "
       "and trains on each rank's part of the sequence as if it were the whole.",

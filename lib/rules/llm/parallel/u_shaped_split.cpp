@@ -129,6 +129,7 @@ constexpr Step k_steps[] = {
     .name = "u-shaped-split-without-layer-list",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .why = "Without the list every rank builds two equal chunks, and the schedule runs the second one only on the "
            "first rank.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/layerwise_disaggregated_training/"

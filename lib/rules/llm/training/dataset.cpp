@@ -59,6 +59,7 @@ constexpr Step k_steps[] = {
     .name = "training-on-mock-data",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::datasets,
     .when = "when the datasets are built",
     .why = "MindSpeed-LLM's entry scripts fall back on synthetic data when no path reaches them, as after an empty "
            "shell variable. They never look at Megatron's files of data arguments.",
@@ -70,7 +71,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "samples-with-pretraining-entry",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "The pretraining scripts always build a stream of documents, while the switch makes the loader pad it as if "
            "it held samples, by a field that documents lack.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/legacy/data/data_samplers.py:build_pretraining_data_loader",
@@ -88,7 +89,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "posttraining-without-samples",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "Without one of the two switches the script builds the pretraining dataset, whose batches lack the fields "
            "that the trainers read.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/posttrain/utils.py:train_valid_test_datasets_provider",
@@ -107,6 +108,7 @@ constexpr Step k_steps[] = {
     .name = "dpo-without-pairs",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .when = "in the first step",
     .why =
       "DPO takes the first half of a microbatch as chosen answers and the second half as rejected ones. On "
@@ -126,7 +128,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "samples-without-data-path",
     .moment = Moment::train,
-    .when = "when the datasets are built",
+    .during = During::datasets,
     .why = "Instruction and pairwise datasets are read from --data-path alone. They have no mock form and no path for "
            "each split.",
     .upstream = k_instruction_builder,
@@ -148,7 +150,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "samples-with-megatron-tokenizer",
     .moment = Moment::train,
-    .when = "when the datasets are built",
+    .during = During::datasets,
     .why = "Samples are padded through Hugging Face's tokenizer interface, which Megatron's own tokenizers do not "
            "have.",
     .upstream = k_instruction_builder,
@@ -174,6 +176,7 @@ constexpr Step k_steps[] = {
     .name = "sample-datasets-not-blended",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::datasets,
     .when = "when the datasets are built",
     .why = "An instruction or pairwise dataset is built from the first word of --data-path, and the rest is dropped.",
     .upstream = k_instruction_builder,

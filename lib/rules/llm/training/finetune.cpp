@@ -45,6 +45,7 @@ constexpr Rule k_padding_multiple{
   .name = "padding-multiple-does-not-split",
   .severity = Severity::warning,
   .moment = Moment::train,
+  .during = During::forward,
   .since = release::llm(2, 3),
   .when = "at the first batch whose length does not divide",
   .why =
@@ -136,6 +137,7 @@ constexpr Step k_steps[] = {
     .name = "stage-with-pretraining-entry",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .when = "from the first step",
     .why = "Only posttrain_gpt.py picks a trainer by the stage. pretrain_gpt.py runs plain pretraining.",
     .upstream = k_launcher,
@@ -176,6 +178,7 @@ constexpr Step k_steps[] = {
     .name = "finetuning-with-async-save",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::saving,
     .since = release::llm(26, 1),
     .when = "at the first checkpoint",
     .why = "The manual supports asynchronous checkpoints for pretraining only, and nothing checks it.",
@@ -184,7 +187,7 @@ constexpr Step k_steps[] = {
     .good = "--lora-target-modules linear_qkv --load base --save out --save-interval 50",
     .check =
       [](Context& c) {
-        if (c.on(flag::async_save) && c.is(flag::ckpt_format, "torch_dist") && training_run::saves_checkpoints(c) &&
+        if (c.on(flag::async_save) && c.is(flag::ckpt_format, "torch_dist") &&
             (c.on(flag::lora_target_modules) || posttrains(c))) {
           c.report(flag::async_save, "--async-save is not supported for fine-tuning").fix_by_removing(flag::async_save);
         }

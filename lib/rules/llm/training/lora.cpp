@@ -80,6 +80,7 @@ constexpr Rule k_fusion_with_overlap{
   .name = "lora-fusion-with-overlap-param-gather",
   .severity = Severity::warning,
   .moment = Moment::train,
+  .during = During::training,
   .since = release::llm(26, 0),
   .when = "during training",
   .why =
@@ -161,8 +162,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "lora-moe-without-grouped-gemm",
     .moment = Moment::train,
+    .during = During::forward,
     .before = release::llm(2, 3),
-    .when = "in the first step",
     .why = "LoRA's constructor for MoE layers builds the experts only in their grouped form. Otherwise the layer has "
            "none, and calls None in their place.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/moe/moe_layer.py:lora_moe_layer_init",
@@ -221,6 +222,7 @@ constexpr Step k_steps[] = {
     .name = "lora-filter-without-adapters",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::saving,
     .when = "at the first checkpoint",
     .why = "The filter keeps only the weights with \"lora\" in their name, whether or not the model has any.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/posttrain/lora/utils.py:filter_lora_keys",
@@ -266,6 +268,7 @@ constexpr Step k_lu_steps[] = {
   Rule{
     .name = "lu-lora-without-warmup",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the scheduler is built",
     .why = "LU-LoRA's own scheduler takes the warm-up from --lr-warmup-fraction unless --lr-warmup-iters is positive, "
            "and multiplies by it even when it is None.",
@@ -285,6 +288,7 @@ constexpr Step k_lu_steps[] = {
   Rule{
     .name = "lu-lora-decay-style-unknown",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the scheduler is built",
     .why = "The style's name is handed to Hugging Face's schedulers, which share only three names with Megatron's.",
     .upstream = k_lu_scheduler,

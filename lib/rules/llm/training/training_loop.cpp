@@ -23,6 +23,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "external-dataloader-unsupported",
     .moment = Moment::train,
+    .during = During::datasets,
     .when = "when the data loaders are built",
     .why = "MindSpeed-LLM builds its data loaders itself, and knows only the single and cyclic kinds.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/legacy/data/data_samplers.py:build_pretraining_data_loader",
@@ -39,6 +40,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "rampup-without-save",
     .moment = Moment::train,
+    .during = During::training,
     .when = "when the batch first grows",
     .why = "The loop saves a checkpoint each time the batch grows. Unlike Megatron's, it does not ask first whether "
            "there is a folder to save to.",
@@ -47,8 +49,7 @@ constexpr Step k_steps[] = {
     .good = "--rampup-batch-size 8 8 1000 --train-samples 3200 --save out --save-interval 50 without --train-iters",
     .check =
       [](Context& c) {
-        if (c.has(flag::rampup_batch_size) && !c.has(flag::save) && c.has(flag::train_samples) &&
-            !c.on(flag::skip_train) && batch_grows(c)) {
+        if (c.has(flag::rampup_batch_size) && !c.has(flag::save) && c.has(flag::train_samples) && batch_grows(c)) {
           c.require_on(flag::rampup_batch_size, flag::save);
         }
       },
@@ -57,6 +58,7 @@ constexpr Step k_steps[] = {
     .name = "flag-unread-by-llm-loop",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .when = "during training",
     .why = "MindSpeed-LLM replaces Megatron's training loop with a copy of an older one, which lacks these options.",
     .upstream = k_loop,

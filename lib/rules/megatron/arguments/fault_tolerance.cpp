@@ -1,14 +1,13 @@
 // Options for trying a job out: a process group with no peers, and faults that are injected on purpose.
 
 #include "engine/context.hpp"
-#include "job/training_run.hpp"
 #include "rules/megatron/upstream.hpp"
 
 namespace trainplan::features::fault_tolerance {
 namespace {
 
 bool injects_faults(Reader& c) {
-  return (c.has(flag::fault_injector_ranks) || c.has(flag::fault_injector_num_ranks)) && training_run::takes_steps(c);
+  return c.has(flag::fault_injector_ranks) || c.has(flag::fault_injector_num_ranks);
 }
 
 void check_injection(Context& c) {
@@ -66,7 +65,7 @@ constexpr Step k_steps[] = {
     .since = release::megatron(0, 18),
     .apply =
       [](Context& c) {
-        if (injects_faults(c)) {
+        if (injects_faults(c) && runs(c, During::training)) {
           c.need_from_machine("nvidia_resiliency_ext");
         }
       },
@@ -74,6 +73,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "fault-injection-incomplete",
     .moment = Moment::train,
+    .during = During::training,
     .since = release::megatron(0, 18),
     .when = "when the fault is set up",
     .why = "An injected fault needs its ranks, given in one way, a type and a time. None of them has a default.",

@@ -230,6 +230,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "sequence-length-not-positive",
     .moment = Moment::train,
+    .during = During::datasets,
     .why = "The data is cut into samples of this many tokens.",
     .upstream = "Megatron-LM:megatron/core/datasets/gpt_dataset.py:GPTDataset",
     .bad = "--seq-length 0",

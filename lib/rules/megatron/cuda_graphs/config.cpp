@@ -5,7 +5,6 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/layer_roles.hpp"
-#include "job/training_run.hpp"
 #include "rules/megatron/cuda_graphs/capture.hpp"
 #include "rules/megatron/model/citations.hpp"
 #include "rules/variant.hpp"
@@ -201,7 +200,7 @@ void check_offloading(Context& c) {
 }
 
 void check_engine_scope(Context& c) {
-  if (capture::is_by_engine(c) && names(c, "full_iteration") && c.trains() && training_run::takes_steps(c)) {
+  if (capture::is_by_engine(c) && names(c, "full_iteration") && runs(c, During::training)) {
     c.report(flag::cuda_graph_scope, "{} cannot capture a whole iteration", c.shown(switch_flag(c)))
       .fix_by_removing(flag::cuda_graph_scope);
   }

@@ -164,7 +164,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "heads-not-divisible-by-query-groups",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "Each key/value head serves the same number of query heads, and the projection's output is cut up so.",
     .upstream = "Megatron-LM:megatron/core/transformer/attention.py:SelfAttention.get_query_key_value_tensors",
     .bad = "--group-query-attention --num-query-groups 6",
@@ -180,7 +180,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "rotary-with-odd-head-size",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "Rotary embeddings turn a head's channels in pairs, so their table is one channel wider than an odd head.",
     .upstream = "Megatron-LM:megatron/core/models/common/embeddings/rope_utils.py:apply_rotary_pos_emb",
     .bad = "--position-embedding-type rope --kv-channels 63",
@@ -197,8 +197,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "mrope-with-text-positions",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_megatron | k_mindspeed,
-    .when = "in the first step",
     .why = "Multimodal RoPE takes three positions for each token, and the GPT datasets give one.",
     .upstream = "Megatron-LM:megatron/core/models/common/embeddings/rotary_pos_embedding.py:"
                 "MultimodalRotaryEmbedding.forward",

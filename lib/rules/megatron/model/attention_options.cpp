@@ -130,8 +130,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "cached-latents-in-training",
     .moment = Moment::train,
+    .during = During::training,
     .since = release::megatron(0, 14),
-    .when = "in the first step",
     .why = "The cache is for inference, and folds the up projection into other weights so that it cannot be trained.",
     .upstream = "Megatron-LM:megatron/core/transformer/multi_latent_attention.py:MultiLatentAttention.forward",
     .upstream_names = "cache_mla_latents",
@@ -139,7 +139,7 @@ constexpr Step k_steps[] = {
     .good = "--transformer-impl transformer_engine --multi-latent-attention",
     .check =
       [](Context& c) {
-        if (c.on(flag::cache_mla_latents) && has_stock_latent_attention(c) && !c.on(flag::skip_train)) {
+        if (c.on(flag::cache_mla_latents) && has_stock_latent_attention(c)) {
           c.report(flag::cache_mla_latents, "--cache-mla-latents cannot be used for training")
             .fix_by_removing(flag::cache_mla_latents);
         }
@@ -148,9 +148,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "output-gate-with-shared-query-groups",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::megatron(0, 16),
     .before = release::megatron(0, 17),
-    .when = "in the first step",
     .why = "Ranks that share a key/value head each take their own part of its queries, but this release leaves each of "
            "them the whole gate.",
     .upstream = "Megatron-LM:megatron/core/transformer/attention.py:SelfAttention.get_query_key_value_tensors",
@@ -171,6 +171,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "attention-logits-with-local-attention",
     .moment = Moment::train,
+    .during = During::training,
     .since = release::megatron(0, 16),
     .when = "after the first step",
     .why = "Only Transformer Engine's attention keeps the largest logit of each head.",
@@ -180,7 +181,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         for (const BoolFlag option : {flag::qk_clip, flag::log_max_attention_logit}) {
-          if (c.on(option) && c.is(flag::transformer_impl, "local") && has_stock_layers(c) && !c.on(flag::skip_train)) {
+          if (c.on(option) && c.is(flag::transformer_impl, "local") && has_stock_layers(c)) {
             c.require_one_of(option, flag::transformer_impl, {"transformer_engine"});
             return;
           }

@@ -3,7 +3,6 @@
 #include "engine/context.hpp"
 #include "job/hybrid_pattern.hpp"
 #include "job/routing.hpp"
-#include "job/training_run.hpp"
 #include "rules/megatron/cuda_graphs/capture.hpp"
 #include "rules/megatron/upstream.hpp"
 #include "rules/two_flag_checks.hpp"
@@ -265,8 +264,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "expert-overlap-with-hybrid-model",
     .moment = Moment::train,
+    .during = During::training,
     .since = release::megatron(0, 14),
-    .when = "in the first step",
     .why = "The overlap asks the entry script for the model's passes in pieces, and only the GPT script can give them.",
     .upstream = "Megatron-LM:megatron/core/pipeline_parallel/combined_1f1b.py:combined_forward_backward_step",
     .upstream_names = "return_schedule_plan",
@@ -278,7 +277,7 @@ constexpr Step k_steps[] = {
       "--moe-token-dispatcher-type alltoall --overlap-moe-expert-parallel-comm",
     .check =
       [](Context& c) {
-        if (c.on(k_switch) && hybrid::builds_mamba(c) && training_run::takes_steps(c)) {
+        if (c.on(k_switch) && hybrid::builds_mamba(c)) {
           c.report(k_switch, "{} cannot be used with {}", c.spelling(k_switch), c.entry()).fix_by_removing(k_switch);
         }
       },
@@ -286,6 +285,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "expert-overlap-with-whole-layer-graph",
     .moment = Moment::train,
+    .during = During::training,
     .since = release::megatron(0, 16),
     .when = "once the graphs are captured",
     .why = "Without a scope, a graph holds the whole layer, and the overlap must get between the parts of the MLP. "
@@ -301,7 +301,7 @@ constexpr Step k_steps[] = {
       "--cuda-graph-scope attn",
     .check =
       [](Context& c) {
-        if (c.on(k_switch) && capture::is_by_engine(c) && capture::scope(c).empty() && training_run::takes_steps(c)) {
+        if (c.on(k_switch) && capture::is_by_engine(c) && capture::scope(c).empty()) {
           const Flag scope = capture::scope_flag(c);
           c.report(k_switch, "{} cannot be used with graphs of whole layers; name their parts in {}",
                    c.spelling(k_switch), c.spelling(scope))

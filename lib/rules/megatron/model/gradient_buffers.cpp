@@ -13,7 +13,7 @@ constexpr std::string_view k_ddp =
   "Megatron-LM:megatron/core/distributed/distributed_data_parallel.py:DistributedDataParallel.__init__";
 
 bool has_optimizer_instances(Reader& c) {
-  return c[flag::num_distributed_optimizer_instances] > 1 && !replaces_data_parallelism(c) && builds_optimizer(c);
+  return c[flag::num_distributed_optimizer_instances] > 1 && !replaces_data_parallelism(c);
 }
 
 constexpr Rule k_meta_device{
@@ -39,6 +39,7 @@ constexpr Rule k_expert_tp{
   .name = "expert-tp-without-expert-parallel",
   .severity = Severity::warning,
   .moment = Moment::train,
+  .during = During::training,
   .before = release::megatron(0, 17),
   .when = "in every step",
   .why =
@@ -73,6 +74,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "optimizer-instances-with-expert-parallel",
     .moment = Moment::train,
+    .during = During::optimizer,
     .before = release::megatron(0, 13),
     .when = k_when,
     .why = "The experts' data-parallel groups are not cut into optimizer instances in this release.",
@@ -90,6 +92,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "optimizer-instances-without-distributed-optimizer",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = k_when,
     .why = "An instance is a group of ranks that shard one copy of the optimizer's state, which only the distributed "
            "optimizer does.",
@@ -112,6 +115,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "optimizer-instances-with-fp32-reduction",
     .moment = Moment::train,
+    .during = During::optimizer,
     .since = release::megatron(0, 16),
     .when = k_when,
     .why = "The reduction that adds up in fp32 has no second stage between the instances.",
@@ -131,6 +135,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "per-token-loss-with-averaging-collective",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = k_when,
     .why = "A per-token loss is summed over the ranks and divided by the tokens afterwards, so the collective must "
            "not average it as well.",
@@ -140,7 +145,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         if (c.on(flag::ddp_average_in_collective) && c.on(flag::calculate_per_token_loss) &&
-            !replaces_data_parallelism(c) && builds_optimizer(c)) {
+            !replaces_data_parallelism(c)) {
           c.require_off(flag::calculate_per_token_loss, flag::ddp_average_in_collective);
         }
       },
@@ -148,6 +153,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "custom-fsdp-with-averaging-collective",
     .moment = Moment::train,
+    .during = During::optimizer,
     .before = release::megatron(0, 13),
     .when = k_when,
     .why = "Megatron's own FSDP has no gradient scaling for an averaging collective yet.",

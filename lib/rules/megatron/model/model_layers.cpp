@@ -207,8 +207,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "dense-quick-geglu-with-bias-fusion",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::megatron(0, 15),
-    .when = "in the first step",
     .why = "Fusing the bias into the activation is on by default, and only experts have such a kernel for quick GEGLU.",
     .upstream = "Megatron-LM:megatron/core/transformer/mlp.py:MLP.forward",
     .upstream_names = "bias_activation_fusion",

@@ -233,8 +233,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "grouped-shared-expert-without-block-scaling",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::megatron(0, 19),
-    .when = "in the first step",
     .why = "The shared expert's single kernel exists only for the MXFP8 and NVFP4 formats.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/shared_experts.py:_get_fused_grouped_swiglu_recipe",
     .bad = "--num-experts 8 --disable-bias-linear --swiglu --transformer-impl transformer_engine "

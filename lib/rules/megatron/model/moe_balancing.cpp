@@ -12,7 +12,6 @@ namespace {
 
 using architecture::has_moe_layers;
 
-constexpr std::string_view k_first_step = "in the first step";
 constexpr std::string_view k_weight_of =
   "Megatron-LM:megatron/core/transformer/moe/router.py:TopKRouter.get_aux_loss_coeff";
 constexpr TextFlag k_type = flag::moe_router_load_balancing_type;
@@ -70,6 +69,7 @@ constexpr Rule k_half_given{
   .name = "balancing-loss-half-given",
   .severity = Severity::warning,
   .moment = Moment::train,
+  .during = During::training,
   .before = release::megatron(0, 14),
   .when = "in every step",
   .why = "An auxiliary loss takes both a type of balancing and a weight above 0. Either alone does nothing.",
@@ -83,7 +83,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "sinkhorn-with-aux-loss",
     .moment = Moment::train,
-    .when = k_first_step,
+    .during = During::forward,
     .why = "Sinkhorn routing balances the experts by itself, and computes no auxiliary loss to weigh.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/router.py:TopKRouter.sinkhorn_load_balancing",
     .bad = "--num-experts 8 --disable-bias-linear --moe-router-load-balancing-type sinkhorn --moe-aux-loss-coeff 0.01",
@@ -118,8 +118,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "one-balancing-type-with-several-weights",
     .moment = Moment::train,
+    .during = During::training,
     .since = release::megatron(0, 14),
-    .when = k_first_step,
     .why =
       "With one kind of balancing, the router takes the whole list for its weight, and Python stops with a TypeError.",
     .upstream = k_weight_of,
@@ -128,7 +128,7 @@ constexpr Step k_steps[] = {
             "--moe-aux-loss-coeff 0.01 0.001",
     .check =
       [](Context& c) {
-        if (c.is_one_of(k_type, {"aux_loss", "seq_aux_loss"}) && !c.on(flag::skip_train)) {
+        if (c.is_one_of(k_type, {"aux_loss", "seq_aux_loss"})) {
           require_one_weight(c);
         }
       },
@@ -137,6 +137,7 @@ constexpr Step k_steps[] = {
     .name = "router-among-balancing-losses",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .since = release::megatron(0, 14),
     .when = "in every step",
     .why = "A list combines auxiliary losses. Sinkhorn and quantile balancing are routers, which are chosen only when "
@@ -152,8 +153,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "quantile-balancing-unsupported",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::megatron(0, 19),
-    .when = k_first_step,
     .why = "Quantile balancing picks from all the experts with a routine of its own, which is not fused.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/router.py:TopKRouter.quantile_balancing",
     .upstream_names = "moe_router_fusion moe_router_num_groups",

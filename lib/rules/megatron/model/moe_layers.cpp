@@ -237,8 +237,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "sequential-experts-with-bias",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_llm,
-    .when = "in the first step",
     .why = "MindSpeed-LLM lets experts with a bias, which is the default, through validation. An expert scales its "
            "output by the router's score, and refuses to when a bias is left to add.",
     .upstream = "Megatron-LM:megatron/core/transformer/mlp.py:MLP.forward",
@@ -278,8 +278,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "expert-bias-with-fused-activation",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::megatron(0, 15),
-    .when = "in the first step",
     .why = "An expert's activation also applies the router's weight. Fusing the bias into it is on by default, and "
            "of the kernels with that weight only quick GEGLU's takes a bias.",
     .upstream = "Megatron-LM:megatron/core/transformer/mlp.py:MLP.forward",
@@ -291,8 +291,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "latent-experts-with-shared-expert-overlap",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::megatron(0, 16),
-    .when = "in the first step",
     .why = "The overlap runs the shared expert on what the dispatcher gets. That is the narrow latent, and the shared "
            "expert is as wide as the model.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/moe_layer.py:MoELayer.preprocess",
@@ -313,9 +313,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "older-grouped-experts-without-bf16",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::megatron(0, 16),
     .before = release::megatron(0, 17),
-    .when = "in the first step",
     .why = "Validation no longer asks grouped experts for bf16, but the older kind still computes in nothing else.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/experts.py:GroupedMLP.forward",
     .upstream_names = "bf16",

@@ -10,7 +10,6 @@ namespace {
 
 using architecture::has_moe_layers;
 
-constexpr std::string_view k_first_step = "in the first step";
 constexpr std::string_view k_topk = "Megatron-LM:megatron/core/transformer/moe/moe_utils.py:topk_softmax_with_capacity";
 
 /// MindSpeed-LLM's zero experts are choices for the router too.
@@ -62,8 +61,8 @@ void check_capacity(Context& c) {
 constexpr Rule k_topk_range{
   .name = "router-topk-out-of-range",
   .moment = Moment::train,
+  .during = During::forward,
   .before = release::megatron(0, 14),
-  .when = k_first_step,
   .why = "Each token goes to this many different experts, and the default is 2.",
   .upstream = k_topk,
   .bad = "--num-experts 4 --disable-bias-linear --moe-router-topk 8",
@@ -81,8 +80,8 @@ constexpr Rule k_topk_range{
 constexpr Rule k_capacity{
   .name = "expert-capacity-exceeds-tokens",
   .moment = Moment::train,
+  .during = During::forward,
   .before = release::megatron(0, 14),
-  .when = k_first_step,
   .why =
     "Each expert keeps its best tokens up to the capacity with torch.topk, which cannot return more than it is "
     "given.",
@@ -96,7 +95,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "moe-tensor-parallel-without-sequence-parallel",
     .moment = Moment::train,
-    .when = k_first_step,
+    .during = During::training,
     .why = "Every tensor-parallel rank would route the same tokens, so the MoE layer refuses to train. Validation "
            "checks this only with expert parallelism, and from 0.16 not at all.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/moe_layer.py:MoELayer.forward",
@@ -106,7 +105,7 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(flag::num_experts) && !c.on(flag::sequence_parallel) && c[flag::tensor_model_parallel_size] > 1 &&
             (c.is_since(release::megatron(0, 16)) || c[flag::expert_model_parallel_size] == 1) && !c.on(flag::tp_2d) &&
-            !c.on(flag::skip_train) && architecture::has_stock_moe_layers(c)) {
+            architecture::has_stock_moe_layers(c)) {
           c.report(flag::tensor_model_parallel_size, "training experts with {} needs --sequence-parallel",
                    c.shown(flag::tensor_model_parallel_size))
             .missing(flag::sequence_parallel)
@@ -121,7 +120,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "router-topk-exceeds-chosen-groups",
     .moment = Moment::train,
-    .when = k_first_step,
+    .during = During::forward,
     .why = "A group is scored by its best top-k / group-top-k experts, so it must have that many.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/moe_utils.py:group_limited_topk",
     .bad = "--num-experts 8 --disable-bias-linear --moe-router-topk 4 --moe-router-num-groups 4 "
@@ -138,8 +137,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "scores-on-input-with-several-experts",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::megatron(0, 13),
-    .when = k_first_step,
     .why = "Scaling a token before its expert, and not after, is implemented only for one expert per token.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/experts.py:SequentialMLP.forward",
     .upstream_names = "moe_apply_probs_on_input",

@@ -3,7 +3,6 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
-#include "job/training_run.hpp"
 
 namespace trainplan::features::mtp_layers {
 namespace {
@@ -86,8 +85,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "mtp-with-grouped-recompute",
     .moment = Moment::train,
+    .during = During::training,
     .since = release::megatron(0, 14),
-    .when = "in the first step",
     .why = "Uniform recompute takes the layers in groups, and each prediction layer can only be recomputed by itself.",
     .upstream = "Megatron-LM:megatron/core/transformer/multi_token_prediction.py:"
                 "MultiTokenPredictionLayer._checkpointed_forward",
@@ -99,8 +98,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         if (has_mtp(c) && c.is(flag::recompute_granularity, "full") && c.is(flag::recompute_method, "uniform") &&
-            c.value_or(flag::recompute_num_layers, 1) > 1 && architecture::is_known_model(c) && c.trains() &&
-            training_run::takes_steps(c)) {
+            c.value_or(flag::recompute_num_layers, 1) > 1 && architecture::is_known_model(c)) {
           c.require_equal(flag::mtp_num_layers, flag::recompute_num_layers, 1);
         }
       },

@@ -130,8 +130,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "quantizer-factory-not-importable",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::megatron(0, 16),
-    .when = "in the first step",
     .why = "Megatron imports a custom recipe's function by its dotted name.",
     .upstream = k_factory_lookup,
     .bad = "--transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe custom "

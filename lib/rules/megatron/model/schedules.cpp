@@ -8,7 +8,6 @@
 #include "job/placement.hpp"
 #include "job/rampup.hpp"
 #include "job/schedule.hpp"
-#include "job/training_run.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::schedules {
@@ -48,7 +47,7 @@ std::string has_short_last_group(const Schedule& step) {
 /// Reports the first batch size whose number of microbatches has the fault.
 template <std::string (*UnmetNeed)(const Schedule& step)>
 void check_microbatches(Context& c) {
-  if (!runs_megatron_interleaving(c) || training_run::only_converts(c)) {
+  if (!runs_megatron_interleaving(c)) {
     return;
   }
   const Int stages = c[flag::pipeline_model_parallel_size];
@@ -86,7 +85,7 @@ void check_sequence_split(Context& c) {
 bool recomputes_uniformly(Reader& c) {
   return c.is(flag::recompute_method, "uniform") && c.is(flag::recompute_granularity, "full") &&
          c.has(flag::recompute_num_layers) && !is_enabled_by(c, flag::swap_attention) &&
-         !is_enabled_by(c, flag::moe_fb_overlap) && !c.on(flag::skip_train) && architecture::is_known_model(c);
+         !is_enabled_by(c, flag::moe_fb_overlap) && architecture::is_known_model(c);
 }
 
 void check_uniform_runs(Context& c) {
@@ -125,8 +124,8 @@ void check_method_has_granularity(Context& c) {
 constexpr Rule k_endless_recompute{
   .name = "uniform-recompute-never-ends",
   .moment = Moment::train,
+  .during = During::training,
   .before = release::megatron(0, 18),
-  .when = k_first_step,
   .why = "The loop over the layers advances by this count.",
   .upstream = k_checkpointed,
   .bad = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 0",
@@ -145,7 +144,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "microbatch-group-below-pp",
     .moment = Moment::train,
-    .when = k_first_step,
+    .during = During::forward,
     .why = "A stage turns to its next chunk after one group of microbatches. By then the first of them must have "
            "gone once through all the stages.",
     .upstream = k_interleaved,
@@ -166,7 +165,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "too-few-microbatches-for-interleaving",
     .moment = Moment::train,
-    .when = k_first_step,
+    .during = During::forward,
     .why = "The interleaved schedule runs microbatches in groups, by default as many as there are pipeline stages, "
            "and needs one whole group.",
     .upstream = k_interleaved,
@@ -177,7 +176,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "microbatches-not-divisible-for-interleaving",
     .moment = Moment::train,
-    .when = k_first_step,
+    .during = During::forward,
     .why = "The interleaved schedule runs microbatches in groups, and refuses a last group that is too short to fill "
            "the pipeline.",
     .upstream = k_interleaved,
@@ -188,7 +187,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "sequence-not-divisible-by-tp",
     .moment = Moment::train,
-    .when = k_first_step,
+    .during = During::forward,
     .why = "Between the layers' matrix products, each tensor-parallel rank holds an equal part of the sequence.",
     .upstream = "Megatron-LM:megatron/core/tensor_parallel/mappings.py:_split_along_first_dim",
     .bad = "--tensor-model-parallel-size 4 --sequence-parallel --seq-length 4090",
@@ -198,8 +197,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "uniform-recompute-overruns-chunk",
     .moment = Moment::train,
+    .during = During::training,
     .before = release::megatron(0, 17),
-    .when = k_first_step,
     .why = "With `uniform`, the count is how many layers share one saved input, not how many recompute. Every run "
            "has the full length, so a shorter last one reads past the chunk's end.",
     .upstream = k_checkpointed,
@@ -214,6 +213,7 @@ constexpr Step k_steps[] = {
     .name = "recompute-method-without-granularity",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .when = k_first_step,
     .why = "The method and the count only say how full recompute is done. The granularity switches it on, and without "
            "it every activation is kept.",
@@ -226,6 +226,7 @@ constexpr Step k_steps[] = {
     .name = "recompute-modules-without-selective",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .when = k_first_step,
     .why = "The list only says what selective recompute covers. The granularity switches it on.",
     .upstream = "Megatron-LM:megatron/core/transformer/transformer_layer.py:TransformerLayer.__init__",

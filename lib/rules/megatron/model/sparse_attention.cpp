@@ -6,7 +6,6 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
-#include "job/training_run.hpp"
 #include "rules/megatron/model/citations.hpp"
 
 namespace trainplan::features::sparse_attention {
@@ -105,7 +104,7 @@ void check_indexer_settings(Context& c) {
   if (!c.has(flag::dsa_indexer_topk)) {
     c.require_on(switch_flag(c), flag::dsa_indexer_topk);
   }
-  if (!c.is_since(k_rewritten) && !c.has(flag::dsa_indexer_loss_coeff) && training_run::takes_steps(c)) {
+  if (!c.is_since(k_rewritten) && !c.has(flag::dsa_indexer_loss_coeff) && runs(c, During::training)) {
     c.require_on(switch_flag(c), flag::dsa_indexer_loss_coeff);
   }
 }
@@ -232,8 +231,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "indexer-setting-missing",
     .moment = Moment::train,
+    .during = During::forward,
     .since = k_first_built,
-    .when = "in the first step",
     .why = "The number of keys that the indexer picks has no default. In Megatron-LM 0.18 the weight of its loss has "
            "none either.",
     .upstream = "Megatron-LM:megatron/core/transformer/experimental_attention_variant/dsa.py:DSAttention.forward",

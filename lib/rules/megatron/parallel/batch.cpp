@@ -136,6 +136,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "rampup-batch-not-divisible",
     .moment = Moment::train,
+    .during = During::training,
     .before = release::megatron(0, 18),
     .when = "in the first step with that batch size",
     .why =

@@ -8,7 +8,6 @@
 #include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/rampup.hpp"
-#include "job/training_run.hpp"
 #include "rules/megatron/upstream.hpp"
 
 namespace trainplan::features::batch_schedule {
@@ -24,10 +23,6 @@ constexpr Release k_with_phases = release::megatron(0, 16);
 constexpr std::string_view k_calculator =
   "Megatron-LM:megatron/core/num_microbatches_calculator.py:StepBatchsizeNumMicroBatchesCalculator";
 
-bool trains_by_schedule(Reader& c) {
-  return follows_schedule(c) && training_run::takes_steps(c);
-}
-
 void check_form(Context& c) {
   if (!follows_schedule(c)) {
     return;
@@ -41,7 +36,7 @@ void check_form(Context& c) {
 }
 
 void check_sizes(Context& c) {
-  if (!trains_by_schedule(c)) {
+  if (!follows_schedule(c)) {
     return;
   }
   if (const auto [consumed, batch] = rampup::batch_changes(c).back(); batch % pass_size(c) != 0) {
@@ -52,7 +47,7 @@ void check_sizes(Context& c) {
 }
 
 void check_growth(Context& c) {
-  if (!trains_by_schedule(c) || c.on(flag::rl_use_sequence_packing)) {
+  if (!follows_schedule(c) || c.on(flag::rl_use_sequence_packing)) {
     return;
   }
   const std::vector<BatchChange> changes = scheduled_batches(c);
@@ -63,7 +58,7 @@ void check_growth(Context& c) {
 }
 
 void check_length(Context& c) {
-  if (trains_by_schedule(c) && c.on(flag::train_iters) && rampup::final_batch(c) > c[flag::global_batch_size]) {
+  if (follows_schedule(c) && c.on(flag::train_iters) && rampup::final_batch(c) > c[flag::global_batch_size]) {
     c.report(flag::train_iters,
              "the learning rate and the data are planned for batches of {}, but the schedule takes up to {}",
              c[flag::global_batch_size], rampup::final_batch(c))
@@ -135,8 +130,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "phase-transitions-without-train-samples",
     .moment = Moment::train,
+    .during = During::datasets,
     .since = k_with_phases,
-    .when = "when the datasets are built",
     .why = "The last phase ends at --train-samples. Without that flag, Python stops with a TypeError.",
     .upstream = "Megatron-LM:megatron/training/training.py:get_train_valid_test_num_samples",
     .upstream_names = "phase_transition_iterations",
@@ -144,8 +139,7 @@ constexpr Step k_steps[] = {
     .good = "--phase-transition-iterations 10 --train-samples 3200 without --train-iters",
     .check =
       [](Context& c) {
-        if (c.on(k_phases) && !c.has(flag::train_samples) && c.has(flag::train_iters) &&
-            training_run::builds_datasets(c)) {
+        if (c.on(k_phases) && !c.has(flag::train_samples) && c.has(flag::train_iters)) {
           c.report(k_phases, "--phase-transition-iterations needs --train-samples in place of --train-iters")
             .fix({Edit(flag::train_iters, Value()),
                   Edit(flag::train_samples, c[flag::train_iters] * c[flag::global_batch_size])});
@@ -199,6 +193,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "scheduled-batch-not-divisible",
     .moment = Moment::train,
+    .during = During::training,
     .since = k_with_schedules,
     .when = "in the first step with that batch size",
     .why = "Each batch size must be a whole number of passes, and Megatron tests a size only when it gets there.",
@@ -210,6 +205,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "scheduled-batch-shrinks",
     .moment = Moment::train,
+    .during = During::training,
     .since = k_with_schedules,
     .when = "in the first step with the smaller batch",
     .why =
@@ -224,6 +220,7 @@ constexpr Step k_steps[] = {
     .name = "batch-schedule-with-train-iters",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .since = k_with_schedules,
     .why = "Iterations are turned into samples with the default global batch, which is one microbatch on each rank. So "
            "warm-up and decay end too soon, and the training set may run out.",

@@ -4,7 +4,6 @@
 #include "engine/context.hpp"
 #include "job/rampup.hpp"
 #include "job/schedule.hpp"
-#include "job/training_run.hpp"
 #include "rules/megatron/upstream.hpp"
 
 namespace trainplan::features::evaluation_sizes {
@@ -58,8 +57,7 @@ void check_division(Context& c) {
 void check_interleaving(Context& c) {
   // With the sizes of training, the rules about its schedule say the same.
   const bool has_own_sizes = c.is_given(k_global) || c.is_given(k_micro) || rampup::follows_schedule(c);
-  if (!has_own_sizes || !runs_megatron_interleaving(c) || !training_run::builds_datasets(c) ||
-      !training_run::evaluates(c)) {
+  if (!has_own_sizes || !runs_megatron_interleaving(c) || !runs(c, During::datasets)) {
     return;
   }
   const Int pass = c[k_micro] * (rampup::pass_size(c) / c[flag::micro_batch_size]);
@@ -91,8 +89,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "evaluation-batch-does-not-fill-pipeline",
     .moment = Moment::train,
+    .during = During::evaluation,
     .since = release::megatron(0, 18),
-    .when = "at the first evaluation",
     .why = "Evaluation runs the interleaved schedule too. Beside a batch-size schedule, its batch defaults to one "
            "microbatch on each rank.",
     .upstream =

@@ -1,7 +1,6 @@
 // What Megatron-FSDP demands of a job, and what validation switches on for it.
 
 #include "engine/context.hpp"
-#include "job/optimizer_state.hpp"
 #include "rules/megatron/cuda_graphs/capture.hpp"
 #include "rules/megatron/upstream.hpp"
 #include "rules/two_flag_checks.hpp"
@@ -16,7 +15,7 @@ constexpr std::string_view k_adapter =
 
 void check_expert_overlap(Context& c) {
   constexpr Flag k_overlap = flag::overlap_moe_expert_parallel_comm;
-  if (!c.on(k_switch) || !c.on(k_overlap) || !builds_optimizer(c)) {
+  if (!c.on(k_switch) || !c.on(k_overlap)) {
     return;
   }
   if (c.on(flag::fsdp_double_buffer)) {
@@ -213,6 +212,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "megatron-fsdp-expert-overlap-conflict",
     .moment = Moment::train,
+    .during = During::optimizer,
     .since = release::megatron(0, 18),
     .when = "when the model is sharded",
     .why = "The overlap keeps the weights of more layers alive than two buffers hold, and needs hooks inside each "
@@ -250,6 +250,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "megatron-fsdp-with-pipeline-parallel",
     .moment = Moment::train,
+    .during = During::optimizer,
     .since = release::megatron(0, 14),
     .when = "when the model is sharded",
     .why = "Megatron-FSDP arranges all the job's ranks in one mesh of data-, expert- and tensor-parallel ranks, which "
@@ -260,7 +261,7 @@ constexpr Step k_steps[] = {
     .good = "--use-megatron-fsdp --use-distributed-optimizer --ckpt-format fsdp_dtensor",
     .check =
       [](Context& c) {
-        if (c.on(k_switch) && c.trains() && builds_optimizer(c)) {
+        if (c.on(k_switch)) {
           c.require_equal(k_switch, flag::pipeline_model_parallel_size, 1);
         }
       },
@@ -268,6 +269,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "outer-sharding-without-full-sharding",
     .moment = Moment::train,
+    .during = During::optimizer,
     .since = release::megatron(0, 17),
     .when = "when the model is sharded",
     .why = "Sharding across the optimizer's instances cuts each instance's shard of the weights again, so the weights "
@@ -284,7 +286,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         if (c.on(k_switch) && !c.is(flag::outer_dp_sharding_strategy, "no_shard") &&
-            c[flag::num_distributed_optimizer_instances] > 1 && c.trains() && builds_optimizer(c)) {
+            c[flag::num_distributed_optimizer_instances] > 1) {
           c.require_one_of(flag::outer_dp_sharding_strategy, flag::data_parallel_sharding_strategy,
                            {"optim_grads_params"});
         }

@@ -138,6 +138,7 @@ void check_empty_evaluation_set(Context& c) {
 constexpr Rule k_empty_evaluation_set{
   .name = "empty-blended-evaluation-set",
   .moment = Moment::train,
+  .during = During::datasets,
   .stacks = k_megatron | k_mindspeed,
   .before = release::megatron(0, 16),
   .when = "when the data loaders are built",
@@ -153,6 +154,7 @@ constexpr Rule k_empty_evaluation_set{
 constexpr Rule k_workers_negative{
   .name = "data-workers-negative",
   .moment = Moment::train,
+  .during = During::datasets,
   .before = release::megatron(0, 16),
   .when = "when the data loaders are built",
   .why = "PyTorch's data loader takes a number of worker processes, and 0 to load in the main one.",
@@ -171,6 +173,7 @@ constexpr Rule k_workers_negative{
 constexpr Rule k_external_dataloader{
   .name = "external-dataloader-with-stock-entry",
   .moment = Moment::train,
+  .during = During::datasets,
   .stacks = k_megatron | k_mindspeed,
   .before = release::megatron(0, 16),
   .when = "when the data loaders are built",
@@ -191,8 +194,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "data-source-missing",
     .moment = Moment::train,
+    .during = During::datasets,
     .stacks = k_megatron | k_mindspeed,
-    .when = "when the datasets are built",
     .why = "Without data the builder switches to mock mode, but the entry script still hands it the real dataset "
            "class, which has no file to open.",
     .upstream = "Megatron-LM:megatron/core/datasets/blended_megatron_dataset_builder.py:_build_blended_dataset_splits",
@@ -211,8 +214,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "mock-data-with-blend-file",
     .moment = Moment::train,
+    .during = During::datasets,
     .stacks = k_megatron | k_mindspeed,
-    .when = "when the datasets are built",
     .why = "Validation overlooks the two files when it counts data sources, and the mock dataset then refuses a config "
            "that names real data.",
     .upstream = "Megatron-LM:megatron/core/datasets/gpt_dataset.py:MockGPTDataset.__init__",
@@ -230,7 +233,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "data-blend-malformed",
     .moment = Moment::train,
-    .when = "when the datasets are built",
+    .during = During::datasets,
     .why = "A blend is a list of prefixes, or of pairs of a positive weight and a prefix. Any other list is taken for "
            "prefixes alone.",
     .upstream = "Megatron-LM:megatron/core/datasets/utils.py:get_blend_from_list",
@@ -241,7 +244,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "split-does-not-fit-data",
     .moment = Moment::train,
-    .when = "when the datasets are built",
+    .during = During::datasets,
     .why = "--split cuts one blend into three. It has a default only for --data-path, and must be absent when the "
            "splits have their own data.",
     .upstream = k_dataset_config,
@@ -252,7 +255,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "split-malformed",
     .moment = Moment::train,
-    .when = "when the datasets are built",
+    .during = During::datasets,
     .why = "The split is at most three shares, for training, validation and test, and each is divided by their sum.",
     .upstream = "Megatron-LM:megatron/core/datasets/blended_megatron_dataset_config.py:parse_and_normalize_split",
     .bad = "--data-path a --split 90,5,3,2 without --mock-data",
@@ -269,13 +272,14 @@ constexpr Step k_steps[] = {
     .name = "no-training-data",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .why = "Without a training set the stack skips training without a word, and goes on to evaluate.",
     .upstream = "Megatron-LM:megatron/training/training.py:build_train_valid_test_data_loaders",
     .bad = "--data-path a --split 0,100,0 without --mock-data",
     .good = "--data-path a --split 0,100,0 --skip-train without --mock-data",
     .check =
       [](Context& c) {
-        if (c.on(flag::skip_train) || !builds_gpt_datasets(c)) {
+        if (!builds_gpt_datasets(c)) {
           return;
         }
         if (has_blend(c)) {
@@ -299,6 +303,7 @@ constexpr Step k_steps[] = {
     .name = "mock-tokens-beyond-vocabulary",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .before = release::megatron(0, 16),
     .why = "Mock documents use token ids up to 4094 whatever the tokenizer. Without tensor parallelism, an id with no "
            "row in the embedding is an indexing fault on the device.",
@@ -324,8 +329,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "index-cache-options-incomplete",
     .moment = Moment::train,
+    .during = During::datasets,
     .since = release::megatron(0, 16),
-    .when = "when the datasets are built",
     .why = "These flags trust index files that an earlier run left in the cache. Loading them unchecked also needs "
            "each split to have data of its own.",
     .upstream = k_dataset_config,

@@ -7,7 +7,7 @@ namespace trainplan::features::evaluation_sets {
 namespace {
 
 void check_names(Context& c) {
-  if (!c.on(flag::validation_set_names) || !training_run::builds_gpt_datasets(c) || !training_run::evaluates(c)) {
+  if (!c.on(flag::validation_set_names) || !training_run::builds_gpt_datasets(c)) {
     return;
   }
   if (!c.on(flag::multiple_validation_sets)) {
@@ -26,6 +26,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "validation-sets-without-full-validation",
     .moment = Moment::train,
+    .during = During::datasets,
     .since = release::megatron(0, 14),
     .when = "when the data loaders are built",
     .why = "A job counts the samples that it has taken from one validation set only, so several must each be read from "
@@ -36,7 +37,7 @@ constexpr Step k_steps[] = {
       "--train-data-path a --valid-data-path b c --multiple-validation-sets --full-validation without --mock-data",
     .check =
       [](Context& c) {
-        if (c.on(flag::multiple_validation_sets) && !c.on(flag::skip_train) && training_run::builds_datasets(c)) {
+        if (c.on(flag::multiple_validation_sets) && !c.on(flag::skip_train)) {
           c.require_on(flag::multiple_validation_sets, flag::full_validation);
         }
       },
@@ -44,8 +45,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "validation-set-names-do-not-fit",
     .moment = Moment::train,
+    .during = During::evaluation,
     .since = release::megatron(0, 18),
-    .when = "at the first evaluation",
     .why = "The names label the results of separate validation sets, one each.",
     .upstream = "Megatron-LM:megatron/training/training.py:evaluate_and_print_results",
     .upstream_names = "validation_set_names",
@@ -58,8 +59,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "skipped-training-without-length",
     .moment = Moment::train,
+    .during = During::datasets,
     .since = release::megatron(0, 16),
-    .when = "when the datasets are built",
     .why = "The training set is sized from the length of the run even when training is skipped. Without one, Python "
            "stops with a TypeError.",
     .upstream = "Megatron-LM:megatron/training/training.py:get_train_valid_test_num_samples",
@@ -67,8 +68,7 @@ constexpr Step k_steps[] = {
     .good = "--skip-train",
     .check =
       [](Context& c) {
-        if (c.on(flag::skip_train) && !c.has(flag::train_iters) && !c.on(flag::train_samples) &&
-            training_run::builds_datasets(c)) {
+        if (c.on(flag::skip_train) && !c.has(flag::train_iters) && !c.on(flag::train_samples)) {
           training_run::expect_in_input(c, flag::train_iters);
           c.report(flag::skip_train, "--skip-train still needs --train-iters or --train-samples")
             .missing(flag::train_iters)

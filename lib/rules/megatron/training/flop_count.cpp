@@ -3,7 +3,6 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
-#include "job/training_run.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::flop_count {
@@ -13,7 +12,7 @@ constexpr std::string_view k_after_first_step = "after the first step";
 
 /// The count runs whether or not --log-throughput asks for it.
 bool counts_transformer_flops(Reader& c) {
-  return training_run::takes_steps(c) && architecture::builds_gpt(c) && !c.on(flag::is_hybrid_model);
+  return architecture::builds_gpt(c) && !c.on(flag::is_hybrid_model);
 }
 
 bool counts_expert_layers(Reader& c) {
@@ -42,6 +41,7 @@ void check_llm_pattern(Context& c) {
 constexpr Rule k_pattern_not_counted{
   .name = "moe-layer-freq-cannot-be-counted",
   .moment = Moment::train,
+  .during = During::training,
   .stacks = k_llm,
   .since = release::llm(2, 3),
   .when = k_after_first_step,
@@ -58,6 +58,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "mla-with-group-query-attention",
     .moment = Moment::train,
+    .during = During::training,
     .before = release::megatron(0, 16),
     .when = k_after_first_step,
     .why = "Latent attention has no key/value groups. The layers ignore the switch, but the count of operations that "
@@ -77,6 +78,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "moe-layer-pattern-with-noop-layers",
     .moment = Moment::train,
+    .during = During::training,
     .stacks = k_mindspeed,
     .when = k_after_first_step,
     .why = "The model wants an entry for every layer, and the count of operations wants one for every layer that is "

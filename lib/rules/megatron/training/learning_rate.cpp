@@ -1,7 +1,6 @@
 // The schedules of the learning rate and the weight decay.
 
 #include "engine/context.hpp"
-#include "job/optimizer_state.hpp"
 #include "job/training_run.hpp"
 
 namespace trainplan::features::learning_rate {
@@ -36,7 +35,7 @@ IntFlag decay_flag(Reader& c) {
 }
 
 void check_length(Context& c) {
-  if (c.is_set(flag::train_iters) || c.is_set(flag::train_samples) || !builds_optimizer(c)) {
+  if (c.is_set(flag::train_iters) || c.is_set(flag::train_samples)) {
     return;
   }
   training_run::expect_in_input(c, flag::train_iters);
@@ -49,9 +48,6 @@ void check_length(Context& c) {
 }
 
 void check_warmup(Context& c) {
-  if (!builds_optimizer(c)) {
-    return;
-  }
   if (c.has(flag::lr_warmup_fraction)) {
     if (!(c[flag::lr_warmup_fraction] < 1)) {
       c.report(flag::lr_warmup_fraction, "{} leaves nothing of the schedule for the decay",
@@ -73,9 +69,6 @@ void check_warmup(Context& c) {
 }
 
 void check_weight_decay(Context& c) {
-  if (!builds_optimizer(c)) {
-    return;
-  }
   const bool is_constant = c.is(flag::weight_decay_incr_style, "constant");
   const RealFlag first = is_constant ? flag::weight_decay : flag::start_weight_decay;
   if (!(c[first] >= 0)) {
@@ -108,6 +101,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "training-length-missing",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the scheduler is built",
     .why = "Validation lets a run without a length through, and the job stops only after the model has been built.",
     .upstream = k_factory,
@@ -118,6 +112,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "learning-rate-missing",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the scheduler is built",
     .why = "The learning rate has no default. Validation lets that through, and Python stops with a TypeError after "
            "the model has been built.",
@@ -126,7 +121,7 @@ constexpr Step k_steps[] = {
     .good = "--lr 1e-4",
     .check =
       [](Context& c) {
-        if (!c.has(flag::lr) && builds_optimizer(c)) {
+        if (!c.has(flag::lr)) {
           training_run::expect_in_input(c, flag::lr);
           c.require_given(flag::lr);
         }
@@ -135,6 +130,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "learning-rate-out-of-range",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the scheduler is built",
     .why = "The rate climbs from --lr-warmup-init to --lr, and then falls to a --min-lr that is not negative.",
     .upstream = k_scheduler,
@@ -142,9 +138,6 @@ constexpr Step k_steps[] = {
     .good = "--lr-warmup-init 1e-6 --lr-warmup-iters 10",
     .check =
       [](Context& c) {
-        if (!builds_optimizer(c)) {
-          return;
-        }
         if (c[flag::min_lr] < 0) {
           c.report(flag::min_lr, "{} must be 0 or more", c.shown(flag::min_lr)).fix_by_removing(flag::min_lr);
         } else if (c.is_given(flag::lr_warmup_init) && !(c[flag::lr_warmup_init] <= c[flag::lr])) {
@@ -156,6 +149,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "decay-length-not-positive",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the scheduler is built",
     .why = "The scheduler divides by the length of the decay, whatever the style. That length defaults to the run's.",
     .upstream = k_scheduler,
@@ -163,7 +157,7 @@ constexpr Step k_steps[] = {
     .good = "--lr-decay-iters 100",
     .check =
       [](Context& c) {
-        if (const IntFlag decay = decay_flag(c); builds_optimizer(c) && c[decay] < 1) {
+        if (const IntFlag decay = decay_flag(c); c[decay] < 1) {
           c.report(decay, "{} must be at least 1, not {}", c.spelling(decay), c[decay])
             .fix_by_removing(decay)
             .invalidates(decay);
@@ -173,6 +167,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "warmup-not-shorter-than-decay",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the scheduler is built",
     .why = "The warm-up is the first part of the decay's length, which defaults to the run's. A run that is cut short "
            "for a test often keeps its long warm-up.",
@@ -184,6 +179,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "wsd-decay-length-missing",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the scheduler is built",
     .why =
       "The warm-up, stable, decay schedule needs the length of its last part, in the unit that the run is measured in.",
@@ -192,7 +188,7 @@ constexpr Step k_steps[] = {
     .good = "--lr-decay-style WSD --lr-wsd-decay-iters 10",
     .check =
       [](Context& c) {
-        if (c.is(flag::lr_decay_style, "WSD") && !c.has(schedule_of(c).final_decay) && builds_optimizer(c)) {
+        if (c.is(flag::lr_decay_style, "WSD") && !c.has(schedule_of(c).final_decay)) {
           c.require_on(flag::lr_decay_style, schedule_of(c).final_decay);
         }
       },
@@ -200,6 +196,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "weight-decay-out-of-range",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the scheduler is built",
     .why = "The weight decay starts at 0 or more, and can only grow.",
     .upstream = k_scheduler,
@@ -210,6 +207,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "scheduler-source-given-twice",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the scheduler is built",
     .why = "On resuming, the schedule comes either from the flags or from the checkpoint.",
     .upstream = k_scheduler,
@@ -217,7 +215,7 @@ constexpr Step k_steps[] = {
     .good = "--override-opt_param-scheduler",
     .check =
       [](Context& c) {
-        if (c.on(flag::override_opt_param_scheduler) && builds_optimizer(c)) {
+        if (c.on(flag::override_opt_param_scheduler)) {
           c.require_off(flag::override_opt_param_scheduler, flag::use_checkpoint_opt_param_scheduler);
         }
       },
@@ -226,6 +224,7 @@ constexpr Step k_steps[] = {
     .name = "train-samples-below-batch",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .why = "The samples are rounded down to whole batches, so the job ends without a single step.",
     .upstream = "Megatron-LM:megatron/training/training.py:update_train_iters",
     .bad = "--train-samples 16 without --train-iters",

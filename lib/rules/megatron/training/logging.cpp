@@ -24,9 +24,6 @@ void refuse_zero(Context& c, IntFlag interval) {
 }
 
 void check_intervals(Context& c) {
-  if (!training_run::takes_steps(c)) {
-    return;
-  }
   if (c.is_given(flag::log_interval)) {
     refuse_zero(c, flag::log_interval);
   }
@@ -41,7 +38,7 @@ void check_intervals(Context& c) {
 }
 
 void check_profiler(Context& c) {
-  if (!c.on(flag::use_pytorch_profiler) || !c.on(flag::profile) || !training_run::takes_steps(c)) {
+  if (!c.on(flag::use_pytorch_profiler) || !c.on(flag::profile)) {
     return;
   }
   // The directory is first needed when the trace is written, which a shorter run never comes to.
@@ -58,8 +55,7 @@ void check_profiler(Context& c) {
 }
 
 bool divides_by_interval(Reader& c) {
-  return training_run::builds_datasets(c) && !c.on(flag::full_validation) &&
-         !(c.is_since(release::megatron(0, 16)) && c.on(flag::skip_train));
+  return !c.on(flag::full_validation) && !(c.is_since(release::megatron(0, 16)) && c.on(flag::skip_train));
 }
 
 constexpr Rule k_run_name_missing{
@@ -214,7 +210,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "eval-interval-zero",
     .moment = Moment::train,
-    .when = "when the datasets are built",
+    .during = During::datasets,
     .why = "The size of the validation set is worked out by dividing by the interval, even when nothing is evaluated.",
     .upstream = "Megatron-LM:megatron/training/training.py:get_train_valid_test_num_samples",
     .bad = "--eval-interval 0",
@@ -232,8 +228,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "eval-interval-missing",
     .moment = Moment::train,
+    .during = During::datasets,
     .since = release::megatron(0, 16),
-    .when = "when the datasets are built",
     .why = "The interval has no default, and the size of the validation set is worked out by dividing by it, even when "
            "nothing is evaluated. Python stops with a TypeError.",
     .upstream = "Megatron-LM:megatron/training/training.py:get_train_valid_test_num_samples",
@@ -252,6 +248,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "interval-zero",
     .moment = Moment::train,
+    .during = During::training,
     .when = "after the first step",
     .why = "The loop takes the iteration modulo each interval, and zero does not switch these off.",
     .upstream = "Megatron-LM:megatron/training/training.py:training_log",
@@ -262,6 +259,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "garbage-collection-interval-negative",
     .moment = Moment::train,
+    .during = During::training,
     .when = "before the first step",
     .why = "The interval counts iterations between collections, and 0 means never.",
     .upstream = "Megatron-LM:megatron/training/training.py:train",
@@ -269,7 +267,7 @@ constexpr Step k_steps[] = {
     .good = "--manual-gc --manual-gc-interval 0",
     .check =
       [](Context& c) {
-        if (c.on(flag::manual_gc) && c[flag::manual_gc_interval] < 0 && training_run::takes_steps(c)) {
+        if (c.on(flag::manual_gc) && c[flag::manual_gc_interval] < 0) {
           c.report(flag::manual_gc_interval, "{} must be 0 or more", c.shown(flag::manual_gc_interval))
             .fix_by_removing(flag::manual_gc_interval);
         }
@@ -278,6 +276,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "pytorch-profiler-incomplete",
     .moment = Moment::train,
+    .during = During::training,
     .stacks = k_megatron,
     .when = "when profiling starts or writes its trace",
     .why = "PyTorch's profiler records at least one step. Up to Megatron-LM 0.16 it writes its trace into the "

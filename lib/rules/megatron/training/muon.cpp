@@ -8,7 +8,6 @@
 namespace trainplan::features::muon {
 namespace {
 
-constexpr std::string_view k_when = "when the optimizer is built";
 constexpr std::string_view k_factory =
   "Megatron-LM:megatron/core/optimizer/__init__.py:_get_megatron_emerging_optimizer";
 
@@ -50,9 +49,9 @@ void check_unread_flags(Context& c) {
 constexpr Rule k_fp16{
   .name = "muon-with-fp16",
   .moment = Moment::train,
+  .during = During::optimizer,
   .since = release::megatron(0, 16),
   .before = release::megatron(0, 18),
-  .when = k_when,
   .why = "Muon and the optimizers that share its code have no loss scaler, and train only in bf16 or fp32.",
   .upstream = "Megatron-LM:megatron/core/optimizer/muon.py:get_megatron_muon_optimizer",
   .upstream_names = "fp16",
@@ -60,7 +59,7 @@ constexpr Rule k_fp16{
   .good = "--optimizer muon",
   .check =
     [](Context& c) {
-      if (c.on(flag::fp16) && needs_whole_matrices(c) && builds_optimizer(c)) {
+      if (c.on(flag::fp16) && needs_whole_matrices(c)) {
         c.report(flag::fp16, "{} cannot be used with --fp16", c.shown(flag::optimizer))
           .fix({Edit(flag::fp16, Value()), Edit(flag::bf16, true)});
       }
@@ -149,8 +148,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "layer-wise-optimizer-with-step-overlap",
     .moment = Moment::train,
+    .during = During::optimizer,
     .since = release::megatron(0, 18),
-    .when = k_when,
     .why = "The overlap splits the optimizer by virtual stage, and the layer-wise one spreads all the stages at once.",
     .upstream = k_factory,
     .upstream_names = "overlap_param_gather_with_optimizer_step",
@@ -162,8 +161,7 @@ constexpr Step k_steps[] = {
             "--overlap-param-gather --overlap-grad-reduce",
     .check =
       [](Context& c) {
-        if (c.on(flag::overlap_param_gather_with_optimizer_step) && uses_layer_wise_optimizer(c) &&
-            builds_optimizer(c)) {
+        if (c.on(flag::overlap_param_gather_with_optimizer_step) && uses_layer_wise_optimizer(c)) {
           c.require_off(flag::optimizer, flag::overlap_param_gather_with_optimizer_step);
         }
       },
@@ -171,16 +169,16 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "lion-without-settings",
     .moment = Moment::train,
+    .during = During::optimizer,
     .since = release::megatron(0, 17),
     .before = release::megatron(0, 18),
-    .when = k_when,
     .why = "The parser offers Lion, but this release can make the settings only of Adam, SGD and Muon.",
     .upstream = "Megatron-LM:megatron/training/training.py:get_megatron_optimizer_config",
     .bad = "--optimizer lion",
     .good = "--optimizer muon --muon-scalar-optimizer lion",
     .check =
       [](Context& c) {
-        if (c.is(flag::optimizer, "lion") && builds_optimizer(c)) {
+        if (c.is(flag::optimizer, "lion")) {
           c.report(flag::optimizer, "--optimizer lion cannot be built in this release")
             .help("choose another optimizer, or move to Megatron-LM 0.18");
         }
@@ -203,7 +201,7 @@ constexpr Step k_steps[] = {
     .because = "the optimizer comes from a library that is installed apart from the stack",
     .apply =
       [](Context& c) {
-        if (uses_emerging_optimizer(c) && builds_optimizer(c)) {
+        if (uses_emerging_optimizer(c) && runs(c, During::optimizer)) {
           c.need_from_machine("emerging_optimizers");
         }
       },

@@ -23,13 +23,11 @@ void require_above_zero(Context& c, Flag flag, double value) {
   }
 }
 
-bool checks_optimizer_config(Reader& c) {
-  return training_run::checks_optimizer_config(c) && builds_optimizer_settings(c);
-}
+using training_run::checks_optimizer_config;
 
 /// From 0.13 FSDP2 has settings of its own, which take none of these flags.
 bool checks_buffer_config(Reader& c) {
-  return !(c.is_since(release::megatron(0, 13)) && c.on(flag::use_torch_fsdp2)) && builds_optimizer_settings(c);
+  return !c.is_since(release::megatron(0, 13)) || !c.on(flag::use_torch_fsdp2);
 }
 
 void check_precision_aware(Context& c) {
@@ -47,7 +45,7 @@ void check_precision_aware(Context& c) {
 
 void check_sgd(Context& c) {
   if (c.is(flag::optimizer, "sgd") && !c.on(flag::use_precision_aware_optimizer) &&
-      c.on(flag::use_distributed_optimizer) && builds_optimizer(c)) {
+      c.on(flag::use_distributed_optimizer)) {
     // From 0.18 Megatron-FSDP switches the distributed optimizer on.
     const bool is_implied = !c.is_given(flag::use_distributed_optimizer) && c.on(flag::use_megatron_fsdp);
     c.require_off(flag::optimizer, is_implied ? flag::use_megatron_fsdp : flag::use_distributed_optimizer);
@@ -66,9 +64,6 @@ void check_user_buffers(Context& c) {
 }
 
 void check_loss_scale(Context& c) {
-  if (!builds_optimizer(c)) {
-    return;
-  }
   if (c.on(flag::loss_scale)) {
     if (c.on(flag::fp16) || c.on(flag::bf16) || c.on(flag::use_distributed_optimizer)) {
       require_above_zero(c, flag::loss_scale, c[flag::loss_scale]);
@@ -93,6 +88,7 @@ void check_loss_scale(Context& c) {
 constexpr Rule k_buckets{
   .name = "gradient-buckets-invalid",
   .moment = Moment::train,
+  .during = During::optimizer_settings,
   .before = release::megatron(0, 18),
   .when = "when the gradient buffers are built",
   .why = "The size of a bucket is either given, or is the parameter count over a positive number of buckets.",
@@ -117,7 +113,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "precision-aware-optimizer-unsupported",
     .moment = Moment::train,
-    .when = "when the optimizer is built",
+    .during = During::optimizer_settings,
     .why = "Narrow states and master weights are implemented only for Adam inside the distributed optimizer.",
     .upstream = k_config,
     .bad = "--use-precision-aware-optimizer",
@@ -127,7 +123,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "narrow-state-without-precision-aware-optimizer",
     .moment = Moment::train,
-    .when = "when the optimizer is built",
+    .during = During::optimizer_settings,
     .why = "The ordinary optimizer keeps its gradients, master weights and moments in fp32.",
     .upstream = k_config,
     .bad = "--exp-avg-dtype fp16 --use-distributed-optimizer",
@@ -146,7 +142,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "sgd-with-distributed-optimizer",
     .moment = Moment::train,
-    .when = "when the optimizer is built",
+    .during = During::optimizer,
     .why = "The distributed optimizer's checkpoints are laid out for Adam's two moments.",
     .upstream = "Megatron-LM:megatron/core/optimizer/distrib_optimizer.py:DistributedOptimizer.__init__",
     .bad = "--optimizer sgd --use-distributed-optimizer",
@@ -156,7 +152,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "loss-scale-invalid",
     .moment = Moment::train,
-    .when = "when the optimizer is built",
+    .during = During::optimizer,
     .why = "The loss is multiplied by a positive scale. A dynamic one starts at or above its minimum, and changes "
            "after a positive number of steps.",
     .upstream = "Megatron-LM:megatron/core/optimizer/grad_scaler.py:DynamicGradScaler.__init__",
@@ -170,9 +166,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "custom-fsdp-without-gloo",
     .moment = Moment::train,
+    .during = During::optimizer,
     .stacks = k_megatron,
     .before = release::megatron(0, 13),
-    .when = "when the optimizer is built",
     .why = "For Megatron's own FSDP the optimizer is always given a Gloo group, whether or not any were created.",
     .upstream = "Megatron-LM:megatron/core/optimizer/__init__.py:get_megatron_optimizer",
     .bad = "--use-custom-fsdp --use-distributed-optimizer --disable-gloo-process-groups",
@@ -187,6 +183,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "gradient-buffer-reuse-without-fp8-parameters",
     .moment = Moment::train,
+    .during = During::optimizer_settings,
     .since = release::megatron(0, 13),
     .when = "when the gradient buffers are built",
     .why = "The gradient buffer is borrowed to gather parameters that are kept in MXFP8.",
@@ -206,8 +203,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "gradient-buffer-reuse-with-step-overlap",
     .moment = Moment::train,
+    .during = During::optimizer_settings,
     .since = release::megatron(0, 19),
-    .when = "when the optimizer is built",
     .why = "The early gather would write parameters into the gradient buffer while the step is still reading it.",
     .upstream = k_config,
     .upstream_names = "reuse_grad_buf_for_mxfp8_param_ag",
@@ -222,6 +219,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "user-buffers-with-expandable-segments",
     .moment = Moment::train,
+    .during = During::optimizer_settings,
     .since = release::megatron(0, 14),
     .before = release::megatron(0, 18),
     .when = "when the gradient buffers are built",
@@ -236,6 +234,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "local-fp32-accumulation-with-fp32-gradients",
     .moment = Moment::train,
+    .during = During::optimizer_settings,
     .since = release::megatron(0, 17),
     .when = "when the gradient buffers are built",
     .why = "The patterns pick gradients that get an fp32 copy while the rest stay narrow. With --bf16 all are in fp32 "

@@ -162,7 +162,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "dataset-not-found",
     .moment = Moment::train,
-    .when = "when the datasets are built",
+    .during = During::datasets,
     .why =
       "A dataset is named by the common prefix of a .bin and an .idx file. This is checked only with --check-paths.",
     .upstream = "Megatron-LM:megatron/core/datasets/indexed_dataset.py:IndexedDataset.initialize",

@@ -7,8 +7,6 @@
 namespace trainplan::features::saving {
 namespace {
 
-using training_run::saves_checkpoints;
-
 constexpr std::string_view k_save = "Megatron-LM:megatron/training/checkpointing.py:save_checkpoint";
 
 /// A run that stops by --exit-interval or a timer never comes to the last save.
@@ -20,9 +18,9 @@ bool may_exit_early(Reader& c) {
 constexpr Rule k_serial_save_without_gloo{
   .name = "serial-save-without-gloo",
   .moment = Moment::train,
+  .during = During::saving,
   .stacks = k_megatron | k_mindspeed,
   .before = release::megatron(0, 15),
-  .when = "at the first checkpoint",
   .why =
     "Without the fully parallel save, even a distributed checkpoint collects the optimizer's state over Gloo "
     "groups. Validation tests only the format.",
@@ -35,7 +33,7 @@ constexpr Rule k_serial_save_without_gloo{
     [](Context& c) {
       if (!c.on(flag::ckpt_fully_parallel_save) && !c.on(flag::enable_gloo_process_groups) &&
           !c.on(flag::disable_gloo_group) && c.on(flag::use_distributed_optimizer) &&
-          c.is(flag::ckpt_format, "torch_dist") && !c.on(flag::no_save_optim) && saves_checkpoints(c)) {
+          c.is(flag::ckpt_format, "torch_dist") && !c.on(flag::no_save_optim)) {
         c.report(flag::ckpt_fully_parallel_save,
                  "--no-ckpt-fully-parallel-save needs the Gloo groups that are switched off")
           .fix_by_removing(flag::ckpt_fully_parallel_save)
@@ -48,7 +46,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "async-save-without-torch-dist",
     .moment = Moment::train,
-    .when = "at the first checkpoint",
+    .during = During::saving,
     .why = "Only the torch_dist format can be written in the background, and from Megatron-LM 0.17 the other "
            "distributed ones. MindSpeed-LLM always saves in the torch "
            "format, whatever --ckpt-format says.",
@@ -57,9 +55,8 @@ constexpr Step k_steps[] = {
     .good = "--save out --save-interval 50 --ckpt-format torch",
     .check =
       [](Context& c) {
-        if (c.on(flag::async_save) && saves_checkpoints(c) &&
-            (c.is_since(release::megatron(0, 17)) ? c.is(flag::ckpt_format, "torch")
-                                                  : !c.is(flag::ckpt_format, "torch_dist"))) {
+        if (c.on(flag::async_save) && (c.is_since(release::megatron(0, 17)) ? c.is(flag::ckpt_format, "torch")
+                                                                            : !c.is(flag::ckpt_format, "torch_dist"))) {
           c.report(flag::async_save, "--async-save cannot write checkpoints in the {} format", c[flag::ckpt_format])
             .fix(flag::ckpt_format, "torch_dist")
             .fix_by_removing(flag::async_save);
@@ -69,6 +66,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "save-interval-zero",
     .moment = Moment::train,
+    .during = During::saving,
     .before = release::megatron(0, 14),
     .when = "after the last step, with nothing saved",
     .why = "Zero switches the periodic checkpoints off, but the test for the final one divides by it.",
@@ -77,7 +75,7 @@ constexpr Step k_steps[] = {
     .good = "--save out --save-interval 100",
     .check =
       [](Context& c) {
-        if (c.value_or(flag::save_interval, 1) == 0 && saves_checkpoints(c) && !may_exit_early(c)) {
+        if (c.value_or(flag::save_interval, 1) == 0 && !may_exit_early(c)) {
           c.report(flag::save_interval,
                    "--save-interval 0 ends the run with a ZeroDivisionError instead of a checkpoint")
             .help("to save only at the end, give an interval that is as long as the run");
@@ -87,6 +85,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "non-persistent-checkpoint-type-missing",
     .moment = Moment::train,
+    .during = During::saving,
     .stacks = k_megatron | k_mindspeed,
     .when = "at the first non-persistent checkpoint",
     .why = "A non-persistent checkpoint is either global or local, and there is no default.",
@@ -95,8 +94,7 @@ constexpr Step k_steps[] = {
     .good = "--save out --save-interval 50 --non-persistent-save-interval 10 --non-persistent-ckpt-type global",
     .check =
       [](Context& c) {
-        if (!c.on(flag::non_persistent_save_interval) || c.has(flag::non_persistent_ckpt_type) ||
-            !saves_checkpoints(c)) {
+        if (!c.on(flag::non_persistent_save_interval) || c.has(flag::non_persistent_ckpt_type)) {
           return;
         }
         // An ordinary checkpoint takes its place in the same iteration.
@@ -111,6 +109,7 @@ constexpr Step k_steps[] = {
     .name = "save-interval-without-save",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .why = "The interval does nothing without a directory to save to, and nothing checks for one. The run ends with no "
            "checkpoint.",
     .upstream = "Megatron-LM:megatron/training/training.py:checkpoint_and_decide_exit",
@@ -118,7 +117,7 @@ constexpr Step k_steps[] = {
     .good = "--save-interval 50 --save out",
     .check =
       [](Context& c) {
-        if (c.has(flag::save) || !c.on(flag::save_interval) || !training_run::takes_steps(c) ||
+        if (c.has(flag::save) || !c.on(flag::save_interval) ||
             c[flag::save_interval] > c.value_or(flag::train_iters, c[flag::save_interval])) {
           return;
         }

@@ -203,9 +203,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "tokenizer-type-needs-legacy-tokenizer",
     .moment = Moment::train,
+    .during = During::datasets,
     .since = release::megatron(0, 15),
     .before = release::megatron(0, 17),
-    .when = "when the datasets are built",
     .why = "The entry script builds a second tokenizer for its datasets, from Megatron Core's family, which does not "
            "yet have these types.",
     .upstream = "Megatron-LM:megatron/core/tokenizers/text/utils/build_tokenizer.py:build_tokenizer",

@@ -37,8 +37,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "precision-aware-optimizer-on-ascend",
     .moment = Moment::train,
+    .during = During::optimizer,
     .stacks = k_ascend,
-    .when = "when the optimizer is built",
     .why = "The narrow states live in Transformer Engine's FusedAdam, which MindSpeed's stand-in for that package "
            "lacks. Only the optimizer that is offloaded to the host does without it.",
     .upstream = "Megatron-LM:megatron/core/optimizer/optimizer_config.py:OptimizerConfig.__post_init__",
@@ -61,8 +61,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "engine-cross-entropy-on-ascend",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_ascend,
-    .when = "in the first step",
     .why = "The `te` kernel is Transformer Engine's, and MindSpeed's stand-in for that package lacks it.",
     .upstream = k_loss,
     .bad = "--cross-entropy-loss-fusion --cross-entropy-fusion-impl te",
@@ -82,6 +82,7 @@ constexpr Step k_steps[] = {
     .name = "engine-cross-entropy-unstable",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .stacks = k_megatron,
     .before = release::megatron(0, 18),
     .when = "during training",

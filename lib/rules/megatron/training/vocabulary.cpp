@@ -58,7 +58,7 @@ void check_rows(Context& c) {
 
 void check_size_is_set(Context& c) {
   if (!c.on(flag::pad_vocab_size) && !c.has(flag::padded_vocab_size) && training_run::pretrains_on_text(c) &&
-      (!stated_count(c) || training_run::takes_steps(c))) {
+      (!stated_count(c) || runs(c, During::training))) {
     training_run::expect_in_input(c, flag::padded_vocab_size);
     c.report(flag::pad_vocab_size, "--no-pad-vocab-size needs --padded-vocab-size")
       .missing(flag::padded_vocab_size)

@@ -37,6 +37,7 @@ constexpr Rule k_dropout_under_cp{
   .name = "alibi-under-cp-with-dropout",
   .severity = Severity::warning,
   .moment = Moment::train,
+  .during = During::training,
   .stacks = k_mindspeed,
   .since = release::mindspeed(26, 0),
   .why =
@@ -128,6 +129,7 @@ constexpr Step k_steps[] = {
     .name = "alibi-bias-not-applied",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_mindspeed,
     .why = "Only the local attention passes a bias to the kernel, and only when a fusion type says how to build it. "
            "Otherwise the model trains with no position information at all.",
@@ -140,8 +142,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "alibi-with-other-shape-order",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_llm,
-    .when = "in the first step",
     .why = "Flash attention lays the bias out for the SBH order only. --reset-attention-mask changes the order to TND.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/custom_dot_product_attention.py:forward",
     .bad = "--position-embedding-type alibi --use-flash-attn --shape-order BNSD",

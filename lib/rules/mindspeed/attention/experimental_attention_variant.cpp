@@ -76,6 +76,7 @@ constexpr Step k_steps[] = {
     .name = "dsa-variant-has-no-effect",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .why = "This release validates the flag but registers no patch for it, and Megatron 0.12.1 has no sparse attention "
            "of its own.",
     .upstream = k_validator,

@@ -71,8 +71,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "transformer-engine-without-flash-attention",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::mindspeed(26, 0),
-    .when = "in the first step",
     .why = "MindSpeed's Transformer Engine attention is the fused kernel and nothing else. It refuses to build its "
            "causal mask unless flash attention was asked for.",
     .upstream = "MindSpeed:mindspeed/core/transformer/flash_attention/generate_mask/generate_mask.py:"
@@ -85,6 +85,7 @@ constexpr Step k_steps[] = {
     .name = "sliding-window-without-flash-attention",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_llm,
     .why = "The window is a setting of the fused kernel. No other attention reads it.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/custom_dot_product_attention.py:forward",

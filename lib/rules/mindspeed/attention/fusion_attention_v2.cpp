@@ -30,6 +30,7 @@ constexpr Step k_steps[] = {
     .name = "fusion-attention-v2-without-flash-attention",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .why = "The validator switches flash attention on, but only after the patches were chosen. The job prints it as on "
            "and runs Megatron's unfused attention.",
     .upstream =

@@ -194,6 +194,7 @@ constexpr Step k_steps[] = {
     .name = "latent-attention-loses-ulysses-exchange",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_mindspeed,
     .before = release::mindspeed(26, 0),
     .why = "Latent attention builds its core a second time, after the first was wrapped in the Ulysses all-to-all. The "

@@ -127,8 +127,8 @@ constexpr Rule k_causal_without_ring{
 constexpr Rule k_without_flash_attention{
   .name = "packed-documents-without-flash-attention",
   .moment = Moment::train,
+  .during = During::forward,
   .stacks = k_mindspeed,
-  .when = "in the first step",
   .why =
     "The document boundaries reach attention as a list of lengths instead of a mask, and Megatron's unfused "
     "attention refuses such a list.",
@@ -141,9 +141,9 @@ constexpr Rule k_without_flash_attention{
 constexpr Rule k_unsupported_algorithm{
   .name = "packed-causal-with-unsupported-cp-algo",
   .moment = Moment::train,
+  .during = During::forward,
   .stacks = k_mindspeed,
   .since = release::mindspeed(26, 0),
-  .when = "in the first step",
   .why =
     "Documents are padded and their lengths scaled for the plain ring only. The hybrid and adaptive algorithms "
     "then take the ring's way of dealing out tokens, with lengths that point beyond the batch or a ring size "

@@ -56,9 +56,9 @@ constexpr Rule k_param_gather{
 constexpr Rule k_not_ported{
   .name = "fp8-not-ported-to-ascend",
   .moment = Moment::train,
+  .during = During::forward,
   .stacks = k_mindspeed,
   .before = release::mindspeed(26, 0),
-  .when = "in the first step",
   .why =
     "The parser has Megatron's FP8 flags, but the stand-in for Transformer Engine has no FP8 formats. The forward "
     "pass dies when it looks one up.",
@@ -159,9 +159,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "fp8-recipe-not-implemented",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_llm,
     .since = release::mindspeed(26, 0),
-    .when = "in the first step",
     .why = "MindSpeed-LLM's parser offers a groupwise recipe for which MindSpeed has no scaling class.",
     .upstream = "MindSpeed:mindspeed/core/fp8_utils.py:get_fp8_context",
     .bad = "--use-flash-attn --transformer-impl transformer_engine --fp8-format e4m3 --fp8-recipe groupwise",

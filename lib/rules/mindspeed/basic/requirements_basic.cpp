@@ -55,6 +55,7 @@ constexpr Rule k_o2_without_bf16{
   .name = "o2-optimizer-without-bf16",
   .severity = Severity::warning,
   .moment = Moment::train,
+  .during = During::optimizer,
   .stacks = k_llm,
   .since = release::mindspeed(26, 0),
   .why = "O2AdamW keeps both Adam moments in bf16. Its guide allows it for bf16 training only, and no code checks.",

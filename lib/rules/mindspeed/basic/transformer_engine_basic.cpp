@@ -145,9 +145,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "engine-layer-norm-cannot-run",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_mindspeed,
     .before = release::mindspeed(26, 0),
-    .when = "in the first step",
     .why =
       "The module that joins a norm to the next linear layer calls PyTorch's layer norm without the shape to "
       "normalize, which is a TypeError. Its RMSNorm works. Both LayerNorm and these layers are Megatron's defaults.",

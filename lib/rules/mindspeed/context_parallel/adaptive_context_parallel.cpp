@@ -69,6 +69,7 @@ constexpr Step k_steps[] = {
     .name = "adaptive-cp-without-mask",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .when = "in the first step",
     .why = "The schedule is worked out from a mask of the whole sequence, which the training script must supply. "
            "Megatron's pretrain_gpt.py supplies none, and stops unless it has been edited. The built-in causal mask "

@@ -206,6 +206,7 @@ constexpr Step k_steps[] = {
     .name = "kv-allgather-with-local-layers",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::mindspeed(26, 0),
     .why = "Only the Transformer Engine attention gathers keys and values. The local one has no branch for this "
            "algorithm, so the job trains with each rank blind to the others' tokens.",
@@ -231,6 +232,7 @@ constexpr Step k_steps[] = {
     .name = "hybrid-cp-with-transformer-engine",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_mindspeed,
     .since = release::mindspeed(26, 0),
     .why = "MindSpeed wraps attention in the Ulysses all-to-all for the local layers only, and its Transformer Engine "
@@ -257,6 +259,7 @@ constexpr Step k_steps[] = {
     .name = "general-mask-lets-gpt-see-ahead",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_mindspeed,
     .why = "A general mask is one that the training script supplies, and the stock script supplies none. Attention is "
            "then unmasked, and the loss falls quickly because each token can read the next.",

@@ -98,6 +98,7 @@ constexpr Rule k_cache_ignored{
   .name = "cp-kv-cache-ignored",
   .severity = Severity::warning,
   .moment = Moment::train,
+  .during = During::forward,
   .since = release::mindspeed(26, 0),
   .why = "Only ring attention without TP-2D and the local Ulysses attention have a cache.",
   .upstream = "MindSpeed:mindspeed/core/context_parallel/dot_product_attention.py:CPDotProductAttentionImpl.forward",
@@ -174,6 +175,7 @@ constexpr Step k_steps[] = {
     .name = "ulysses-allgather-kv-without-policy",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .why =
       "Only the Ulysses attention that caches keys and values reads the flag, and a policy selects that attention.",
     .upstream = "MindSpeed:mindspeed/core/context_parallel/dot_product_attention.py:CPDotProductAttentionImpl.forward",
@@ -194,7 +196,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "ulysses-allgather-kv-with-several-heads",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why =
       "Gathering replaces the exchange only where a rank holds a single key/value head, and attention asserts that.",
     .upstream = "MindSpeed:mindspeed/core/context_parallel/ulysses_context_parallel/ulysses_context_parallel.py:"
@@ -218,7 +220,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "ulysses-kv-cache-without-repeated-heads",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why =
       "Under Ulysses the cache keeps keys and values as they were before being repeated. With as many heads as ranks "
       "nothing is repeated, and attention raises an error.",
@@ -233,9 +235,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "ulysses-kv-cache-with-transformer-engine",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_llm,
     .since = release::llm(26, 0),
-    .when = "in the first step",
     .why =
       "The settings of the exchange are left on the Transformer Engine shell, and the attention inside it dies with "
       "an AttributeError when it looks for them.",

@@ -74,6 +74,7 @@ constexpr Step k_steps[] = {
     .name = "key-value-heads-uneven-under-ulysses",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .why = "Query heads are dealt out evenly and key/value heads are not, so some queries land on a rank without the "
            "keys of their group. Nothing checks this, and what the kernel then does has not been confirmed.",
     .upstream = "MindSpeed:mindspeed/core/context_parallel/ulysses_context_parallel/ulysses_context_parallel.py:"
@@ -87,9 +88,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "key-value-heads-not-divisible-by-ulysses-cp",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_mindspeed,
     .since = release::mindspeed(26, 0),
-    .when = "in the first step",
     .why =
       "The Transformer Engine attention, which is the default, deals key/value heads out in equal shares and raises "
       "an error if it cannot. Only the query heads are checked at start-up.",

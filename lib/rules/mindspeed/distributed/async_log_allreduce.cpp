@@ -11,6 +11,7 @@ constexpr Step k_steps[] = {
     .name = "async-log-allreduce-with-stock-loss",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .when = "in the first step",
     .why = "The patched step expects the loss function to return the handle of its all-reduce too. Megatron's "
            "pretrain_gpt.py does not, and stops with a KeyError unless it has been edited.",

@@ -1,7 +1,6 @@
 // --disable-gloo-group: no Gloo groups, and HCCL in their place when the optimizer's state is saved or loaded.
 
 #include "engine/context.hpp"
-#include "job/training_run.hpp"
 
 namespace trainplan::features::gloo {
 namespace {
@@ -24,7 +23,7 @@ constexpr PatchRow k_patches[] = {
 
 /// Whether a save collects the distributed optimizer's state on the first rank of each data-parallel group.
 bool gathers_state(Reader& c) {
-  return training_run::saves_checkpoints(c) && c.on(flag::use_distributed_optimizer) && !c.on(flag::no_save_optim) &&
+  return c.on(flag::use_distributed_optimizer) && !c.on(flag::no_save_optim) &&
          (!c.on(flag::use_dist_ckpt) || !c.on(flag::ckpt_fully_parallel_save));
 }
 
@@ -43,7 +42,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "gloo-removed-without-replacement",
     .moment = Moment::train,
-    .when = "at the first checkpoint",
+    .during = During::saving,
     .why = "The flag removes the Gloo groups at every optimization level, but the HCCL code that stands in for them "
            "is installed only at level 2.",
     .upstream = k_megatron_gather,
@@ -60,9 +59,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "forced-torch-format-needs-gloo",
     .moment = Moment::train,
+    .during = During::saving,
     .stacks = k_llm,
     .before = release::llm(26, 1),
-    .when = "at the first checkpoint",
     .why = "Megatron allows its own switch because the format is still torch_dist when it looks. MindSpeed-LLM then "
            "forces the torch format, which gathers the optimizer's state over Gloo.",
     .upstream = k_megatron_gather,
@@ -82,7 +81,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "optimizer-still-needs-gloo",
     .moment = Moment::train,
-    .when = "at the first checkpoint",
+    .during = During::saving,
     .why = "The EMA optimizer and the swap optimizer gather their state with code of their own, which reads the Gloo "
            "group that is no longer there. In MindSpeed-LLM the HCCL code displaces the swap optimizer's, and reads "
            "device tensors whose storage has been freed.",
@@ -107,6 +106,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "weight-hash-check-without-gloo",
     .moment = Moment::train,
+    .during = During::training,
     .stacks = k_mindspeed,
     .when = "just before the first step",
     .why = "The HCCL version of the hash check lacks a parameter that Megatron's training loop passes.",
@@ -126,7 +126,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "hccl-slice-size-zero",
     .moment = Moment::train,
-    .when = "at the first checkpoint",
+    .during = During::saving,
     .why = "The optimizer's state is sent in slices of this many numbers, and its length is divided by it.",
     .upstream = k_hccl_gather,
     .bad = "--disable-gloo-group --use-distributed-optimizer --save out --save-interval 50 --ckpt-format torch "
@@ -145,6 +145,7 @@ constexpr Step k_steps[] = {
     .name = "hccl-slice-size-negative",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "at the first checkpoint",
     .why = "With a negative size the loop over the slices never runs. Saving succeeds and writes zeros, and loading "
            "fills the master weights with zeros.",
@@ -155,7 +156,8 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         if (c.is_installed(feature::disable_gloo_group) && c[flag::hccl_slice_size] < 0 &&
-            (gathers_state(c) || (c.has(flag::load) && c.on(flag::use_distributed_optimizer)))) {
+            ((gathers_state(c) && runs(c, During::saving)) ||
+             (c.has(flag::load) && c.on(flag::use_distributed_optimizer)))) {
           c.report(flag::hccl_slice_size, "with {} none of the optimizer's state is saved or loaded",
                    c.shown(flag::hccl_slice_size))
             .fix_by_removing(flag::hccl_slice_size);

@@ -29,6 +29,7 @@ constexpr Step k_pad_steps[] = {
   Rule{
     .name = "buffer-pad-below-one-parameter",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the gradient buffers are made",
     .why = "The bytes are turned into a whole number of parameters, and the bucket's length is divided by that.",
     .upstream = "MindSpeed:mindspeed/core/distributed/buffer_pad/adaptor.py:param_and_grad_buffer_init_pad",

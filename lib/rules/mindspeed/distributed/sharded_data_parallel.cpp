@@ -21,6 +21,7 @@ constexpr Rule k_with_recompute_flags{
   .name = "fsdp2-with-recompute-flags",
   .severity = Severity::warning,
   .moment = Moment::train,
+  .during = During::training,
   .since = release::mindspeed(26, 0),
   .why =
     "The feature's guide asks for Megatron's recomputation to be off, and no code checks. The FSDP2 settings "

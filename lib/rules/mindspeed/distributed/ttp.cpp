@@ -70,6 +70,7 @@ constexpr Step k_steps[] = {
     .name = "ttp-without-replicas",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the optimizer is built",
     .why = "Each half of a data-parallel group is meant to hold the distributed optimizer's whole state. If the halves "
            "cannot be formed, the error is only logged and the plain optimizer is built. Under expert parallelism "

@@ -8,7 +8,6 @@
 #include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/layer_roles.hpp"
-#include "job/training_run.hpp"
 #include "rules/mindspeed/memory/hans.hpp"
 #include "rules/mindspeed/pipeline/layer_lists.hpp"
 
@@ -201,6 +200,7 @@ constexpr Step k_steps[] = {
     .name = "compress-activation-evaluation",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::evaluation,
     .when = "at the first evaluation, which stops the job",
     .why = "A compressed layer raises an error when its output has no gradient function, and in evaluation none has. "
            "Only sites that have mended compress-activation-revalidated get this far.",
@@ -209,7 +209,7 @@ constexpr Step k_steps[] = {
     .good = "--compress-activation 0 --eval-iters 0",
     .check =
       [](Context& c) {
-        if (compresses_activations(c) && training_run::evaluates(c)) {
+        if (compresses_activations(c)) {
           c.report(flag::eval_iters, "compressed layers cannot run in evaluation, and --eval-iters is {}",
                    c[flag::eval_iters])
             .also(flag::compress_activation)
@@ -221,6 +221,7 @@ constexpr Step k_steps[] = {
     .name = "compress-activation-full-recompute",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .when = "in the first step, which stops the job",
     .why =
       "A recomputed layer first runs without gradients, and a compressed layer then raises an error. Only sites that "
@@ -252,6 +253,7 @@ constexpr Step k_steps[] = {
     .name = "compress-activation-with-compress-dense",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .why =
       "Both features take over the same saved tensors. MindSpeed documents them as exclusive, and nothing checks it.",
     .upstream = k_documentation,
@@ -270,6 +272,7 @@ constexpr Step k_steps[] = {
     .name = "compress-activation-with-activation-recompute",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .why =
       "Recomputing the activation function frees a tensor that compression also holds. MindSpeed documents the two "
       "as incompatible, and nothing checks it.",
@@ -287,6 +290,7 @@ constexpr Step k_steps[] = {
     .name = "compress-activation-in-fp32",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .why = "Only 16-bit tensors are compressed.",
     .upstream = "MindSpeed:mindspeed/core/memory/compress/adaptor.py:filter_func",
     .bad = "--compress-activation 0 without --bf16",

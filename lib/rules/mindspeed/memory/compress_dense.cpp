@@ -40,7 +40,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "compress-dense-with-sequential-experts",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why =
       "The feature replaces the forward pass of every MLP with one that takes the tokens alone. An expert is an MLP "
       "too and is also handed its routing weights, which is a TypeError.",

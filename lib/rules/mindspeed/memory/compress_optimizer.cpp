@@ -2,7 +2,6 @@
 
 #include "engine/context.hpp"
 #include "job/optimizer_state.hpp"
-#include "job/training_run.hpp"
 #include "rules/mindspeed/memory/hans.hpp"
 
 namespace trainplan::features::compress_optimizer {
@@ -25,7 +24,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "compress-optimizer-with-ema-adamw",
     .moment = Moment::train,
-    .when = "to compress anything, and nothing says so",
+    .during = During::training,
+    .when = "the job runs, but compresses nothing",
     .why = "The feature declares the EMA AdamW optimizer incompatible. Its check looks for an attribute that no flag "
            "sets and so never fires, and the job runs with its moments uncompressed.",
     .upstream = "MindSpeed:mindspeed/features_manager/compress/compress.py:validate_args",
@@ -46,6 +46,7 @@ constexpr Step k_steps[] = {
     .name = "compress-optimizer-not-applied",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .why = "Compression replaces the step of MindSpeed's own AdamW class, and leaves every other optimizer as it is.",
     .upstream = "MindSpeed:mindspeed/features_manager/compress/compress.py:register_patches",
     .bad = "--compress-optimizer --optimizer-selection fused_torch_adamw",
@@ -64,7 +65,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "compress-optimizer-with-save",
     .moment = Moment::train,
-    .when = "at the first checkpoint",
+    .during = During::saving,
     .why = "A compressed moment is a holder object, not a tensor. The distributed optimizer and the distributed "
            "checkpoint formats call tensor methods on it when they save.",
     .upstream = "Megatron-LM:megatron/core/optimizer/distrib_optimizer.py:get_parameter_state_dp_zero",
@@ -72,7 +73,7 @@ constexpr Step k_steps[] = {
     .good = "--compress-optimizer --use-distributed-optimizer --save ckpt --save-interval 50 --no-save-optim",
     .check =
       [](Context& c) {
-        if (compresses_optimizer_state(c) && training_run::saves_checkpoints(c) && !c.on(flag::no_save_optim) &&
+        if (compresses_optimizer_state(c) && !c.on(flag::no_save_optim) &&
             (c.on(flag::use_distributed_optimizer) || c.on(flag::use_dist_ckpt))) {
           c.report(flag::compress_optimizer, "the optimizer's state cannot be saved while --compress-optimizer is on")
             .also(flag::save)

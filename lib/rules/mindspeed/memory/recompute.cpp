@@ -109,7 +109,7 @@ constexpr Step k_activation_steps[] = {
   Rule{
     .name = "recompute-activation-with-virtual-stage-count",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "Layers are picked by their place in a virtual stage. Under a number of stages or a layout its size "
            "is None, and the remainder raises a TypeError.",
     .upstream = k_priority,
@@ -180,8 +180,8 @@ constexpr Step k_norm_steps[] = {
   Rule{
     .name = "recompute-norm-with-virtual-stage-count",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_mindspeed,
-    .when = "in the first step",
     .why = "Layers are picked by their place in a virtual stage. Under a number of stages or a layout its size "
            "is None, and the remainder raises a TypeError.",
     .upstream = k_priority,
@@ -197,7 +197,7 @@ constexpr Step k_norm_steps[] = {
   Rule{
     .name = "recompute-norm-with-uniform",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::training,
     .why = "Norm recomputation hangs a gradient hook on the attention output. Inside a layer's own checkpoint that "
            "output has no gradient, and PyTorch refuses the hook.",
     .upstream = k_norm_forward,
@@ -216,7 +216,7 @@ constexpr Step k_norm_steps[] = {
   Rule{
     .name = "recompute-norm-in-recomputed-layer",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::training,
     .why = "Norm recomputation means to skip the layers that the block method recomputes, and finds them as if each "
            "chunk began at a multiple of the even size. Under DualPipeV or Megatron's uneven splits, and in 2.2 under "
            "interleaving, it can pick one, "
@@ -231,9 +231,9 @@ constexpr Step k_norm_steps[] = {
   Rule{
     .name = "recompute-norm-with-transformer-engine",
     .moment = Moment::train,
+    .during = During::training,
     .stacks = k_mindspeed,
     .before = release::mindspeed(26, 0),
-    .when = "in the first step",
     .why = "These layers keep their norm inside the next linear layer, and have an identity in its place. The feature "
            "frees the identity's output, which is the layer's input, and the residual connection then reads it.",
     .upstream = k_norm_forward,
@@ -253,6 +253,7 @@ constexpr Step k_norm_steps[] = {
     .name = "recompute-norm-drops-scale-depth",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_llm,
     .why = "The feature replaces the layer's forward pass with one that does not scale the residual branches, so a "
            "different model is trained.",

@@ -6,7 +6,6 @@
 #include "job/layer_roles.hpp"
 #include "job/placement.hpp"
 #include "job/swap_policy.hpp"
-#include "job/training_run.hpp"
 
 namespace trainplan::features::swap_layer_input {
 namespace {
@@ -21,8 +20,7 @@ constexpr PatchRow k_patches[] = {
 
 /// The overlapped MoE schedule has wrappers of its own, which keep their queues in step.
 bool swaps_in_plain_forward(Reader& c) {
-  return c.is_installed(feature::swap_layer_input) && !c.on(flag::moe_fb_overlap) && !c.on(flag::use_legacy_models) &&
-         training_run::takes_steps(c);
+  return c.is_installed(feature::swap_layer_input) && !c.on(flag::moe_fb_overlap) && !c.on(flag::use_legacy_models);
 }
 
 /// The first layer that expects its input back although it never sent it away.
@@ -71,7 +69,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "swap-layer-input-without-full-recompute",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::training,
     .why = "A layer sends its input to the host only while it runs without gradients, as it does inside a checkpoint. "
            "Its backward hook takes the input from the queue either way, and an empty queue is an IndexError.",
     .upstream = k_manager,
@@ -82,7 +80,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "swap-layer-input-with-shared-checkpoints",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::training,
     .why =
       "A layer's input is fetched back by the backward pass of the next layer. If one checkpoint holds both, it is "
       "run again before that, on an input whose storage has been freed.",
@@ -100,7 +98,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "swap-layer-input-with-several-chunks",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::training,
     .why =
       "A layer's input is fetched back by the next layer on the device, which asks only for the oldest one. Across "
       "two chunks several microbatches go backward in between, so the others are recomputed from freed storage.",
@@ -122,6 +120,7 @@ constexpr Step k_steps[] = {
     .name = "swap-layer-input-after-evaluation",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .when = "in the step after the first evaluation",
     .why = "Evaluation runs without gradients too, so its inputs join the queues and no backward pass takes them out. "
            "Training then fetches those back in place of its own.",
@@ -132,7 +131,7 @@ constexpr Step k_steps[] = {
             "--eval-iters 0 --eval-interval 10",
     .check =
       [](Context& c) {
-        if (swaps_in_plain_forward(c) && training_run::evaluates(c) && c.has(flag::train_iters) &&
+        if (swaps_in_plain_forward(c) && runs(c, During::evaluation) && c.has(flag::train_iters) &&
             c[flag::eval_interval] < c[flag::train_iters]) {
           c.report(flag::eval_iters, "--swap-layer-input loses track of the inputs once the job evaluates, at step {}",
                    c[flag::eval_interval])

@@ -179,8 +179,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "alltoall-mc2-forward-overwritten",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::llm(26, 1),
-    .when = "in the first step",
     .why = "MindSpeed-LLM puts its own forward pass into the fused layer too. That does not fit what the fused "
            "dispatcher returns, and raises a ValueError.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/moe/moe_router.py:register_patches",

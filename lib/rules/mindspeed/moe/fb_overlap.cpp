@@ -262,7 +262,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "fb-overlap-with-recompute-groups",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::training,
     .why = "The feature runs backward passes layer by layer, so a checkpoint cannot span several layers.",
     .upstream = k_block,
     .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
@@ -284,7 +284,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "fb-overlap-with-cuda-graph",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::training,
     .why = "The feature cuts each layer into pieces that it runs in changing order, which a captured graph cannot do.",
     .upstream = k_block,
     .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "

@@ -230,7 +230,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "fb-overlap-microbatches-not-divisible-by-pp",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "The schedule predates microbatch groups of a chosen size, and always takes PP microbatches at a time.",
     .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/fb_overlap/"
                 "vpp_schedules.py:forward_backward_pipelining_with_interleaving",
@@ -246,6 +246,7 @@ constexpr Step k_steps[] = {
     .name = "fb-overlap-overweights-mtp-loss",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .before = release::mindspeed(2, 3),
     .why = "The overlapped interleaved schedule divides the main loss by the number of microbatches, but never tells "
            "the multi-token prediction layers to do the same.",

@@ -180,8 +180,8 @@ constexpr Step k_alltoall_steps[] = {
   Rule{
     .name = "alltoall-overlap-without-expert-parallel",
     .moment = Moment::train,
+    .during = During::forward,
     .before = release::mindspeed(26, 1),
-    .when = "in the first step",
     .why = "In a group of one rank the exchange hands back its input. The layer then misses the handle to wait for, or "
            "frees tokens that it still needs.",
     .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/overlap/comm_utils.py:async_all_to_all",
@@ -255,8 +255,8 @@ constexpr Step k_alltoall_steps[] = {
   Rule{
     .name = "hash-layers-with-other-moe-layer",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::llm(26, 1),
-    .when = "in the first step",
     .why = "With hash routing, every layer hands the tokens' ids to its MLP. MindSpeed's layers for the allgather and "
            "alltoall_seq dispatchers take no such argument, and raise a TypeError.",
     .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/overlap/moe_layer.py:forward",

@@ -164,8 +164,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "tp-extend-ep-splits-routing-twice",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_llm,
-    .when = "in the first step",
     .why = "MindSpeed-LLM's router gathers tokens across tensor-parallel ranks only for alltoall_seq, but splits them "
            "again whenever this flag is on. The routing then covers fewer tokens than the layer holds.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/moe/router.py:topk_router_routing",
@@ -185,8 +185,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "tp-extend-ep-with-seq-aux-loss",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_mindspeed,
-    .when = "in the first step",
     .why = "The feature replaces the routing with a copy of an older Megatron's, which does not know this type and "
            "raises a ValueError.",
     .upstream = k_routing,
@@ -207,6 +207,7 @@ constexpr Step k_steps[] = {
     .name = "tp-extend-ep-drops-router-option",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_mindspeed,
     .why = "The feature replaces the routing with a copy of an older Megatron's. It never updates the expert bias, "
            "and without a balancing loss it also leaves out sigmoid scores, groups and the scaling factor.",

@@ -130,7 +130,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "zero-memory-with-virtual-stage-count",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "Level 1 picks layers by their place in a virtual stage. Under any other spelling of interleaving the "
            "stage's size is None, and the remainder raises a TypeError.",
     .upstream = k_priority,

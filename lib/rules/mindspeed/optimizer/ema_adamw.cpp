@@ -1,6 +1,5 @@
 // --optimizer-selection fused_ema_adamw: AdamW that also keeps a moving average of the weights.
 
-#include "job/training_run.hpp"
 #include "rules/optimizer_choice.hpp"
 
 namespace trainplan::features::ema_adamw {
@@ -27,8 +26,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "ema-adamw-with-distributed-checkpoint",
     .moment = Moment::train,
+    .during = During::saving,
     .stacks = k_mindspeed,
-    .when = "at the first checkpoint",
     .why = "To save the averaged weights of a one-chunk model in a distributed format, MindSpeed calls a method that "
            "no model has: its name is misspelt.",
     .upstream = "MindSpeed:mindspeed/core/optimizer/fused_ema_adamw/adaptor.py:get_ema_model",
@@ -36,9 +35,8 @@ constexpr Step k_steps[] = {
     .good = "--optimizer-selection fused_ema_adamw --save out --save-interval 50 --ckpt-format torch",
     .check =
       [](Context& c) {
-        if (c.is_installed(feature::optimizer_selection) && training_run::saves_checkpoints(c) &&
-            c.on(flag::use_dist_ckpt) && c.value_or(flag::virtual_pipeline_model_parallel_size, 1) == 1 &&
-            !c.has(flag::schedules_method)) {
+        if (c.is_installed(feature::optimizer_selection) && c.on(flag::use_dist_ckpt) &&
+            c.value_or(flag::virtual_pipeline_model_parallel_size, 1) == 1 && !c.has(flag::schedules_method)) {
           c.report(flag::optimizer_selection, "the EMA optimizer cannot write checkpoints in the {} format",
                    c[flag::ckpt_format])
             .also(flag::ckpt_format)
@@ -50,6 +48,7 @@ constexpr Step k_steps[] = {
     .name = "ema-weights-not-saved",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::saving,
     .stacks = k_llm,
     .when = "at the first checkpoint",
     .why = "MindSpeed-LLM saves with a function of its own, which never calls the one that adds the averaged model to "
@@ -59,7 +58,7 @@ constexpr Step k_steps[] = {
     .good = "--save out --save-interval 50",
     .check =
       [](Context& c) {
-        if (c.is_installed(feature::optimizer_selection) && training_run::saves_checkpoints(c)) {
+        if (c.is_installed(feature::optimizer_selection)) {
           c.report(flag::optimizer_selection, "the checkpoints will hold no averaged model (`ema_model`)")
             .help("the average survives only inside the optimizer's state");
         }

@@ -118,7 +118,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "quantized-optimizer-unsupported",
     .moment = Moment::train,
-    .when = "when the optimizer is built",
+    .during = During::optimizer,
     .why = "The low-precision optimizer is an AdamW whose state stays on the device.",
     .upstream = "MindSpeed:mindspeed/core/optimizer/low_precision/quant_optimizer_hooks.py:"
                 "optimizer_config_post_init_wrapper",
@@ -136,6 +136,7 @@ constexpr Step k_steps[] = {
     .name = "quantized-optimizer-overrides-selection",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the optimizer is built",
     .why = "Either quantization flag builds the low-precision AdamW directly, without asking which optimizer was "
            "selected.",

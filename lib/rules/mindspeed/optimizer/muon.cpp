@@ -1,7 +1,6 @@
 // --optimizer muon on Ascend: MindSpeed's own copy of Muon, and of the layer-wise optimizer that spreads it over ranks.
 
 #include "engine/context.hpp"
-#include "job/training_run.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::muon_optimizer {
@@ -101,6 +100,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "ascend-muon-iteration-invalid",
     .moment = Moment::train,
+    .during = During::optimizer,
     .when = "when the optimizer is built, or in its first step",
     .why = "The Newton-Schulz iteration runs at least once, with one of four built-in sets of coefficients. The parser "
            "checks neither flag.",
@@ -112,8 +112,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "llm-muon-with-aligned-param-gather",
     .moment = Moment::train,
+    .during = During::training,
     .stacks = k_llm,
-    .when = "in the first step",
     .why = "The interleaved schedule starts the gathers of parameters itself. MindSpeed-LLM keeps the version of those "
            "that asserts the distributed optimizer, which Muon has switched off.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/optimizer/muon_optimizer_feature.py:register_patches",
@@ -124,7 +124,7 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         if (is_muon(c) && c.on(flag::align_param_gather) && c.has(flag::virtual_pipeline_model_parallel_size) &&
-            !c.on(flag::moe_fb_overlap) && training_run::takes_steps(c)) {
+            !c.on(flag::moe_fb_overlap)) {
           c.require_off(flag::optimizer, flag::overlap_param_gather);
         }
       },
@@ -133,6 +133,7 @@ constexpr Step k_steps[] = {
     .name = "ascend-muon-scalar-optimizer-ignored",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::optimizer,
     .why = "The embeddings, norms and biases always go to Adam. No code reads the flag that names another optimizer.",
     .upstream = "MindSpeed:mindspeed/core/optimizer/muon/emerging_optimizers.py:_default_param_overrides_factory",
     .bad = "--optimizer muon --muon-scalar-optimizer lion",

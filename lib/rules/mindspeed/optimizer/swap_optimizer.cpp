@@ -1,7 +1,6 @@
 // --swap-optimizer: the optimizer's state waits on the host, and visits the device in portions during the step.
 
 #include "job/optimizer_state.hpp"
-#include "job/training_run.hpp"
 #include "rules/optimizer_choice.hpp"
 #include "rules/variant.hpp"
 
@@ -25,14 +24,14 @@ void patch_optimizer(Context& c) {
 }
 
 bool saves_swapped_state(Reader& c) {
-  return swaps_optimizer_state(c) && training_run::saves_checkpoints(c) && !c.on(flag::no_save_optim);
+  return swaps_optimizer_state(c) && !c.on(flag::no_save_optim);
 }
 
 constexpr Rule k_another_adam{
   .name = "swap-optimizer-with-another-adam",
   .moment = Moment::train,
+  .during = During::training,
   .since = release::mindspeed(26, 0),
-  .when = "in the first step",
   .why =
     "The device storage of the weights and moments is freed, and only the step of MindSpeed's default AdamW is "
     "patched to bring it back. Any other optimizer steps on empty tensors.",
@@ -52,8 +51,8 @@ constexpr Rule k_another_adam{
 constexpr Rule k_distributed_checkpoint{
   .name = "swap-optimizer-with-distributed-checkpoint",
   .moment = Moment::train,
+  .during = During::saving,
   .stacks = k_mindspeed,
-  .when = "at the first checkpoint",
   .why =
     "Only the torch format's writer knows where the swapped state is. Megatron's sharded writer looks on the "
     "device, and stops at an entry that the feature has set to None.",
@@ -102,8 +101,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "swap-optimizer-step-without-state",
     .moment = Moment::train,
+    .during = During::training,
     .before = release::mindspeed(26, 0),
-    .when = "in the first step",
     .why = "AdamW's step is replaced by one that looks every parameter up among the host copies. Only the distributed "
            "optimizer makes those, and only for the fp32 masters of 16-bit weights.",
     .upstream = "MindSpeed:mindspeed/core/optimizer/swap_optimizer/swap_optimizer.py:swap_adamw_step",
@@ -111,8 +110,7 @@ constexpr Step k_steps[] = {
     .good = "--swap-optimizer --use-distributed-optimizer",
     .check =
       [](Context& c) {
-        if (!c.is_installed(feature::swap_optimizer) || !c.is(flag::optimizer_class, "AdamW") ||
-            !training_run::takes_steps(c)) {
+        if (!c.is_installed(feature::swap_optimizer) || !c.is(flag::optimizer_class, "AdamW")) {
           return;
         }
         c.require_on(flag::swap_optimizer, flag::use_distributed_optimizer);
@@ -131,7 +129,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "swap-optimizer-times-zero",
     .moment = Moment::train,
-    .when = "when the optimizer is built",
+    .during = During::optimizer,
     .why = "The state's size is divided by this number to get the size of one portion.",
     .upstream = "MindSpeed:mindspeed/core/optimizer/swap_optimizer/swap_optimizer.py:SwapDistributedOptimizer",
     .bad = "--swap-optimizer --use-distributed-optimizer --swap-optimizer-times 0",
@@ -149,8 +147,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "swap-optimizer-saves-fp32-model",
     .moment = Moment::train,
+    .during = During::saving,
     .since = release::mindspeed(26, 0),
-    .when = "at the first checkpoint",
     .why = "The save takes every master weight from the host. An fp32 weight is its own master and has no copy there, "
            "so the save stops with a KeyError.",
     .upstream = "MindSpeed:mindspeed/core/optimizer/swap_optimizer/swap_optimizer.py:get_parameter_state_dp_zero",

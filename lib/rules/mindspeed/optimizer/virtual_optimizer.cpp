@@ -23,7 +23,8 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "virtual-optimizer-with-ema-adamw",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::training,
+    .when = "the job runs, but keeps all of its optimizer state on the device",
     .why = "The feature declares the pair incompatible, but its check looks for an attribute that no flag sets. The "
            "EMA optimizer has a step of its own, so all of its state stays on the device.",
     .upstream = "MindSpeed:mindspeed/features_manager/optimizer/virtual_optimizer.py:validate_args",
@@ -40,6 +41,7 @@ constexpr Step k_steps[] = {
     .name = "virtual-optimizer-ignored",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .when = "in the first step",
     .why = "The feature works by replacing the step of MindSpeed's default AdamW. Any other optimizer keeps its state "
            "on the device.",
@@ -60,7 +62,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "virtual-optimizer-sizes-do-not-match-pp",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::training,
     .why = "The flag takes one size for all pipeline stages or one for each, and is first read when the optimizer "
            "makes its state.",
     .upstream = "MindSpeed:mindspeed/core/optimizer/virtual_optimizer/virtual_adam.py:get_swap_memory_size",

@@ -286,7 +286,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "dualpipev-with-virtual-stage-count",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "The validator misses this spelling of interleaving. Megatron then runs its interleaved schedule on a "
            "model that was cut for DualPipeV, whose first stage asks for a chunk number that was never set.",
     .upstream = "MindSpeed:mindspeed/core/pipeline_parallel/dualpipev/dualpipev_schedules.py:get_dualpipe_chunk",

@@ -5,7 +5,6 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
-#include "job/training_run.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::layer_numbering {
@@ -62,7 +61,7 @@ Int layers_beyond_the_end(Reader& c) {
 
 /// Whether layers are saved as slices of one tensor, whose first axis has an index for each of --num-layers.
 bool saves_layers_stacked(Reader& c) {
-  if (!training_run::saves_checkpoints(c) || !c.on(flag::use_dist_ckpt) || !c.is(flag::ckpt_format, "torch_dist")) {
+  if (!c.on(flag::use_dist_ckpt) || !c.is(flag::ckpt_format, "torch_dist")) {
     return false;
   }
   const Value& pattern = c.value(flag::moe_layer_freq);
@@ -131,8 +130,8 @@ constexpr Step k_noop_steps[] = {
   Rule{
     .name = "noop-layers-with-distributed-checkpoint",
     .moment = Moment::train,
+    .during = During::saving,
     .stacks = k_mindspeed,
-    .when = "at the first checkpoint",
     .why = "The torch_dist format, which is the default, saves all layers as slices of one tensor. Noop layers leave "
            "holes in it, which its integrity check refuses.",
     .upstream = k_checkpoint,
@@ -152,8 +151,8 @@ constexpr Step k_noop_steps[] = {
 constexpr Rule k_unaligned_checkpoint{
   .name = "unaligned-pipeline-with-distributed-checkpoint",
   .moment = Moment::train,
+  .during = During::saving,
   .stacks = k_mindspeed,
-  .when = "at the first checkpoint",
   .why =
     "The torch_dist format, which is the default, saves each layer as a slice of one tensor, under the number "
     "that an even split would give it. Uneven stages leave holes and overlaps, which its integrity check "
@@ -201,8 +200,8 @@ constexpr Step k_unaligned_steps[] = {
   Rule{
     .name = "uneven-split-overruns-balancing-loss",
     .moment = Moment::train,
+    .during = During::training,
     .stacks = k_llm,
-    .when = "in the first step",
     .why = "Each stage numbers its layers from where an even split would start. The router logs its loss under that "
            "number in a table of --num-layers slots, and one beyond it raises an IndexError.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/moe_utils.py:save_to_aux_losses_tracker",
@@ -258,8 +257,8 @@ constexpr Step k_block_steps[] = {
   Rule{
     .name = "unlike-layers-with-distributed-checkpoint",
     .moment = Moment::train,
+    .during = During::saving,
     .since = release::llm(26, 1),
-    .when = "at the first checkpoint",
     .why =
       "MindSpeed-LLM no longer overrides Megatron's default format, torch_dist. That saves all layers as slices of "
       "one tensor, and refuses the holes left by layers that are missing, misnumbered or of another kind.",

@@ -2,7 +2,6 @@
 
 #include "engine/context.hpp"
 #include "job/pipeline_layout.hpp"
-#include "job/training_run.hpp"
 
 namespace trainplan::features::pipeline_model_parallel_layout {
 namespace {
@@ -44,7 +43,7 @@ void check_other_features(Context& c) {
 
 void check_no_stage_is_empty(Context& c) {
   // The overlapped MoE schedule's validator has refused such a layout already.
-  if (!c.has(k_layout) || c.on(flag::moe_fb_overlap) || !training_run::takes_steps(c)) {
+  if (!c.has(k_layout) || c.on(flag::moe_fb_overlap)) {
     return;
   }
   const std::vector<std::string> stages = pipeline_layout_of(c).stages;
@@ -87,7 +86,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "pipeline-layout-with-empty-stage",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::training,
     .why = "A stage without layers hands its input on as its output, which the schedule shrinks to one element once it "
            "is sent. The input's gradient then has one element too, while the stage before waits for a whole one.",
     .upstream = "Megatron-LM:megatron/core/pipeline_parallel/schedules.py:deallocate_output_tensor",

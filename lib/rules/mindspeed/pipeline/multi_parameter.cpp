@@ -85,7 +85,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "multi-parameter-pipeline-without-pipeline",
     .moment = Moment::train,
-    .when = k_first_step,
+    .during = During::forward,
     .why = "The feature asks for the length of what a forward pass returns. On a single stage that is the loss, a "
            "scalar, which raises a TypeError.",
     .upstream = "MindSpeed:mindspeed/core/pipeline_parallel/multi_parameter/adaptor.py:forward_step_wrapper",
@@ -103,7 +103,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "multi-parameter-microbatches-not-divisible-by-pp",
     .moment = Moment::train,
-    .when = k_first_step,
+    .during = During::forward,
     .why = "The feature's interleaved schedule predates microbatch groups of a chosen size, and always takes PP "
            "microbatches at a time.",
     .upstream = "MindSpeed:mindspeed/core/pipeline_parallel/"
@@ -122,7 +122,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "multi-parameter-interleaving-without-p2p-overlap",
     .moment = Moment::train,
-    .when = k_first_step,
+    .during = During::training,
     .why = "The blocking exchange of the feature's interleaved schedule expects a list of tensors. It takes a GPT "
            "model's single tensor for one, and sends only the first token.",
     .upstream = "MindSpeed:mindspeed/core/pipeline_parallel/"
@@ -137,6 +137,7 @@ constexpr Step k_steps[] = {
     .name = "multi-parameter-pipeline-with-sequence-parallel",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .when = k_first_step,
     .why = "The shapes of the messages are written into the feature's validator, for users to edit. As released they "
            "leave out sequence parallelism, so the stages hang or fail at the first message.",

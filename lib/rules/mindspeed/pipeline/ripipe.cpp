@@ -124,8 +124,8 @@ constexpr Step k_bubble_steps[] = {
   Rule{
     .name = "ripipe-without-aligned-grad-reduce",
     .moment = Moment::train,
+    .during = During::training,
     .before = release::mindspeed(2, 3),
-    .when = "in the first step",
     .why = "Unless the stages reduce their gradients together, the schedule never starts an overlapped reduction, and "
            "the step ends in an assertion.",
     .upstream = k_schedule,
@@ -181,8 +181,8 @@ constexpr Step k_bubble_steps[] = {
   Rule{
     .name = "recompute-in-bubble-without-p2p-overlap",
     .moment = Moment::train,
+    .during = During::training,
     .before = release::mindspeed(2, 3),
-    .when = "in the first step",
     .why = "The schedule recomputes while a send is in flight. With blocking sends that work is left over at the end "
            "of the step, which raises a RuntimeError.",
     .upstream = k_schedule,
@@ -214,7 +214,7 @@ constexpr Step k_bubble_steps[] = {
   Rule{
     .name = "ripipe-microbatches-not-divisible-by-pp",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "The schedule predates microbatch groups of a chosen size, and always takes PP microbatches at a time.",
     .upstream = k_schedule,
     .bad = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2 --recompute-in-bubble "

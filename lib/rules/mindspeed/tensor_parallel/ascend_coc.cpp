@@ -137,7 +137,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "coc-tokens-not-divisible",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "Under sequence parallelism each rank's tokens are reshaped into --coc-parallel-num equal pieces, with no "
            "padding.",
     .upstream = "MindSpeed:mindspeed/core/tensor_parallel/coc_feature/coc_utils.py:shuffle_as_coc_all_gather",

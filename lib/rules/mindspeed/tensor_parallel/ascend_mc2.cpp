@@ -129,9 +129,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "mc2-without-sequence-parallel",
     .moment = Moment::train,
+    .during = During::forward,
     .since = release::mindspeed(2, 3),
     .before = release::mindspeed(26, 0),
-    .when = "in the first step",
     .why = "Upstream warns that the feature is switched off, but installs its layers all the same. They gather a "
            "sequence that was never split, and so return too many tokens.",
     .upstream = k_installer,

@@ -17,7 +17,7 @@ bool has_grouped_experts(Reader& c) {
 }
 
 bool refuses_to_train(Reader& c) {
-  return c[flag::tensor_model_parallel_size] > 1 && !c.on(flag::skip_train) && architecture::has_stock_moe_layers(c);
+  return c[flag::tensor_model_parallel_size] > 1 && runs(c, During::training) && architecture::has_stock_moe_layers(c);
 }
 
 void report(Context& c, std::string_view what_fails) {
@@ -64,7 +64,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "tp-2d-with-grouped-experts",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::training,
     .why = "Grouped experts are built, but under tensor parallelism the MoE layer trains only with sequence "
            "parallelism, which TP-2D forbids.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/moe_layer.py:MoELayer.forward",

@@ -2,7 +2,6 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
-#include "job/training_run.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::tp_2d_model {
@@ -140,8 +139,8 @@ void check_stray_y(Context& c) {
 constexpr Rule k_with_latent_attention{
   .name = "tp-2d-with-latent-attention",
   .moment = Moment::train,
+  .during = During::forward,
   .stacks = k_mindspeed,
-  .when = "in the first step",
   .why =
     "Latent attention builds its projections as 1D linear layers, which expect all features and are handed 1/y "
     "of them.",
@@ -163,8 +162,8 @@ constexpr Rule k_with_latent_attention{
 constexpr Rule k_with_qk_layernorm{
   .name = "tp-2d-with-qk-layernorm",
   .moment = Moment::train,
+  .during = During::forward,
   .stacks = k_mindspeed,
-  .when = "in the first step",
   .why = "Every norm becomes a 2D norm with 1/y of its weights, but the query and key norms get whole heads.",
   .upstream = "MindSpeed:mindspeed/core/megatron_basic/megatron_basic.py:PTNorm",
   .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --qk-layernorm",
@@ -181,8 +180,8 @@ constexpr Rule k_with_qk_layernorm{
 constexpr Rule k_with_distributed_checkpoint{
   .name = "tp-2d-with-distributed-checkpoint",
   .moment = Moment::train,
+  .during = During::saving,
   .stacks = k_mindspeed,
-  .when = "at the first checkpoint",
   .why =
     "An MLP asks each of its linear layers how its weight is sharded. The 2D linear has no such method, so the "
     "save in Megatron's default format stops with an AttributeError.",
@@ -191,8 +190,7 @@ constexpr Rule k_with_distributed_checkpoint{
   .good = "--tensor-model-parallel-size 2 --tp-2d --tp-x 2 --save out --save-interval 50 --ckpt-format torch",
   .check =
     [](Context& c) {
-      if (builds_2d_layers(c) && training_run::saves_checkpoints(c) && c.is(flag::ckpt_format, "torch_dist") &&
-          architecture::has_dense_layers(c)) {
+      if (builds_2d_layers(c) && c.is(flag::ckpt_format, "torch_dist") && architecture::has_dense_layers(c)) {
         c.report(flag::tp_2d, "--tp-2d cannot write checkpoints in the torch_dist format")
           .also(flag::ckpt_format)
           .missing(flag::ckpt_format)
@@ -253,9 +251,9 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "tp-2d-groups-rejected-by-engine-attention",
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_mindspeed,
     .since = release::mindspeed(26, 0),
-    .when = "in the first step",
     .why = "MindSpeed's Transformer Engine attention is built for any count, but then asserts that it is handed the "
            "key/value heads divided by the whole tensor-parallel size.",
     .upstream = "MindSpeed:mindspeed/te/pytorch/attention/dot_product_attention/dot_product_attention.py:"
@@ -269,7 +267,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "tp-2d-sequence-not-divisible",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "A context-parallel rank's tokens are split along x between the layers and along y inside them. Causal ring "
            "attention and the reduce-scatter overlap each cut the y share once more.",
     .upstream = "MindSpeed:mindspeed/core/tensor_parallel/comm_utils.py:sync_reduce_scatter_along_first_dim",
@@ -302,7 +300,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "tp-y-without-tp-2d-under-cp",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why =
       "The code that deals tokens out to context-parallel ranks looks at --tp-y alone, and then asks for a process "
       "group that only --tp-2d creates.",

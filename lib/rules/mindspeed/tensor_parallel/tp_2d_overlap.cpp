@@ -75,7 +75,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "tp-2d-gather-overlap-with-odd-y",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why =
       "Even members of the ring send on one communicator and odd members on its twin. With an odd number the first "
       "and the last are both even, so one sends where the other does not listen, and the job hangs.",
@@ -95,7 +95,7 @@ constexpr Step k_steps[] = {
   Rule{
     .name = "tp-2d-fused-kernel-with-micro-batch",
     .moment = Moment::train,
-    .when = "in the first step",
+    .during = During::forward,
     .why = "The fused forward sizes its output from the sequence length and leaves out the batch, so the buffer is too "
            "small for more than one sample.",
     .upstream = k_forward,
@@ -112,6 +112,7 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-scatter-overlap-scrambles-batch",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .why =
       "Its reshapes take the merged sequence and batch axis for the sequence. The shapes come out right, so nothing "
       "fails, but the MLP's output is added to the wrong tokens.",
@@ -135,6 +136,7 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-scatter-overlap-without-y",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .why = "A piece is copied into the result only when its reduce-scatter returns a handle, and a group of one rank "
            "returns none.",
     .upstream = k_forward,
@@ -154,6 +156,7 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-overlap-repeats-bias",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .why = "Every rank adds the bias to its partial product before these are summed, and the caller adds it once more. "
            "Biases start at zero, which hides this in the first step.",
     .upstream = k_forward,
@@ -169,6 +172,7 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-backward-overlap-without-fused-kernel",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .why = "The overlapped backward exists only as a fused kernel. Alone, the flag creates extra communicators and "
            "changes nothing else.",
     .upstream = k_backward,
@@ -190,6 +194,7 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-fused-backward-on-other-grid",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .why =
       "The kernel's communication domain is worked out from the local device index, by rules for 16 devices in one "
       "node. What it does on another grid has not been confirmed.",

@@ -53,6 +53,7 @@ constexpr Rule k_drops_te_layer_norms{
   .name = "tp-2d-drops-te-layer-norms",
   .severity = Severity::warning,
   .moment = Moment::train,
+  .during = During::forward,
   .stacks = k_mindspeed,
   .why =
     "Transformer Engine layers, Megatron's default, keep their two norms inside the QKV and first MLP linears. "
@@ -78,6 +79,7 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-with-linear-bias",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .why =
       "A 2D linear returns the whole bias gradient and its caller adds the local part again, which differs between "
       "ranks, so the copies of a bias drift apart. Attention never adds the QKV bias at all.",
@@ -97,6 +99,7 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-drops-qkv-bias",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .why = "The 2D QKV linear creates a bias only if all linears have one, so a model such as Qwen2 loses its own.",
     .upstream = "MindSpeed:mindspeed/core/tensor_parallel/tp_2d/self_attention_2d.py:self_attention_2d_init",
     .bad = "--tensor-model-parallel-size 2 --tp-2d --tp-x 2 --disable-bias-linear --add-qkv-bias",
@@ -113,6 +116,7 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-layernorm-changes-residual",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .why = "The 2D LayerNorm subtracts the mean from its input in place, and the residual connection shares that "
            "tensor. Its result also stays in fp32. The 2D RMSNorm has neither fault.",
     .upstream = "MindSpeed:mindspeed/core/tensor_parallel/tp_2d/layernorm_2d.py:forward",
@@ -131,6 +135,7 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-attention-not-joined-over-y",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_llm,
     .why = "Attention sees 1/y of the tokens and must fetch the rest. Without context parallelism MindSpeed-LLM "
            "installs no ring, and installs Ulysses only as a part of flash attention.",
@@ -145,6 +150,7 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-ulysses-exchanges-twice",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::forward,
     .stacks = k_mindspeed,
     .why = "TP-2D and context parallelism each put a Ulysses exchange around attention. The second one joins copies of "
            "the sequence that belong to different heads, so tokens attend to other heads' keys, later tokens included.",

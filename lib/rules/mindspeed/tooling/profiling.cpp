@@ -10,6 +10,7 @@ constexpr Step k_window_steps[] = {
     .name = "profile-window-empty",
     .severity = Severity::warning,
     .moment = Moment::train,
+    .during = During::training,
     .when = "when profiling should start",
     .why = "The profiler records from the start step up to, but not including, the end step. The end defaults to 12 "
            "and does not follow the start.",
