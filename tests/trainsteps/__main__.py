@@ -18,7 +18,8 @@ from .search.checker import Checker, checker_for
 from .search.compose import from_sketch
 from .search.generator import Generator
 from .search.hunt import Hunt
-from .search.outcomes import Runner, describe, fails, recorded, trains
+from .search.outcomes import Runner, describe, fails, recorded, recorded_twin, trains
+from .search.twins import compared, describe_comparison, pair_from
 
 
 def say(message: str) -> None:
@@ -64,6 +65,28 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
+def compare(options: argparse.Namespace) -> int:
+    rows = [json.loads(line) if line.startswith("{") else {"pair": line.strip()} for line in sys.stdin if line.strip()]
+    pairs = [pair_from(options.release, row["pair"]) for row in rows]
+    runner, check = runner_for(options), checker_for(options.program)
+    results: dict[str, Json] = {}
+    agreements = 0
+    for row, (case, twin) in zip(rows, pairs):
+        for job in (case, twin):
+            result = results[repr(job)] = results.get(repr(job)) or runner(job)
+            if not trains(result):
+                outcome = f"{'the twin: ' * (job is twin)}{describe(result)}"
+                break
+        else:
+            row["comparison"] = compared(case, results[repr(case)], result)
+            outcome = describe_comparison(row["comparison"])
+            agreements += not row["comparison"]["differs"]
+        figures = {key: value for key, value in results[repr(case)].items() if key != "weights"}
+        write(row | case.as_json() | {"twin": twin.as_json(), "result": figures})
+        say(f"{row.get('id') or row['pair']}\n    {verdict_of(check, case)}; {outcome}")
+    return int(agreements < len(rows))
+
+
 def search(options: argparse.Namespace) -> int:
     generator = Generator(options.release, checker_for(options.program), options.seed, options.required)
     for row in (json.loads(line) for path in options.avoid for line in path.read_text().splitlines()):
@@ -92,8 +115,9 @@ def say_coverage(generator: Generator) -> None:
 
 
 def export(_: argparse.Namespace) -> int:
-    for case in filter(None, (recorded(json.loads(line)) for line in sys.stdin if line.strip())):
-        write(case)
+    for row in (json.loads(line) for line in sys.stdin if line.strip()):
+        for case in filter(None, (recorded(row), recorded_twin(row))):
+            write(case)
     return 0
 
 
@@ -106,6 +130,8 @@ def main() -> int:
     running.add_argument("--logs", type=Path, help="keep each rank's output here, in a folder for each run")
     running.add_argument("--limit", type=float, default=300, help="seconds for one launch (default 300)")
     commands.add_parser("run", parents=[running], help="run the cases on standard input").set_defaults(do=run)
+    commands.add_parser("compare", parents=[running], help="run the pairs on standard input from the same weights"
+                        ).set_defaults(do=compare)
     searching = commands.add_parser("search", parents=[running], help="draw configs and run them")
     searching.add_argument("--seed", type=int, required=True)
     searching.add_argument("--count", type=int, help="stop after this many configs")

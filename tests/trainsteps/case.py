@@ -20,6 +20,8 @@ class Case:
     """Whether to leave in the defects that defects.py steps over."""
     after: list[list[str]] = field(default_factory=list)
     """Launches that come first, in the same folder: to write the checkpoint that this one loads, say."""
+    fixed_weights: bool = False
+    """Whether to start from the weights of runner/weights.py, which are the same in every layout."""
 
     @classmethod
     def from_json(cls, row: Json) -> Case:

@@ -20,7 +20,7 @@ from ..case import Case
 from ..standins import collectives
 from ..standins.errors import EndlessBackward
 from ..standins.wire import Board, Wire
-from . import stack, verdict
+from . import stack, verdict, weights
 from .verdict import Result
 
 ENDLESS_CPU_SECONDS = 10
@@ -78,7 +78,11 @@ def _rank(case: Case, rank: int, board: Board, folder: Path) -> NoReturn:
     result: Result = {"outcome": "ok"}
     try:
         collectives.connect(Wire(board, folder, rank))
+        if case.fixed_weights:
+            weights.fix()
         stack.run(case)
+        if case.fixed_weights:
+            weights.save(folder / f"rank{rank}.weights")
     except BaseException as error:
         if not (isinstance(error, SystemExit) and not error.code):
             traceback.print_exc()
@@ -168,4 +172,6 @@ def launch(case: Case, argv: list[str], folder: Path) -> Result:
         os.kill(pid, signal.SIGKILL)
     for pid in pids:
         os.waitpid(pid, 0)
+    if case.fixed_weights and result["outcome"] == "ok":
+        result["weights"] = weights.changes(folder)
     return result | {"cpu_seconds": _cpu_seconds()}

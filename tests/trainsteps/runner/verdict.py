@@ -115,6 +115,7 @@ def of_log(log: str) -> Result:
         "losses": plain(losses),
         "evaluations": plain(evaluations),
         "gradient_norms": plain(norms),
+        "learning_rates": numbers(r"\| learning rate:"),
         "finite": all(map(math.isfinite, losses + evaluations + norms)),
         "saved": "successfully saved" in log,
     }

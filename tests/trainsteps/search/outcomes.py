@@ -31,14 +31,30 @@ def describe(result: Json) -> str:
     return f"{cause_of(result)}: {result.get('exception', '')} {result['message'][-200:]!r}"
 
 
+def _twin_differs_in_flags_only(row: Json) -> bool:
+    return Case.from_json(row["twin"] | {"argv": row["argv"]}) == Case.from_json(row)
+
+
+def recorded_twin(row: Json) -> Json | None:
+    """The twin of a pair that shows a rule, as a case of its own where it cannot be the other's `mended`."""
+    if "comparison" not in row or "rule" not in row or _twin_differs_in_flags_only(row):
+        return None
+    twin = Case.from_json(row["twin"] | {"fixed_weights": False}).as_json()
+    return ({"id": f"{row['id']}-twin"} if "id" in row else {}) | twin | {"quiet": [row["rule"]], "outcome": "trains"}
+
+
 def recorded(row: Json) -> Json | None:
-    """A row of `run` or `search` as a conformance case. None of upstream's text is kept."""
+    """A row of `run`, `compare` or `search` as a conformance case. None of upstream's text is kept."""
     result, case = row["result"], Case.from_json(row)
     if result["outcome"] == "harness":
         return None
     launches = [*case.after, case.argv][:result["launch"] + 1]
-    kept = {key: row[key] for key in ("id", "rule", "blame", "mended", "warning_will_do") if key in row}
-    kept |= Case.from_json(row | {"argv": launches[-1], "after": launches[:-1]}).as_json()
+    kept = {key: row[key] for key in ("id", "rule", "quiet", "blame", "mended", "warning_will_do") if key in row}
+    kept |= Case.from_json(row | {"argv": launches[-1], "after": launches[:-1], "fixed_weights": False}).as_json()
+    if "comparison" in row:
+        kept |= {key: row["comparison"][key] for key in ("differs", "measured")}
+        if "rule" in row and _twin_differs_in_flags_only(row):
+            kept["mended"] = row["twin"]["argv"]
     if trains(result):
         return kept | {"outcome": "trains"}
     return {"blame": []} | kept | {"outcome": "fails", "step": result.get("step"), "upstream": result.get("upstream")}
