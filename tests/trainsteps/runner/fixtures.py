@@ -11,6 +11,7 @@ import numpy
 from ..standins.data import LONGEST_DOCUMENT
 
 VOCABULARY = 128
+_IGNORED = -100  # the label of a prompt's token
 _INT32 = 4  # the index file's code for the type of a token
 
 
@@ -40,5 +41,9 @@ def write(folder: Path) -> None:
     for name in ("corpus", "a", "b", "alpaca_packed_input_ids_document", "alpaca_packed_labels_document"):
         _write_dataset(folder / name, documents)
     _write_dataset(folder / "alpaca_packed_attention_mask_document", [numpy.ones_like(it) for it in documents])
+    for answer, source in (("chosen", documents), ("rejected", [numpy.delete(it, 5) for it in documents])):
+        _write_dataset(folder / f"pairs_packed_{answer}_input_ids_document", source)
+        labels = [numpy.append([_IGNORED] * 4, it[4:]) for it in source]
+        _write_dataset(folder / f"pairs_packed_{answer}_labels_document", labels)
     (folder / "blend.txt").write_text("0.5 a 0.5 b\n")
     _write_tokenizer(folder / "hf")

@@ -27,7 +27,10 @@ ENDLESS_CPU_SECONDS = 10
 """A rank that computes for longer while no message moves is taken to be in an endless loop."""
 
 SILENT_SECONDS = 60
+"""For so long no rank may be without work, however busy the machine is."""
+
 DEEPEST_BACKWARD = 30
+_DUMP = "(most recent call first):\n"
 
 
 def write(path: Path, result: Result) -> None:
@@ -94,14 +97,17 @@ def _rank(case: Case, rank: int, board: Board, folder: Path) -> NoReturn:
 
 def _last_stack(log: Path) -> Result:
     """Where faulthandler last saw a rank."""
-    dump = log.read_text(errors="replace").rpartition("(most recent call first):\n")[2].partition("\n\n")[0]
+    dump = log.read_text(errors="replace").rpartition(_DUMP)[2].partition("\n\n")[0]
     return verdict.locate(verdict.parse_dump(dump))
 
 
 def _standstill(stuck: dict[int, int], folder: Path, outcome: str, why: str) -> Result:
     for pid in stuck.values():
         os.kill(pid, signal.SIGUSR2)
-    time.sleep(1)
+    deadline, logs = time.monotonic() + SILENT_SECONDS, [folder / f"rank{rank}.log" for rank in stuck]
+    while time.monotonic() < deadline and not all(_DUMP in log.read_text(errors="replace") for log in logs):
+        time.sleep(0.05)
+    time.sleep(0.3)  # for the rest of each dump
     places = {rank: _last_stack(folder / f"rank{rank}.log") for rank in stuck}
     waits = "; ".join(f"rank {rank} at {place['upstream']}" for rank, place in places.items())
     return {"outcome": outcome, **places[min(places)], "message": f"{why}: {waits}"}
@@ -113,12 +119,13 @@ def _computed(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def _watch(pids: list[int], board: Board, folder: Path) -> Result:
+def _watch(pids: list[int], board: Board, folder: Path) -> Result | None:
+    """The first failure."""
     running = dict(enumerate(pids))
-    last_traffic, moved_at = -1, 0.0
+    last_traffic, last_computed, worked_at = -1, -1.0, 0.0
     computed_then: dict[int, float] = {}
     while running:
-        time.sleep(0.05)
+        time.sleep(0.1)
         traffic = board.traffic()
         paths = {rank: folder / f"rank{rank}.json" for rank in running}
         reports = {rank: json.loads(path.read_text()) for rank, path in paths.items() if path.exists()}
@@ -126,21 +133,22 @@ def _watch(pids: list[int], board: Board, folder: Path) -> Result:
         if failures:
             return reports[min(failures)[1]] | {"rank": min(failures)[1]}
         running = {rank: pid for rank, pid in running.items() if rank not in reports}
+        computed = {rank: _computed(pid) for rank, pid in running.items()}
         if traffic != last_traffic:
-            last_traffic, moved_at = traffic, time.monotonic()
-            computed_then = {rank: _computed(pid) for rank, pid in running.items()}
+            last_traffic, computed_then = traffic, computed
+        if sum(computed.values()) != last_computed:
+            last_computed, worked_at = sum(computed.values()), time.monotonic()
         for rank, pid in running.items():
             if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                 where = _last_stack(folder / f"rank{rank}.log")
                 return {"outcome": "harness", **where, "rank": rank, "message": "the process died without an exception"}
-            if _computed(pid) - computed_then[rank] > ENDLESS_CPU_SECONDS:
+            if computed[rank] - computed_then[rank] > ENDLESS_CPU_SECONDS:
                 return _standstill({rank: pid}, folder, "hang", f"still computing after {ENDLESS_CPU_SECONDS} s")
         if running and all(map(board.is_stuck, running)) and board.traffic() == traffic:
             return _standstill(running, folder, "hang", "deadlock")
-        if running and time.monotonic() - moved_at > SILENT_SECONDS:
-            return _standstill(running, folder, "harness", f"no message for {SILENT_SECONDS} s, but no deadlock")
-    logs = "".join((folder / f"rank{rank}.log").read_text(errors="replace") for rank in range(len(pids)))
-    return verdict.of_log(logs) | {"undelivered": board.undelivered()}
+        if running and time.monotonic() - worked_at > SILENT_SECONDS:
+            return _standstill(running, folder, "harness", f"no work for {SILENT_SECONDS} s, but no deadlock")
+    return None
 
 
 def _cpu_seconds() -> float:
@@ -167,11 +175,13 @@ def launch(case: Case, argv: list[str], folder: Path) -> Result:
     board, pids = Board(case.world_size), []
     for rank in range(case.world_size):
         pids.append(os.fork() or _rank(case, rank, board, folder))
-    result = _watch(pids, board, folder)
+    failure = _watch(pids, board, folder)
     for pid in pids:
         os.kill(pid, signal.SIGKILL)
     for pid in pids:
         os.waitpid(pid, 0)
+    log = "".join(path.read_text(errors="replace") for path in sorted(folder.glob("rank*.log")))
+    result = verdict.doubted(failure, log) if failure else verdict.of_log(log) | {"undelivered": board.undelivered()}
     if case.fixed_weights and result["outcome"] == "ok":
         result["weights"] = weights.changes(folder)
     return result | {"cpu_seconds": _cpu_seconds()}

@@ -42,17 +42,19 @@ def prepare(release: str) -> None:
         device.install("NVIDIA H100")
         collectives.install("nccl")
         apex.install_kernels()
-        engine.install()
+        engine.install(release.partition("@")[2])
         importlib.import_module("megatron.training")
     else:
         ascend.install()
         _narrow_patch_search()
+        ascend.replace_triton_operators()
 
 
 class _PatchableModules:
     """sys.modules, but a copy leaves out the libraries that hold no alias of a patched function."""
 
-    _PREFIXES = ("megatron", "mindspeed", "apex", "transformer_engine", "pretrain", "amp_C", "fused_", "__main__")
+    _PREFIXES = ("megatron", "mindspeed", "apex", "transformer_engine", "pretrain", "amp_C", "fused_", "__main__",
+                 "peft.tuners.lora")
     _NAMES = ("torch", "torch.distributed", "torch.distributed.distributed_c10d", "importlib.metadata")
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..standins.errors import EndlessBackward, Mismatch, NoStandIn
+from ..standins.errors import GUESSED, EndlessBackward, Mismatch, NoStandIn, Refused
 from .trees import place_of
 
 Result = dict[str, Any]
@@ -36,12 +36,15 @@ _STEPS = {
 """The step that a function stands for. The first that is on the stack wins."""
 
 _NEEDS_A_DEVICE = re.compile(
-    r"not implemented for '|'Missing'|NVIDIA|\bCUDA\b|CPU.* backend|\b(npu|NPU)\b|PrivateUse|"
+    r"not implemented for '|'Missing'|NVIDIA|\bCUDA\b|CPU.* backend|\b(npu|NPU)\b|PrivateUse|accelerator device|"
     r"in this Generator|'torch._C' has no|not installed|[Pp]lease install"
 )
 
-_UNFAITHFUL = re.compile(r"/peft/|/cpu_offloading/|/triton/")
-"""Upstream pins an old peft, and the other two have to tell the device's tensors from the host's."""
+_UNFAITHFUL = re.compile(r"/cpu_offloading/|/triton/")
+"""These have to tell the device's tensors from the host's."""
+
+_FREED = re.compile(r"storage of size 0\b|data is not allocated")
+"""An operator that upstream gives such a tensor has nothing to read on a device either."""
 
 _ASKS_FOR_DEVICE = re.compile(r"\.is_cuda|\.is_npu|\.device\.type")
 
@@ -65,7 +68,7 @@ def locate(frames: Sequence[traceback.FrameSummary]) -> Result:
 
 
 def _is_ours(error: BaseException, frames: Sequence[traceback.FrameSummary]) -> bool:
-    if isinstance(error, Mismatch):
+    if isinstance(error, (Mismatch, Refused)):
         return False
     if isinstance(error, (NoStandIn, MemoryError)):
         return True
@@ -83,8 +86,9 @@ def _is_ours(error: BaseException, frames: Sequence[traceback.FrameSummary]) -> 
             return True
         if place_of(frame.filename):
             return False
-        if frame.filename.startswith(_HERE) and frame.name != "hand_on":  # which only passes its arguments to PyTorch
-            return True
+        # A function named hand_on only passes its arguments to PyTorch.
+        if frame.filename.startswith(_HERE) and frame.name != "hand_on":
+            return not (_FREED.search(str(error)) and frame.filename.endswith("/operators.py"))
     return True
 
 
@@ -99,6 +103,13 @@ def of_exception(error: BaseException) -> Result:
     }
 
 
+def doubted(failure: Result, log: str) -> Result:
+    """Takes the verdict back if a stand-in had to guess on the way."""
+    if found := re.search(f"{GUESSED} .*", log):
+        return failure | {"outcome": "harness", "message": f"{failure['message']} ({found[0]})"}
+    return failure
+
+
 def of_log(log: str) -> Result:
     """The figures that a finished job printed."""
 
@@ -108,7 +119,8 @@ def of_log(log: str) -> Result:
     def plain(values: list[float]) -> list[float | str]:
         return [value if math.isfinite(value) else str(value) for value in values]
 
-    losses, evaluations, norms = numbers(r"\| lm loss:"), numbers("lm loss value:"), numbers("grad norm:")
+    losses, evaluations = numbers(r"\| (?:lm )?loss:"), numbers(r"\| (?:lm )?loss value:")
+    norms = numbers("grad norm:")
     return {
         "outcome": "ok",
         "iterations": len(re.findall(r"iteration +\d+/ *\d+ \|", log)),

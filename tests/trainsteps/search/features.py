@@ -49,6 +49,7 @@ SPEC = "--spec mindspeed_llm.tasks.models.spec.{}_spec layer_spec "
 SHARDED = "CUDA_DEVICE_MAX_CONNECTIONS=8 --data-parallel-sharding-strategy optim_grads_params "
 TUNING = ("posttrain_gpt.py --is-instruction-dataset --data-path alpaca --split 80,20,0 --tokenizer-type PretrainedFromHF"
           " --tokenizer-name-or-path hf --seq-length 128 --max-position-embeddings 128 ")
+LORA = "--lora-r 8 --lora-alpha 16 --lora-target-modules "
 OVERLAP = "ep/2 grouped-gemm permute-async swiglu "
 
 PARALLELISM = [
@@ -250,6 +251,13 @@ RUN_OPTIONS = [
     F("no-loader-mask", "--no-create-attention-mask-in-dataloader"),
     F("data/files", "--data-path 0.5 a 0.5 b --split 80,10,10 --eod-mask-loss without --mock-data"),
     F("data/sft", TUNING + "--stage sft --finetune without --mock-data", wants="rope", stacks=LLM),
+    F("data/dpo", TUNING + "--data-path pairs --stage dpo --is-pairwise-dataset --finetune without --mock-data",
+      wants="rope", stacks=LLM),
+    F("lora/all", LORA + "linear_qkv linear_proj linear_fc1 linear_fc2", needs="data/sft",
+      wants="dispatcher/alltoall-seq", stacks=LLM),
+    F("lora/attention", LORA + "linear_qkv linear_proj", needs="data/sft", wants="dispatcher/alltoall-seq", stacks=LLM),
+    F("lora-fusion", "--lora-fusion", needs="lora", stacks=LLM),
+    F("lora-only-saved", "--lora-ckpt-filter", needs="lora save", stacks=LLM),
     F("unpadded", "--no-pad-to-seq-lengths", needs="data/sft", stacks=LLM),
     F("skip-train", "--skip-train", needs="evaluate"),
 ]
