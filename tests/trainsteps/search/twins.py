@@ -22,6 +22,9 @@ TOLERANCES = {
 _ROUNDINGS = 4
 """A parameter's change is measured against no less than this many times the resolution of its type."""
 
+_LEAST_CHANGE = 1e-4
+"""Nor against less than this, since some gradients are zero but for rounding."""
+
 
 def _joined(stack: str, *sketches: str) -> Case:
     """Where two sketches give a flag, the later one wins. A case is in fp32 unless it names another type."""
@@ -63,7 +66,7 @@ def _weights_apart(ours: Json | None, theirs: Json | None) -> float:
         return 1.0
     distance = max(math.dist(ours["sums"], theirs["sums"]), ours["drift"], theirs["drift"])
     size = max(math.hypot(*it["sums"]) + _ROUNDINGS * it["rounding"] for it in (ours, theirs))
-    return distance / size if math.isfinite(distance) else 1.0
+    return float(distance / max(size, _LEAST_CHANGE)) if math.isfinite(distance) else 1.0
 
 
 def compared(case: Case, ours: Json, theirs: Json) -> Json:
