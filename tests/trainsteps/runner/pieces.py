@@ -60,14 +60,16 @@ def _shares(module: Any, linear: Share) -> tuple[Share, Share]:
     return linear if re.search("Column|VocabParallel", classes) else _WHOLE, linear if "Row" in classes else _WHOLE
 
 
-def _whole_name(local_name: str, model: Any, args: Any) -> str:
+def _whole_name(local_name: str, model: Any, args: Any, stage: int) -> str:
     name = local_name
     for pattern, plain in _SYNONYMS.items():
         name = re.sub(pattern, plain, name)
     if name == "output_layer.weight" and not args.untie_embeddings_and_output_weights:
         return "embedding.word_embeddings.weight"
-    if layer := re.match(r".*decoder\.layers\.\d+", local_name):
+    if layer := re.match(r".*decoder\.layers\.(\d+)", local_name):
         number = model.get_submodule(layer[0]).layer_number - 1
+        if offsets := getattr(model.config, "layer_offset", None):  # --num-layer-list numbers layers as if split evenly
+            number = offsets[stage] + int(layer[1])
         number -= sum(empty < number for empty in getattr(args, "noop_layers", None) or ())
         name = re.sub(r"(?<=decoder\.layers\.)\d+", str(number), name)
     return name
@@ -101,7 +103,7 @@ def pieces_of(model: Any) -> Iterator[Piece]:
     args = importlib.import_module("megatron.training").get_args()
     linear = state.get_tensor_model_parallel_rank(), state.get_tensor_model_parallel_world_size()
     for local_name, parameter in model.named_parameters():
-        name, values = _whole_name(local_name, model, args), parameter.data
+        name, values = _whole_name(local_name, model, args, state.get_pipeline_model_parallel_rank()), parameter.data
         if not values.numel():
             continue
         if ".experts." in name:
