@@ -128,7 +128,7 @@ def _watch(pids: list[int], board: Board, folder: Path) -> Result | None:
         time.sleep(0.1)
         traffic = board.traffic()
         paths = {rank: folder / f"rank{rank}.json" for rank in running}
-        reports = {rank: json.loads(path.read_text()) for rank, path in paths.items() if path.exists()}
+        reports: dict[int, Result] = {rank: json.loads(it.read_text()) for rank, it in paths.items() if it.exists()}
         failures = [(report.pop("time"), rank) for rank, report in reports.items() if report["outcome"] != "ok"]
         if failures:
             return reports[min(failures)[1]] | {"rank": min(failures)[1]}

@@ -32,8 +32,7 @@ def prepare(release: str) -> None:
             importlib.import_module(name)
     torch.set_num_threads(1)
     # A spawned process would start without the stand-ins.
-    fork = multiprocessing.get_context("fork")
-    multiprocessing.get_context = torch.multiprocessing.get_context = lambda method=None: fork
+    multiprocessing.get_context = torch.multiprocessing.get_context = always(multiprocessing.get_context("fork"))
     data.install()
     module("wandb", init=nothing, log=nothing, finish=nothing)
     if stack != "mindspeed":
@@ -73,7 +72,8 @@ class _PatchableModules:
 
 def _narrow_patch_search() -> None:
     """Each MindSpeed patch looks through every loaded module, which would take most of a case's time."""
-    importlib.import_module("mindspeed.patch_utils").sys = types.SimpleNamespace(modules=_PatchableModules())
+    patching = importlib.import_module("mindspeed.patch_utils")
+    vars(patching).update(sys=types.SimpleNamespace(modules=_PatchableModules()))
 
 
 def _save_in_threads() -> None:
@@ -94,7 +94,7 @@ def load(case: Case) -> None:
     runpy.run_path(trees.script_of(case.stack_name, case.entry), run_name="imports_only")
     data.adjust_upstream()
     if "megatron.legacy.fused_kernels" in sys.modules:
-        sys.modules["megatron.legacy.fused_kernels"].load = nothing
+        vars(sys.modules["megatron.legacy.fused_kernels"]).update(load=nothing)
     if "--save" in sys.argv and "--async-save" not in sys.argv:
         _save_in_threads()
 

@@ -13,7 +13,8 @@ REPOSITORIES = {"megatron": "Megatron-LM", "mindspeed": "MindSpeed", "mindspeed-
 @cache
 def root_of(stack_name: str) -> Path | None:
     spec = importlib.machinery.PathFinder.find_spec(stack_name.replace("-", "_"))
-    return Path(next(iter(spec.submodule_search_locations))).parent if spec and spec.submodule_search_locations else None
+    folders = spec and spec.submodule_search_locations
+    return Path(next(iter(folders))).parent if folders else None
 
 
 def require(stack_name: str) -> None:

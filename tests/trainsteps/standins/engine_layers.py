@@ -65,7 +65,7 @@ class Base(nn.Module):
         return torch.tensor(list(pickle.dumps(None) if is_pickled else b""), dtype=torch.uint8)
 
     def _add(self, name: str, shape: tuple[int, ...], fill: Callable[[Tensor], Any], options: dict[str, Any],
-             **attributes: Any) -> None:  # fmt: skip
+             **attributes: Any) -> None:
         value = nn.Parameter(torch.zeros(shape, dtype=options["params_dtype"], device=options.get("device")))
         tracker, stream = options.get("get_rng_state_tracker"), options.get("rng_tracker_name")
         with tracker().fork(*[stream] if stream else []) if tracker else contextlib.nullcontext():
