@@ -1,4 +1,4 @@
-"""MindSpeed's reuse_data_ptr, which points one tensor's storage into another's."""
+"""The C++ extensions that point one tensor's storage into another's."""
 
 from __future__ import annotations
 
@@ -24,3 +24,9 @@ def reuse_data_ptr(borrower: Tensor, lender: Tensor, offset: int) -> None:
         raise NoStandIn("reuse_data_ptr on this build of PyTorch")
     _lenders.append(lender.untyped_storage())
     pointer.value = _lenders[-1].data_ptr() + offset * borrower.element_size()
+
+
+def share_storage(emptied: Tensor, source: Tensor) -> None:
+    """Megatron only reads the two afterwards, so a copy will do."""
+    emptied.untyped_storage().resize_(source.untyped_storage().nbytes())
+    emptied.untyped_storage().copy_(source.untyped_storage())
