@@ -180,7 +180,7 @@ def launch(case: Case, argv: list[str], folder: Path) -> Result:
         os.kill(pid, signal.SIGKILL)
     for pid in pids:
         os.waitpid(pid, 0)
-    log = "".join(path.read_text(errors="replace") for path in sorted(folder.glob("rank*.log")))
+    log = "".join(path.read_text(errors="replace") for path in sorted(folder.glob("*.log")))
     result = verdict.doubted(failure, log) if failure else verdict.of_log(log) | {"undelivered": board.undelivered()}
     if case.fixed_weights and result["outcome"] == "ok":
         result["weights"] = weights.changes(folder)

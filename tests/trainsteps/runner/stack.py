@@ -14,6 +14,7 @@ import torch
 
 from ..case import Case
 from ..standins import apex, ascend, collectives, data, device, engine
+from ..standins.errors import guess
 from ..standins.placeholders import always, module, nothing
 from . import defects, trees
 
@@ -83,6 +84,13 @@ def _save_in_threads() -> None:
         importlib.import_module("megatron.core.dist_checkpointing.strategies.torch")
 
 
+def _check_peft(version: str) -> None:
+    """MindSpeed-LLM reaches into peft, so a failure with another one says nothing."""
+    needed = "0.7.1" if version.startswith(("2.", "26.0.")) else "0.19.1"
+    if sys.modules["peft"].__version__ != needed:
+        guess(f"that this peft will do for {needed}")
+
+
 def load(case: Case) -> None:
     """Imports all that the entry script does. MindSpeed patches by sys.argv, so this is once per launch."""
     if case.stack_name == "mindspeed":
@@ -95,6 +103,8 @@ def load(case: Case) -> None:
     data.adjust_upstream()
     if "megatron.legacy.fused_kernels" in sys.modules:
         vars(sys.modules["megatron.legacy.fused_kernels"]).update(load=nothing)
+    if "--lora-target-modules" in sys.argv and "peft" in sys.modules:
+        _check_peft(case.stack.partition("@")[2])
     if "--save" in sys.argv and "--async-save" not in sys.argv:
         _save_in_threads()
 
