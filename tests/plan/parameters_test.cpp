@@ -3,7 +3,7 @@
 #include <doctest/doctest.h>
 
 #include "base/text.hpp"
-#include "plan/model/model.hpp"
+#include "job/model/model.hpp"
 #include "support/example.hpp"
 
 namespace trainplan::parameters_test {

@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "flags/handles.hpp"
 #include "job/rampup.hpp"
-#include "plan/model/mamba.hpp"
+#include "job/model/mamba.hpp"
 
 namespace trainplan::fit {
 namespace {

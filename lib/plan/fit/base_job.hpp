@@ -9,7 +9,7 @@
 #include "job/schedule.hpp"
 #include "plan/fit/job_flags.hpp"
 #include "plan/memory/workload.hpp"
-#include "plan/model/model.hpp"
+#include "job/model/model.hpp"
 
 namespace trainplan::fit {
 

@@ -4,7 +4,7 @@
 #include "flags/handles.hpp"
 #include "job/architecture.hpp"
 #include "job/traits.hpp"
-#include "plan/model/mamba.hpp"
+#include "job/model/mamba.hpp"
 
 namespace trainplan::memory {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "plan/memory/workload.hpp"
-#include "plan/model/model.hpp"
+#include "job/model/model.hpp"
 
 namespace trainplan::memory {
 

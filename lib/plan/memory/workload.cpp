@@ -7,8 +7,8 @@
 #include "job/architecture.hpp"
 #include "job/cp_algorithm.hpp"
 #include "job/traits.hpp"
-#include "plan/model/mamba.hpp"
-#include "plan/model/model.hpp"
+#include "job/model/mamba.hpp"
+#include "job/model/model.hpp"
 
 namespace trainplan::memory {
 namespace {

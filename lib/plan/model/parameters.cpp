@@ -3,7 +3,7 @@
 #include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "job/optimizer_state.hpp"
-#include "plan/model/model.hpp"
+#include "job/model/model.hpp"
 
 namespace trainplan {
 namespace {

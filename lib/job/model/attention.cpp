@@ -2,8 +2,8 @@
 
 #include "flags/handles.hpp"
 #include "job/traits.hpp"
-#include "plan/model/layer.hpp"
-#include "plan/model/mamba.hpp"
+#include "job/model/layer.hpp"
+#include "job/model/mamba.hpp"
 
 namespace trainplan::model {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "plan/model/model.hpp"
+#include "job/model/model.hpp"
 
 namespace trainplan::model {
 

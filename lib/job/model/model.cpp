@@ -1,4 +1,4 @@
-#include "plan/model/model.hpp"
+#include "job/model/model.hpp"
 
 #include <algorithm>
 
@@ -8,8 +8,8 @@
 #include "job/hybrid_pattern.hpp"
 #include "job/schedule.hpp"
 #include "job/traits.hpp"
-#include "plan/model/layer.hpp"
-#include "plan/model/mamba.hpp"
+#include "job/model/layer.hpp"
+#include "job/model/mamba.hpp"
 
 namespace trainplan::model {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "plan/model/layer.hpp"
+#include "job/model/layer.hpp"
 
 namespace trainplan::model {
 

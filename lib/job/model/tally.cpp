@@ -1,4 +1,4 @@
-#include "plan/model/tally.hpp"
+#include "job/model/tally.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "plan/model/mamba.hpp"
+#include "job/model/mamba.hpp"
 
 #include <string>
 #include <string_view>

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "job/architecture.hpp"
-#include "plan/model/tally.hpp"
+#include "job/model/tally.hpp"
 
 namespace trainplan::model {
 

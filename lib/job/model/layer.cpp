@@ -1,4 +1,4 @@
-#include "plan/model/layer.hpp"
+#include "job/model/layer.hpp"
 
 #include <algorithm>
 #include <vector>
