@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import struct
 from pathlib import Path
@@ -35,12 +36,29 @@ def _write_tokenizer(folder: Path) -> None:
     (folder / "tokenizer_config.json").write_text(json.dumps(special))
 
 
-def write(folder: Path) -> None:
-    lengths = numpy.random.default_rng(0).integers(8, LONGEST_DOCUMENT, size=300)
-    documents = [numpy.append(numpy.arange(1, length), VOCABULARY - 1) for length in lengths]
-    for name in ("corpus", "a", "b", "alpaca_packed_input_ids_document", "alpaca_packed_labels_document"):
+def _document(length: int) -> numpy.ndarray:
+    return numpy.append(numpy.arange(length - 1) % (VOCABULARY - 2) + 1, VOCABULARY - 1)
+
+
+def _write_instructions(folder: Path, lengths: list[int], argv: list[str]) -> None:
+    """A job that packs gets data that was packed for it: each sample is three documents that fill its length."""
+    full = dict(itertools.pairwise(argv)).get("--seq-length", "")
+    samples = [[length] for length in lengths]
+    if "--reset-attention-mask" in argv and full.isdigit() and int(full) >= 32:
+        heads = (4 + length % (int(full) // 4) for length in lengths)
+        samples = [[head, head, int(full) - 2 * head] for head in heads]
+    tokens = [numpy.concatenate([_document(length) for length in sample]) for sample in samples]
+    numbers = [numpy.repeat(numpy.arange(len(sample)) * ("--neat-pack" in argv) + 1, sample) for sample in samples]
+    for field, values in (("input_ids", tokens), ("labels", tokens), ("attention_mask", numbers)):
+        _write_dataset(folder / f"alpaca_packed_{field}_document", values)
+
+
+def write(folder: Path, argv: list[str]) -> None:
+    lengths = numpy.random.default_rng(0).integers(8, LONGEST_DOCUMENT, size=300).tolist()
+    documents = [_document(length) for length in lengths]
+    for name in ("corpus", "a", "b"):
         _write_dataset(folder / name, documents)
-    _write_dataset(folder / "alpaca_packed_attention_mask_document", [numpy.ones_like(it) for it in documents])
+    _write_instructions(folder, lengths, argv)
     for answer, source in (("chosen", documents), ("rejected", [numpy.delete(it, 5) for it in documents])):
         _write_dataset(folder / f"pairs_packed_{answer}_input_ids_document", source)
         labels = [numpy.append([_IGNORED] * 4, it[4:]) for it in source]

@@ -49,7 +49,7 @@ def run(case: Case, limit: float, logs: Path | None) -> Result:
     """The result of the last launch, or of the first that does not finish."""
     with tempfile.TemporaryDirectory(prefix="trainsteps-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        fixtures.write(folder)
+        fixtures.write(folder, case.argv)
         for index, argv in enumerate([*case.after, case.argv]):
             result = _isolated(case, argv, folder / f"launch{index}", limit) | {"launch": index}
             if result["outcome"] != "ok":

@@ -105,8 +105,9 @@ def of_exception(error: BaseException) -> Result:
 
 def doubted(failure: Result, log: str) -> Result:
     """Takes the verdict back if a stand-in had to guess on the way."""
-    if found := re.search(f"{GUESSED} .*", log):
-        return failure | {"outcome": "harness", "message": f"{failure['message']} ({found[0]})"}
+    for guess, symptoms in re.findall(f"({GUESSED} .*); it could cause (.*)", log):
+        if re.search(symptoms, f"{failure.get('exception')}: {failure['message']}"):
+            return failure | {"outcome": "harness", "message": f"{failure['message']} ({guess})"}
     return failure
 
 
