@@ -17,6 +17,7 @@ add_test(NAME unit COMMAND unit_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 add_subdirectory(conformance)
 add_subdirectory(recorder)
+add_subdirectory(trainsteps)
 add_subdirectory(cli)
 add_subdirectory(fuzz)
 if(TRAINPLAN_VERIFY)

@@ -14,11 +14,12 @@ import warnings
 from pathlib import Path
 
 from .case import Case, Json
-from .search.checker import Checker, checker_for
+from .search import advice
 from .search.compose import from_sketch
 from .search.generator import Generator
 from .search.hunt import Hunt
 from .search.outcomes import Runner, describe, fails, recorded, recorded_twin, trains
+from .search.program import Program
 from .search.twins import compared, describe_comparison, pair_from
 
 
@@ -47,28 +48,28 @@ def runner_for(options: argparse.Namespace) -> Runner:
     return lambda case: isolation.run(case, options.limit, options.logs and options.logs / str(next(numbers)))
 
 
-def verdict_of(check: Checker, case: Case) -> str:
-    return " ".join(f"{found['severity']}[{found['rule']}]" for found in check(case)) or "clean"
+def verdict_of(program: Program, case: Case) -> str:
+    return " ".join(f"{found['severity']}[{found['rule']}]" for found in program.findings(case)) or "clean"
 
 
 def run(options: argparse.Namespace) -> int:
     rows = [json.loads(line) if line.startswith("{") else
             {"features": line.strip(), **from_sketch(options.release, line.split()).as_json()}
             for line in sys.stdin if line.strip()]
-    runner, check = runner_for(options), checker_for(options.program)
+    runner = runner_for(options)
     for row in rows:
         case = Case.from_json(row | {"stack": options.release})
         if row.get("stack", case.stack).partition("@")[0] == case.stack_name:
             result = runner(case)
             write(row | case.as_json() | {"result": result})
-            say(f"{row.get('id') or row.get('features')}\n    {verdict_of(check, case)}; {describe(result)}")
+            say(f"{row.get('id') or row.get('features')}\n    {verdict_of(options.program, case)}; {describe(result)}")
     return 0
 
 
 def compare(options: argparse.Namespace) -> int:
     rows = [json.loads(line) if line.startswith("{") else {"pair": line.strip()} for line in sys.stdin if line.strip()]
     pairs = [pair_from(options.release, row["pair"]) for row in rows]
-    runner, check = runner_for(options), checker_for(options.program)
+    runner = runner_for(options)
     results: dict[str, Json] = {}
     agreements = 0
     for row, (case, twin) in zip(rows, pairs):
@@ -83,12 +84,12 @@ def compare(options: argparse.Namespace) -> int:
             agreements += not row["comparison"]["differs"]
         figures = {key: value for key, value in results[repr(case)].items() if key != "weights"}
         write(row | case.as_json() | {"twin": twin.as_json(), "result": figures})
-        say(f"{row.get('id') or row['pair']}\n    {verdict_of(check, case)}; {outcome}")
+        say(f"{row.get('id') or row['pair']}\n    {verdict_of(options.program, case)}; {outcome}")
     return int(agreements < len(rows))
 
 
 def search(options: argparse.Namespace) -> int:
-    generator = Generator(options.release, checker_for(options.program), options.seed, options.required)
+    generator = Generator(options.release, options.program, options.seed, options.required)
     for row in (json.loads(line) for path in options.avoid for line in path.read_text().splitlines()):
         if fails(row["result"]):
             generator.avoid(row["features"])
@@ -114,6 +115,14 @@ def say_coverage(generator: Generator) -> None:
             f"{generator.remaining(size)} still open")
 
 
+def advise(options: argparse.Namespace) -> int:
+    rows = (advice.of_rules(options.release, options.program) if options.seed is None else
+            advice.of_fit(options.release, options.program, options.seed))
+    for row in itertools.islice(rows, options.count):
+        write(row)
+    return 0
+
+
 def export(_: argparse.Namespace) -> int:
     for row in (json.loads(line) for line in sys.stdin if line.strip()):
         for case in filter(None, (recorded(row), recorded_twin(row))):
@@ -124,9 +133,10 @@ def export(_: argparse.Namespace) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="trainsteps", description=__doc__)
     commands = parser.add_subparsers(required=True)
-    running = argparse.ArgumentParser(add_help=False)
-    running.add_argument("release", metavar="NAME@VERSION", help="the release that is on PYTHONPATH")
-    running.add_argument("--program", default="build/bin/trainplan", help="the trainplan to ask")
+    asking = argparse.ArgumentParser(add_help=False)
+    asking.add_argument("release", metavar="NAME@VERSION")
+    asking.add_argument("--program", type=Program, default="build/bin/trainplan", help="the trainplan to ask")
+    running = argparse.ArgumentParser(add_help=False, parents=[asking])
     running.add_argument("--logs", type=Path, help="keep each rank's output here, in a folder for each run")
     running.add_argument("--limit", type=float, default=300, help="seconds for one launch (default 300)")
     commands.add_parser("run", parents=[running], help="run the cases on standard input").set_defaults(do=run)
@@ -143,6 +153,10 @@ def main() -> int:
     searching.add_argument("--whole", action="store_true", help="do not minimize a failure, which takes a dozen runs")
     searching.add_argument("--refused", action="store_true", help="run what trainplan refuses, to find false errors")
     searching.set_defaults(do=search)
+    advising = commands.add_parser("advice", parents=[asking], help="print the rules' examples and fixes as cases")
+    advising.add_argument("--fit", dest="seed", type=int, metavar="SEED", help="print proposals of `fit` instead")
+    advising.add_argument("--count", type=int, help="stop after this many")
+    advising.set_defaults(do=advise)
     commands.add_parser("export", help="turn results into conformance cases").set_defaults(do=export)
     options = parser.parse_args()
     status: int = options.do(options)

@@ -32,7 +32,8 @@ std::string explain_variant(const ListedRule& listed, const RuleInfo& before) {
       !consequence.empty() && consequence != consequence_of(before, before.severity)) {
     out += fmt::format("When:     {}\n", consequence);
   }
-  out += before.name.empty() ? fmt::format("Part of:  {}\n", listed.owner) : "";
+  out += before.name.empty() ? fmt::format("Part of:  {}\nEvidence: {}\n", listed.owner, facts::evidence_for(rule))
+                             : "";
   out += rule.upstream == before.upstream ? "" : fmt::format("Upstream: {}\n", rule.upstream);
   if (rule.bad != before.bad || rule.good != before.good) {
     out += fmt::format("\nBad:\n{}Good:\n{}", indented(rule.bad), indented(rule.good));

@@ -19,6 +19,17 @@ std::string standing_of(const ListedRule& rule) {
                      rule.unchecked_stacks == 0 ? "" : "; unchecked on " + stack_names(rule.unchecked_stacks));
 }
 
+bool is_reproduced(const RuleInfo& rule) {
+  static constexpr std::string_view k_names[] = {
+#include "report/reference/reproduced_rules.inc"
+  };
+  return std::ranges::binary_search(k_names, rule.name);
+}
+
+std::string_view evidence_for(const RuleInfo& rule) {
+  return is_reproduced(rule) ? "reproduced by a run of the stack on a CPU" : "rests on reading the source";
+}
+
 std::string type_of(const FlagSpec& spec) {
   if (spec.is_switch()) {
     return spec.kind == Kind::On ? "a switch" : fmt::format("a switch that turns {} off", spec.attribute);

@@ -15,6 +15,9 @@ namespace trainplan::facts {
 std::string stack_names(StackSet stacks);
 /// "error in phase validate, on all stacks".
 std::string standing_of(const ListedRule& rule);
+/// Whether a recorded run of a real stack shows what the rule says. Otherwise it rests on reading.
+bool is_reproduced(const RuleInfo& rule);
+std::string_view evidence_for(const RuleInfo& rule);
 /// "an integer; default 1".
 std::string type_of(const FlagSpec& spec);
 /// The table's rows by spelling, then by stack.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.hpp"
 #include "base/unicode.hpp"
@@ -43,10 +44,32 @@ std::string markdown_rule(const ListedRule& listed, const RuleInfo& before) {
   const std::string when = rule.when.empty() ? "" : "; " + consequence_of(rule, rule.severity);
   std::string out = rule.why == before.why ? "" : fmt::format("\n{}\n\n", markdown_text(rule.why));
   out += fmt::format("- {}{}\n", facts::standing_of(listed), markdown_text(when));
+  out += before.name.empty() ? fmt::format("- {}\n", facts::evidence_for(rule)) : "";
   out += rule.upstream == before.upstream ? "" : fmt::format("- upstream: `{}`\n", rule.upstream);
   if (rule.bad != before.bad || rule.good != before.good) {
     out += markdown_example("bad", rule.bad, !rule.example_file.empty()) +
            markdown_example("good", rule.good, !rule.example_file.empty());
+  }
+  return out;
+}
+
+std::string evidence_table() {
+  std::string out = "| Rules about the stacks | All | Reproduced by a run |\n|---|---|---|\n";
+  for (const bool is_late : {false, true}) {
+    for (const Severity severity : {Severity::error, Severity::warning}) {
+      std::set<std::string_view> all;
+      std::size_t reproduced = 0;
+      for (const ListedRule& listed : all_rules()) {
+        const RuleInfo& rule = *listed.info;
+        if (listed.step != nullptr && rule.severity == severity && (rule.phase == Phase::train) == is_late &&
+            all.insert(rule.name).second && facts::is_reproduced(rule)) {
+          ++reproduced;
+        }
+      }
+      out += fmt::format("| {} {} | {} | {} ({}%) |\n", severity == Severity::error ? "Errors" : "Warnings",
+                         is_late ? "of phase `train`" : "at start-up", all.size(), reproduced,
+                         100 * reproduced / all.size());
+    }
   }
   return out;
 }
@@ -78,6 +101,10 @@ std::string rule_reference() {
 
 trainplan has {} rules. `trainplan explain RULE` prints the same as this page, and a test runs every example.
 
+A rule counts as reproduced if a [recorded run](../tests/data/conformance/README.md) of some release shows what it says.
+The others rest on reading upstream's source, often because they concern a device's kernels.
+
+{}
 An example in flags is added to the job below, on {} devices, and replaces any flag that the job has too. It may start
 with variables (`WORLD_SIZE` is the device count, and `LOCAL_WORLD_SIZE` that of a node) and an entry script; flags
 after `without` are taken out.
@@ -87,7 +114,8 @@ after `without` are taken out.
 ```
 
 {}{})",
-                     k_generated_comment, count, k_example_world_size, k_example_base, index, sections);
+                     k_generated_comment, count, evidence_table(), k_example_world_size, k_example_base, index,
+                     sections);
 }
 
 std::string flag_reference() {

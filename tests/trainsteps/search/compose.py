@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -59,17 +60,17 @@ def features_of(stack: str) -> dict[str, Feature]:
     return {feature.name: feature for feature in FEATURES if stack.partition("@")[0] in feature.stacks}
 
 
-def compose(stack: str, features: Collection[Feature], more_words: str = "") -> Case:
+def compose(stack: str, features: Collection[Feature], *more_words: str) -> Case:
     sizes = sizes_of(features)
     fields = sizes.fields()
     flags: dict[str, list[str]] = {}
     env: dict[str, str] = {}
     entry = Case.entry
     texts = [BASE, *(feature.words for feature in sorted(features, key=FEATURES.index))]
-    for text in [*(text.format_map(fields) for text in texts), more_words]:
+    for text in [*(text.format_map(fields) for text in texts), *more_words]:
         added, _, dropped = f" {text} ".partition(" without ")
         values: list[str] | None = None
-        for word in added.split():
+        for word in shlex.split(added):
             if word.startswith("--"):
                 values = flags[word] = []
             elif values is not None:
@@ -81,7 +82,7 @@ def compose(stack: str, features: Collection[Feature], more_words: str = "") -> 
         flags = {name: words for name, words in flags.items() if name not in dropped.split()}
     world_size = int(env.pop("WORLD_SIZE", sizes.world_size))
     after = []
-    if flags.get("--load") == flags.get("--save", False):
+    if "--load" in flags and flags["--load"] == flags.get("--save"):
         first = {name: words for name, words in flags.items() if name not in ("--load", "--skip-train")}
         after.append(_argv(first | {"--exit-interval": ["2"]}))
     return Case(stack, world_size, _argv(flags), env, entry, after=after)

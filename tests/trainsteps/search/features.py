@@ -19,9 +19,9 @@ class Feature:
     """As in a rule's example: variables, an entry script, flags, and after `without` flags to drop. A name in braces
     is one of `Sizes`."""
     needs: str = ""
-    """The features or groups without which it means nothing. Any size will do for a size, such as `pp/4` for `pp/2`."""
+    """The features or groups without which it means nothing. Any size will do: `pp/4` for `pp/2`."""
     wants: str = ""
-    """Those to add if trainplan refuses it alone. They are left out where it does not, since its limits are the point."""
+    """Those to add if trainplan refuses it alone. They are not forced on it, since its limits are the point."""
     stacks: tuple[str, ...] = MEGATRON + ASCEND
     sizes: dict[str, int] = field(default_factory=dict)
 
@@ -47,8 +47,8 @@ MODULES = "--recompute-granularity selective --recompute-modules "
 LATENT = "--multi-latent-attention --kv-lora-rank 16 --qk-head-dim 16 --qk-pos-emb-head-dim 8 --v-head-dim 16"
 SPEC = "--spec mindspeed_llm.tasks.models.spec.{}_spec layer_spec "
 SHARDED = "CUDA_DEVICE_MAX_CONNECTIONS=8 --data-parallel-sharding-strategy optim_grads_params "
-TUNING = ("posttrain_gpt.py --is-instruction-dataset --data-path alpaca --split 80,20,0 --tokenizer-type PretrainedFromHF"
-          " --tokenizer-name-or-path hf --seq-length 128 --max-position-embeddings 128 ")
+TUNING = ("posttrain_gpt.py --is-instruction-dataset --data-path alpaca --split 80,20,0 --tokenizer-name-or-path hf"
+          " --tokenizer-type PretrainedFromHF --seq-length 128 --max-position-embeddings 128 ")
 LORA = "--lora-r 8 --lora-alpha 16 --lora-target-modules "
 OVERLAP = "ep/2 grouped-gemm permute-async swiglu "
 
@@ -165,7 +165,8 @@ MODEL_OPTIONS = [
     F("low-rank-query", "--q-lora-rank 16", needs="attention/mla"),
     F("mla-split", "--mla-mm-split", needs="attention/mla", wants="low-rank-query", stacks=LLM),
     F("mla-unpadded", "--mla-fa-without-pad", needs="attention/mla", stacks=LLM),
-    F("mla-overlap", "--mla-up-proj-tp-overlap", needs="attention/mla", wants="mla-split low-rank-query tp/2 sp", stacks=LLM),
+    F("mla-overlap", "--mla-up-proj-tp-overlap", needs="attention/mla",
+      wants="mla-split low-rank-query tp/2 sp", stacks=LLM),
     F("mtp-lean-logits", "--mtp-mem-efficient-logits", needs="mtp/1", stacks=LLM),
     F("chunked-loss", "--loss-compute-mode chunk --loss-chunk-size 16", stacks=LLM),
     F("fused-loss", "--cross-entropy-loss-fusion"),
@@ -179,7 +180,8 @@ EXPERT_OPTIONS = [
     F("dispatcher/alltoall-seq", DISPATCHER + "alltoall_seq", needs="moe/4"),
     F("grouped-gemm", "--moe-grouped-gemm", needs="moe/4", wants="no-bias"),
     F("whole-experts", "--expert-tensor-parallel-size 1", needs="moe/4 tp/2", sizes={"expert_tp": 1}),
-    F("tp-extends-ep", "--moe-tp-extend-ep", needs="moe/4 tp/2", wants=OVERLAP + "dispatcher/alltoall-seq", stacks=ASCEND),
+    F("tp-extends-ep", "--moe-tp-extend-ep", needs="moe/4 tp/2",
+      wants=OVERLAP + "dispatcher/alltoall-seq", stacks=ASCEND),
     F("router/top-1", "--moe-router-topk 1 --moe-router-pre-softmax", needs="moe/4"),
     F("router/sigmoid", "--moe-router-score-function sigmoid --moe-router-enable-expert-bias", needs="moe/4"),
     F("router/groups", "--moe-router-num-groups 2 --moe-router-group-topk 1", needs="moe/4"),

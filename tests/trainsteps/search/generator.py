@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from random import Random
 
 from ..case import Json
-from .checker import Checker, obstacles
 from .compose import compose, features_of, sizes_of
 from .features import COMMON, CORE, Feature
+from .program import Program
 
 Features = frozenset[Feature]
 
@@ -26,9 +26,9 @@ def names_of(features: Iterable[Feature]) -> list[str]:
 
 
 class Generator:
-    def __init__(self, stack: str, check: Checker, seed: int, required: Sequence[str] = ()) -> None:
+    def __init__(self, stack: str, program: Program, seed: int, required: Sequence[str] = ()) -> None:
         """Every draw has one of `required`, which are features or groups."""
-        self._stack, self._check, self._random = stack, check, Random(seed)
+        self._stack, self._program, self._random = stack, program, Random(seed)
         self._by_name = features_of(stack)
         self._findings: dict[Features, list[Json]] = {}
         self._avoided: list[Features] = []
@@ -47,7 +47,7 @@ class Generator:
 
     def obstacles_of(self, features: Features) -> list[Json]:
         if features not in self._findings:
-            found = self._findings[features] = obstacles(self._check(compose(self._stack, features)))
+            found = self._findings[features] = self._program.obstacles(compose(self._stack, features))
             if found and all(one["phase"] == "train" for one in found):
                 self.refused.append(features)
         return self._findings[features]
@@ -83,7 +83,7 @@ class Generator:
         first = [self._random.choice(self._required)] if self._required else []
         order = self._random.sample(sorted(target, key=lambda feature: feature.name), len(target))
         features = self._added(frozenset(), first + order, MOST_RANKS)
-        if not features:
+        if features is None:
             self._count_refusal(target)
             return None
         ranks = max(USUAL_RANKS, sizes_of(features).world_size)
@@ -96,9 +96,9 @@ class Generator:
                 candidates.remove(best)
                 features = self._added(features, [best], ranks) or features
         for size in (2, 3):
-            for combination in map(frozenset, itertools.combinations(features, size)):
-                self._open.pop(combination, None)
-                self._covered.add(combination)
+            for combination in itertools.combinations(features, size):
+                self._open.pop(frozenset(combination), None)
+                self._covered.add(frozenset(combination))
         return features
 
     def _count_refusal(self, target: Features) -> None:
@@ -114,8 +114,8 @@ class Generator:
             others = [*((feature,) for feature in features), *(core_pairs if candidate in CORE else [])]
             return sum(frozenset([candidate, *other]) in self._open for other in others)
 
-        return max((candidate for candidate in candidates if candidate.group not in groups
-                    and sizes_of([*features, candidate]).world_size <= ranks), key=novelty, default=None)
+        allowed = [it for it in candidates if it.group not in groups and sizes_of([*features, it]).world_size <= ranks]
+        return max(allowed, key=novelty) if allowed else None
 
     def _with(self, features: Features, names: str) -> Features:
         """Adds those of the named features whose groups are free, and what they need."""
