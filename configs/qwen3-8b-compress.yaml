@@ -33,6 +33,7 @@ args:
     compress_optimizer: true
   kernels:
     transformer_impl: local
+    no_gradient_accumulation_fusion: true   # a compressed layer cannot reach its weights' gradient buffers
     use_flash_attn: true
     use_fused_rmsnorm: true
     use_fused_swiglu: true

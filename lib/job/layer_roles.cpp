@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "flags/handles.hpp"
+#include "job/architecture.hpp"
 #include "job/swap_policy.hpp"
 #include "job/traits.hpp"
 
@@ -95,6 +96,11 @@ Layers noop_layers_in(Reader& c, const ChunkPlace& chunk) {
   return listed.type() == Value::Type::list && c.is_installed(feature::noop_layers)
            ? layers_listed(chunk, listed, chunk.layers.even_first)
            : Layers();
+}
+
+Layers dense_layers_in(Reader& c, const ChunkPlace& chunk) {
+  const Int first = traits(c).numbers_layers_evenly ? chunk.layers.even_first : chunk.layers.first;
+  return real_layers_where(c, chunk, [&](std::int64_t index) { return !architecture::is_moe_layer(c, first + index); });
 }
 
 Layers swapped_layers(Reader& c, const ChunkPlace& chunk) {

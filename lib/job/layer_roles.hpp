@@ -40,6 +40,7 @@ Layers noop_layers_in(Reader& c, const ChunkPlace& chunk);
 
 // None of these holds a noop layer.
 
+Layers dense_layers_in(Reader& c, const ChunkPlace& chunk);
 Layers swapped_layers(Reader& c, const ChunkPlace& chunk);
 Recompute recomputed_layers(Reader& c, const ChunkPlace& chunk);
 Layers compressed_layers(Reader& c, const ChunkPlace& chunk);

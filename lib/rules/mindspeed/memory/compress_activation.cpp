@@ -66,6 +66,24 @@ std::vector<Int> expanded_layers(Reader& c) {
   return layers;
 }
 
+void check_weights_keep_buffers(Context& c) {
+  // These patch the linear layers to keep the weight itself.
+  const FeatureId keepers[] = {feature::swap_attention, feature::recompute_in_bubble, feature::recompute_in_advance};
+  if (!compresses_activations(c) || !c.on(flag::gradient_accumulation_fusion) || c.on(flag::moe_fb_overlap) ||
+      std::ranges::any_of(keepers, [&c](FeatureId keeper) { return c.is_installed(keeper); })) {
+    return;
+  }
+  bool compresses_a_layer = false;
+  for_each_chunk(place_layers(c), [&](const ChunkPlace& chunk) {
+    compresses_a_layer = compresses_a_layer || !compressed_layers(c, chunk).empty();
+  });
+  if (compresses_a_layer) {
+    c.report(flag::compress_activation, "--compress-activation needs --no-gradient-accumulation-fusion")
+      .missing(flag::gradient_accumulation_fusion)
+      .fix(flag::gradient_accumulation_fusion, false);
+  }
+}
+
 constexpr Step k_steps[] = {
   Patches{.apply =
             [](Context& c) {
@@ -77,7 +95,7 @@ constexpr Step k_steps[] = {
     .why = "The value is 0 for all layers, or layer numbers and ranges between commas, such as 1-3,5.",
     .upstream = k_validator,
     .bad = "--compress-activation 1-3,",
-    .good = "--compress-activation 1-3,5",
+    .good = "--compress-activation 1-3,5 --no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
         if (!c.on(flag::compress_activation)) {
@@ -109,7 +127,7 @@ constexpr Step k_steps[] = {
     .why = "A range whose end is below its start is empty, and nothing says so.",
     .upstream = k_validator,
     .bad = "--compress-activation 5-3",
-    .good = "--compress-activation 3-5",
+    .good = "--compress-activation 3-5 --no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
         const std::vector<Range> ranges = listed_ranges(c);
@@ -127,7 +145,7 @@ constexpr Step k_steps[] = {
     .why = "A layer that is listed twice is compressed once, so one of the two was probably meant to be another.",
     .upstream = k_validator,
     .bad = "--compress-activation 1-4,3",
-    .good = "--compress-activation 1-4,6",
+    .good = "--compress-activation 1-4,6 --no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
         std::vector<Range> ranges = listed_ranges(c);
@@ -147,7 +165,7 @@ constexpr Step k_steps[] = {
            "layer.",
     .upstream = k_layer_wrapper,
     .bad = "--compress-activation 0,9",
-    .good = "--compress-activation 1,8",
+    .good = "--compress-activation 1,8 --no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
         for (const Range& range : listed_ranges(c)) {
@@ -206,7 +224,7 @@ constexpr Step k_steps[] = {
            "Only sites that have mended compress-activation-revalidated get this far.",
     .upstream = k_layer_wrapper,
     .bad = "--compress-activation 0 --eval-iters 10",
-    .good = "--compress-activation 0 --eval-iters 0",
+    .good = "--compress-activation 0 --eval-iters 0 --no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
         if (compresses_activations(c)) {
@@ -216,6 +234,20 @@ constexpr Step k_steps[] = {
             .fix(flag::eval_iters, 0);
         }
       },
+  },
+  Rule{
+    .name = "compress-activation-with-fused-accumulation",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::training,
+    .when = "in the first step, which stops the job",
+    .why = "The hooks on saved tensors give a linear layer its weight back as a plain tensor. That lacks the buffer "
+           "which the fused kernel adds the gradient to. Only sites that have mended compress-activation-revalidated "
+           "get this far.",
+    .upstream = k_layer_wrapper,
+    .bad = "--compress-activation 0",
+    .good = "--compress-activation 0 --no-gradient-accumulation-fusion",
+    .check = check_weights_keep_buffers,
   },
   Rule{
     .name = "compress-activation-full-recompute",
@@ -228,7 +260,8 @@ constexpr Step k_steps[] = {
       "have mended compress-activation-revalidated get this far.",
     .upstream = k_layer_wrapper,
     .bad = "--compress-activation 1-4 --recompute-granularity full --recompute-method block --recompute-num-layers 1",
-    .good = "--compress-activation 2-4 --recompute-granularity full --recompute-method block --recompute-num-layers 1",
+    .good = "--compress-activation 2-4 --recompute-granularity full --recompute-method block --recompute-num-layers 1 "
+            "--no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
         if (!compresses_activations(c) || !c.is(flag::recompute_granularity, "full")) {
@@ -258,7 +291,7 @@ constexpr Step k_steps[] = {
       "Both features take over the same saved tensors. MindSpeed documents them as exclusive, and nothing checks it.",
     .upstream = k_documentation,
     .bad = "--compress-activation 0 --compress-dense level0",
-    .good = "--compress-activation 0",
+    .good = "--compress-activation 0 --no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
         if (compresses_activations(c) && c.is_one_of(flag::compress_dense, {"level0", "level1"})) {
@@ -278,7 +311,7 @@ constexpr Step k_steps[] = {
       "as incompatible, and nothing checks it.",
     .upstream = k_documentation,
     .bad = "--compress-activation 0 --recompute-activation-function",
-    .good = "--compress-activation 0",
+    .good = "--compress-activation 0 --no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
         if (compresses_activations(c)) {
@@ -294,7 +327,7 @@ constexpr Step k_steps[] = {
     .why = "Only 16-bit tensors are compressed.",
     .upstream = "MindSpeed:mindspeed/core/memory/compress/adaptor.py:filter_func",
     .bad = "--compress-activation 0 without --bf16",
-    .good = "--compress-activation 0",
+    .good = "--compress-activation 0 --no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
         if (compresses_activations(c) && c.is(flag::params_dtype, "fp32")) {

@@ -4,6 +4,7 @@
 #include "job/layer_roles.hpp"
 #include "rules/mindspeed/pipeline/chunk_size.hpp"
 #include "rules/two_flag_checks.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::recompute {
 namespace {
@@ -12,6 +13,10 @@ constexpr std::string_view k_priority =
   "MindSpeed:mindspeed/core/memory/recompute/recompute_common.py:should_recompute";
 constexpr std::string_view k_norm_forward =
   "MindSpeed:mindspeed/core/memory/recompute/norm/norm_recompute_forward.py:norm_recompute_forward_impl";
+
+constexpr std::string_view k_why_stages_need_layers =
+  "Layers are picked by their place in a stage of an even split. That stage has no layers here, and the remainder "
+  "raises a ZeroDivisionError.";
 
 void check_count(Context& c, IntFlag count) {
   if (c.has(count) && (c[count] < 0 || c[count] > c[flag::num_layers])) {
@@ -26,6 +31,12 @@ void check_turns_are_known(Context& c, Flag subject) {
   if (!c.on(flag::use_legacy_models)) {
     require_chunk_size(c, subject);
   }
+}
+
+/// Transformer Engine's grouped experts never ask whether to recompute.
+bool activations_take_turns(Reader& c) {
+  return c.is_installed(feature::recompute_activation_function) &&
+         !(c.on(flag::num_experts) && c.on(flag::moe_grouped_gemm) && !c.is(flag::transformer_impl, "local"));
 }
 
 /// The overlapped MoE schedule brings a layer forward of its own.
@@ -118,13 +129,45 @@ constexpr Step k_activation_steps[] = {
             "--num-layers-per-virtual-pipeline-stage 2",
     .check =
       [](Context& c) {
-        // Transformer Engine's grouped experts never ask whether to recompute.
-        if (c.is_installed(feature::recompute_activation_function) &&
-            !(c.on(flag::num_experts) && c.on(flag::moe_grouped_gemm) && !c.is(flag::transformer_impl, "local"))) {
+        if (activations_take_turns(c)) {
           check_turns_are_known(c, flag::recompute_activation_function);
         }
       },
   },
+  Rule{
+    .name = "recompute-activation-with-fewer-layers-than-stages",
+    .moment = Moment::train,
+    .during = During::forward,
+    .why = k_why_stages_need_layers,
+    .upstream = k_priority,
+    .bad = "--recompute-activation-function --pipeline-model-parallel-size 4 --account-for-loss-in-pipeline-split "
+           "--num-layers 3",
+    .good = "--recompute-activation-function --pipeline-model-parallel-size 4 --account-for-loss-in-pipeline-split "
+            "--num-layers 7",
+    .check =
+      [](Context& c) {
+        if (activations_take_turns(c) && !c.on(flag::use_legacy_models)) {
+          require_layer_for_each_stage(c, flag::recompute_activation_function);
+        }
+      },
+  },
+};
+
+constexpr Rule k_norm_without_layers{
+  .name = "recompute-norm-with-fewer-layers-than-stages",
+  .moment = Moment::train,
+  .during = During::forward,
+  .stacks = k_mindspeed,
+  .why = k_why_stages_need_layers,
+  .upstream = k_priority,
+  .bad = "--recompute-norm --pipeline-model-parallel-size 4 --account-for-loss-in-pipeline-split --num-layers 3",
+  .good = "--recompute-norm --pipeline-model-parallel-size 4 --account-for-loss-in-pipeline-split --num-layers 7",
+  .check =
+    [](Context& c) {
+      if (c.is_stack(k_llm) ? c.on(flag::recompute_norm) && !c.on(flag::use_legacy_models) : norm_forward_runs(c)) {
+        require_layer_for_each_stage(c, flag::recompute_norm);
+      }
+    },
 };
 
 constexpr Step k_norm_steps[] = {
@@ -194,6 +237,10 @@ constexpr Step k_norm_steps[] = {
         }
       },
   },
+  k_norm_without_layers,
+  met_at(Moment::model,
+         variant_of(k_norm_without_layers,
+                    {.stacks = k_llm, .upstream = "MindSpeed:mindspeed/model/transformer.py:should_recompute"})),
   Rule{
     .name = "recompute-norm-with-uniform",
     .moment = Moment::train,

@@ -121,8 +121,8 @@ constexpr Step k_steps[] = {
     .moment = Moment::model,
     .why = "With --recompute-method block, the solver swaps only as many layers as it recomputes.",
     .upstream = k_solver,
-    .bad = "--swap-attention --use-flash-attn --recompute-method block",
-    .good = "--swap-attention --use-flash-attn --recompute-method block --recompute-num-layers 8",
+    .bad = "--swap-attention --use-flash-attn --recompute-method block --disable-bias-linear",
+    .good = "--swap-attention --use-flash-attn --recompute-method block --recompute-num-layers 8 --disable-bias-linear",
     .check =
       [](Context& c) {
         if (uses_swap_attention(c) && c.is(flag::recompute_method, "block") &&
@@ -145,8 +145,8 @@ constexpr Step k_steps[] = {
            "the device than its flags suggest.",
     .upstream = "MindSpeed:mindspeed/core/memory/common.py:transformer_block_checkpointed_forward",
     .bad = "--swap-attention --use-flash-attn --recompute-granularity full --recompute-method block "
-           "--recompute-num-layers 2",
-    .good = "--swap-attention --use-flash-attn --recompute-num-layers 2",
+           "--recompute-num-layers 2 --disable-bias-linear",
+    .good = "--swap-attention --use-flash-attn --recompute-num-layers 2 --disable-bias-linear",
     .check =
       [](Context& c) {
         if (uses_swap_attention(c) && c.is(flag::recompute_granularity, "full")) {

@@ -207,9 +207,17 @@ constexpr Step k_steps[] = {
            "--moe-token-dispatcher-type alltoall --moe-unperm2-mem-optim-swap --pipeline-model-parallel-size 2 "
            "--num-layers-per-virtual-pipeline-stage 2",
     .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
-            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --moe-unperm2-mem-optim-swap "
-            "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2",
-    .check = needs<flag::moe_unperm2_mem_optim_swap, k_switch>,
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+            "--num-layers-per-virtual-pipeline-stage 2",
+    .check =
+      [](Context& c) {
+        // Adding the feature is no fix: see unpermute-swap-cannot-run.
+        if (c.on(flag::moe_unperm2_mem_optim_swap) && !c.on(k_switch)) {
+          c.report(flag::moe_unperm2_mem_optim_swap, "--moe-unperm2-mem-optim-swap needs --moe-fb-overlap")
+            .missing(k_switch)
+            .fix_by_removing(flag::moe_unperm2_mem_optim_swap);
+        }
+      },
   },
   k_with_padded_capacity,
   variant_of(k_with_padded_capacity, {.before = release::mindspeed(26, 0),

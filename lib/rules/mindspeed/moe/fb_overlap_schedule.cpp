@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "job/pipeline_layout.hpp"
+#include "job/rampup.hpp"
 #include "rules/mindspeed/pipeline/layer_lists.hpp"
 #include "rules/mindspeed/pipeline/whole_rounds.hpp"
 #include "rules/two_flag_checks.hpp"
@@ -107,6 +108,21 @@ void check_whole_rounds(Context& c) {
   if (c.is_installed(feature::moe_fb_overlap) && sees_interleaving(c) &&
       c[flag::global_batch_size] >= round_of_samples(c) * 2) {
     require_whole_rounds(c, k_switch);
+  }
+}
+
+/// The validator sees only the batch that a ramp-up ends with. A layout's schedule can do with one round.
+void check_ramp_has_two_rounds(Context& c) {
+  if (!c.is_installed(feature::moe_fb_overlap) || !c.has(k_chunk_size) || !rampup::ramps_up(c) ||
+      !c.has(flag::virtual_pipeline_model_parallel_size)) {
+    return;
+  }
+  const Int round = round_of_samples(c);
+  if (c[flag::global_batch_size] > round && std::ranges::count(rampup::training_batches(c), round) > 0) {
+    const std::string need = fmt::format("--moe-fb-overlap needs {}", c[flag::pipeline_model_parallel_size] * 2);
+    rampup::report_batch(c, round, round, need)
+      .also(k_switch)
+      .help(fmt::format("start the ramp-up at {} or more", round * 2));
   }
 }
 
@@ -241,6 +257,46 @@ constexpr Step k_steps[] = {
             "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
             "--num-layers-per-virtual-pipeline-stage 2 --global-batch-size 24",
     .check = check_whole_rounds,
+  },
+  Rule{
+    .name = "fb-overlap-rampup-too-few-microbatches",
+    .moment = Moment::train,
+    .during = During::training,
+    .why = "The interleaved schedule warms up with one forward pass more than Megatron's. A step of only PP "
+           "microbatches lacks that pass, and the validator does not look at the ramp-up.",
+    .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/fb_overlap/"
+                "vpp_schedules.py:forward_backward_pipelining_with_interleaving",
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+           "--num-layers-per-virtual-pipeline-stage 2 --rampup-batch-size 8 8 300 --train-samples 3200 --save ckpt "
+           "--save-interval 50 without --train-iters",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
+            "--num-layers-per-virtual-pipeline-stage 2 --rampup-batch-size 16 8 300 --train-samples 3200 --save ckpt "
+            "--save-interval 50 without --train-iters",
+    .check = check_ramp_has_two_rounds,
+  },
+  Rule{
+    .name = "fb-overlap-without-p2p-overlap",
+    .moment = Moment::train,
+    .during = During::training,
+    .why = "The interleaved schedule was written only for overlapped sends. With blocking ones its warm-up raises an "
+           "error, and its steady state is missing.",
+    .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/fb_overlap/"
+                "vpp_schedules.py:forward_backward_pipelining_with_interleaving",
+    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 4 "
+           "--num-layers-per-virtual-pipeline-stage 1 --no-overlap-p2p-communication",
+    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 4 "
+            "--num-layers-per-virtual-pipeline-stage 1",
+    .check =
+      [](Context& c) {
+        if (c.is_given(flag::overlap_p2p_comm) && c.is_installed(feature::moe_fb_overlap) && sees_interleaving(c) &&
+            c[flag::pipeline_model_parallel_size] > 1) {
+          c.require_on(k_switch, flag::overlap_p2p_comm);
+        }
+      },
   },
   Rule{
     .name = "fb-overlap-overweights-mtp-loss",

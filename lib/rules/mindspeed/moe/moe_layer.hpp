@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 
 namespace trainplan {
 
@@ -18,6 +19,18 @@ inline bool is_dispatcher_given(Reader& c, std::initializer_list<std::string_vie
 inline bool uses_megatron_moe_class(Reader& c) {
   return c.on(flag::num_experts) && !c.on(flag::use_legacy_models) && c.replacement_of(k_moe_layer_target).empty() &&
          !c.is_installed(feature::moe_fb_overlap);
+}
+
+/// For a feature that sorts the tokens which a rank receives by expert.
+inline void require_several_local_experts(Context& c, Flag subject) {
+  constexpr IntFlag k_ranks = flag::expert_model_parallel_size;
+  if (const Int holders = architecture::expert_split(c).holders; holders > 1 && c[flag::num_experts] == holders) {
+    c.report(k_ranks, "{} needs 2 or more experts on each rank, and the {} experts are spread over {} ranks",
+             c.spelling(subject), c[flag::num_experts], holders)
+      .also(subject)
+      .fix_to_divisor(k_ranks, c[k_ranks])
+      .fix_by_removing(subject);
+  }
 }
 
 inline bool lacks_shared_expert_count(Reader& c) {

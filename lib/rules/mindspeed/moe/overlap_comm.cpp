@@ -105,6 +105,26 @@ constexpr Step k_allgather_steps[] = {
     .check = needs<k_allgather, flag::moe_grouped_gemm>,
   },
   Rule{
+    .name = "allgather-overlap-without-expert-parallel",
+    .moment = Moment::train,
+    .during = During::forward,
+    .why = "With neither expert nor sequence parallelism the layer gathers nothing, and hands the dispatcher None for "
+           "the tokens, which raises a TypeError.",
+    .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/overlap/moe_layer_overlap_allgather.py:forward",
+    .upstream_names = "global_routing_map_tuple",
+    .bad = "--num-experts 8 --disable-bias-linear --swiglu --moe-grouped-gemm --moe-token-dispatcher-type allgather "
+           "--moe-permutation-async-comm --moe-allgather-overlap-comm",
+    .good = "--num-experts 8 --disable-bias-linear --swiglu --moe-grouped-gemm --moe-token-dispatcher-type allgather "
+            "--moe-permutation-async-comm --moe-allgather-overlap-comm --expert-model-parallel-size 2",
+    .check =
+      [](Context& c) {
+        if (c.is_installed(feature::moe_allgather_overlap_comm) && architecture::has_moe_layers(c) &&
+            !c.on(flag::sequence_parallel)) {
+          c.require_at_least(k_allgather, flag::expert_model_parallel_size, 2);
+        }
+      },
+  },
+  Rule{
     .name = "allgather-overlap-with-default-dispatcher",
     .severity = Severity::warning,
     .why = "Patches are chosen before Megatron's defaults are known. The validator is content with the default "

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/context.hpp"
+#include "rules/mindspeed/pipeline/chunk_size.hpp"
 
 namespace trainplan::features::moe_zero_memory {
 namespace {
@@ -48,14 +49,9 @@ void check_layer_overlaps(Context& c) {
 }
 
 void check_stage_size_is_known(Context& c) {
-  if (!c.is(flag::moe_zero_memory, "level1") || !c.is_installed(feature::moe_alltoall_overlap_comm) ||
-      !c.has(flag::virtual_pipeline_model_parallel_size) || c.has(flag::num_layers_per_virtual_pipeline_stage)) {
-    return;
+  if (c.is(flag::moe_zero_memory, "level1") && c.is_installed(feature::moe_alltoall_overlap_comm)) {
+    require_chunk_size(c, flag::moe_zero_memory);
   }
-  c.report(c.has(flag::pipeline_model_parallel_layout) ? Flag(flag::pipeline_model_parallel_layout)
-                                                       : Flag(flag::num_virtual_stages_per_pipeline_rank),
-           "--moe-zero-memory level1 needs interleaving to be given as --num-layers-per-virtual-pipeline-stage")
-    .fix(flag::moe_zero_memory, "level0");
 }
 
 constexpr Step k_steps[] = {

@@ -25,4 +25,14 @@ inline void require_chunk_size(Context& c, Flag subject) {
     .fix_by_removing(subject);
 }
 
+/// For a feature that divides by the layers which a stage has in an even split, whatever the real split is.
+inline void require_layer_for_each_stage(Context& c, Flag subject) {
+  if (!c.has(flag::virtual_pipeline_model_parallel_size) &&
+      c[flag::num_layers] < c[flag::pipeline_model_parallel_size]) {
+    c.report(subject, "{} needs as many layers as the {} pipeline stages, and the model has {}", c.spelling(subject),
+             c[flag::pipeline_model_parallel_size], c[flag::num_layers])
+      .fix_by_removing(subject);
+  }
+}
+
 }  // namespace trainplan::features

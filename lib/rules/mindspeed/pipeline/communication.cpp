@@ -3,6 +3,8 @@
 
 #include "engine/context.hpp"
 #include "job/hybrid_pattern.hpp"
+#include "rules/mindspeed/pipeline/batched_sends.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::pipeline_communication {
 namespace {
@@ -12,7 +14,44 @@ bool has_chunk_size(Reader& c) {
   return c.has(flag::num_layers_per_virtual_pipeline_stage);
 }
 
+void check_documents_can_be_sent(Context& c) {
+  if (c.replacement_of("megatron.core.pipeline_parallel.p2p_communication._batched_p2p_ops") == "_p2p_ops_eod" &&
+      c.is_given(flag::overlap_p2p_comm) && has_chunk_size(c) && batches_sends(c)) {
+    c.require_on(flag::reset_attention_mask, flag::overlap_p2p_comm);
+  }
+}
+
+constexpr Rule k_packed_without_overlap{
+  .name = "packed-documents-without-p2p-overlap",
+  .moment = Moment::train,
+  .during = During::forward,
+  .stacks = k_mindspeed,
+  .why =
+    "Without overlap, an interleaved pipeline sends in batches, and expects a list of requests. The function that "
+    "sends the documents' lengths along returns a dictionary, which raises an AttributeError.",
+  .upstream = "MindSpeed:mindspeed/core/transformer/flash_attention/reset_attention_mask/adaptor.py:_p2p_ops_eod",
+  .bad =
+    "--reset-attention-mask --use-flash-attn --position-embedding-type rope --pipeline-model-parallel-size 4 "
+    "--num-layers-per-virtual-pipeline-stage 1 --no-overlap-p2p-communication",
+  .good =
+    "--reset-attention-mask --use-flash-attn --position-embedding-type rope --pipeline-model-parallel-size 4 "
+    "--num-layers-per-virtual-pipeline-stage 1",
+  .check = check_documents_can_be_sent,
+};
+
 constexpr Step k_p2p_steps[] = {
+  k_packed_without_overlap,
+  // MindSpeed-LLM sends the lengths only under context parallelism.
+  variant_of(
+    k_packed_without_overlap,
+    {
+      .stacks = k_llm,
+      .since = release::llm(2, 3),
+      .bad = "--reset-attention-mask --use-flash-attn --position-embedding-type rope --pipeline-model-parallel-size 4 "
+             "--num-layers-per-virtual-pipeline-stage 1 --context-parallel-size 2 --no-overlap-p2p-communication",
+      .good = "--reset-attention-mask --use-flash-attn --position-embedding-type rope --pipeline-model-parallel-size 4 "
+              "--num-layers-per-virtual-pipeline-stage 1 --context-parallel-size 2",
+    }),
   Patches{
     .apply =
       [](Context& c) {

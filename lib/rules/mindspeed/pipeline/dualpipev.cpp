@@ -67,6 +67,21 @@ void check_microbatches(Context& c) {
   }
 }
 
+/// The validator sees only the batch that a ramp-up ends with.
+void check_ramp_fills_pipeline(Context& c) {
+  if (!c.is_installed(feature::dualpipev) || !rampup::ramps_up(c)) {
+    return;
+  }
+  const Int needed = schedule_of(c).fewest_microbatches();
+  const Int least = needed * rampup::pass_size(c);
+  const std::vector<Int> batches = rampup::training_batches(c);
+  if (!batches.empty() && batches.front() < least && c[flag::global_batch_size] >= least) {
+    rampup::report_batch(c, batches.front(), least, fmt::format("DualPipeV needs {}", needed))
+      .also(k_switch)
+      .help(fmt::format("start the ramp-up at {} or more", least));
+  }
+}
+
 void check_dropped_layers(Context& c) {
   if (!c.is_installed(feature::dualpipev)) {
     return;
@@ -282,6 +297,20 @@ constexpr Step k_steps[] = {
            "--decoder-first-pipeline-num-layers 3",
     .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights",
     .check = check_ignored_split,
+  },
+  Rule{
+    .name = "dualpipev-rampup-too-few-microbatches",
+    .moment = Moment::train,
+    .during = During::training,
+    .why = "It takes 2 x PP - 1 microbatches to fill the pipeline in both directions, and the validator does not look "
+           "at the ramp-up. With fewer, the stages' sends and receives no longer match.",
+    .upstream =
+      "MindSpeed:mindspeed/core/pipeline_parallel/dualpipev/dualpipev_schedules.py:generate_dualpipev_schedule",
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--rampup-batch-size 8 8 300 --train-samples 3200 --save ckpt --save-interval 50 without --train-iters",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+            "--rampup-batch-size 16 8 300 --train-samples 3200 --save ckpt --save-interval 50 without --train-iters",
+    .check = check_ramp_fills_pipeline,
   },
   Rule{
     .name = "dualpipev-with-virtual-stage-count",

@@ -1,5 +1,11 @@
 // --recompute-in-bubble and --recompute-in-advance: an interleaved schedule that recomputes while a rank would wait.
 
+#include <optional>
+#include <vector>
+
+#include "job/layer_roles.hpp"
+#include "job/rampup.hpp"
+#include "rules/mindspeed/pipeline/batched_sends.hpp"
 #include "rules/mindspeed/pipeline/whole_rounds.hpp"
 #include "rules/two_flag_checks.hpp"
 
@@ -77,6 +83,55 @@ void check_microbatches(Context& c) {
   } else if (c.is_installed(feature::recompute_in_advance) && c.on(flag::recompute_in_advance)) {
     // The schedule stays when the validator clears the flag, but Megatron's own rule then reports the default groups.
     require_whole_rounds(c, flag::recompute_in_advance);
+  }
+}
+
+/// Whether the job runs the schedule. That stays installed when the validator clears the flag.
+std::optional<Flag> installed_mode(Reader& c) {
+  if (!c.has(k_chunk_size) || !c.has(flag::virtual_pipeline_model_parallel_size)) {
+    return std::nullopt;
+  }
+  if (c.is_installed(feature::recompute_in_bubble)) {
+    return flag::recompute_in_bubble;
+  }
+  return c.is_installed(feature::recompute_in_advance) ? std::optional<Flag>(flag::recompute_in_advance) : std::nullopt;
+}
+
+/// Whether the schedule takes charge of a checkpoint. In bubbles it makes none for a step's first round.
+bool schedules_checkpoints(Reader& c) {
+  const std::vector<Int> batches = rampup::training_batches(c);
+  if (!installed_mode(c) || !mode(c) || batches.empty() ||
+      (fills_bubbles(c) && batches.back() <= round_of_samples(c))) {
+    return false;
+  }
+  bool has_checkpoint = false;
+  for_each_chunk(place_layers(c), [&](const ChunkPlace& chunk) {
+    const std::string_view scope = recomputed_layers(c, chunk).scope;
+    has_checkpoint = has_checkpoint || scope == "layer" || scope == "mlp";
+  });
+  return has_checkpoint;
+}
+
+void check_advance_overlaps_sends(Context& c) {
+  if (c.is_given(flag::overlap_p2p_comm) && !c.on(flag::overlap_p2p_comm) && !c.on(flag::recompute_in_bubble) &&
+      installed_mode(c) && (batches_sends(c) || schedules_checkpoints(c))) {
+    c.require_on(flag::recompute_in_advance, flag::overlap_p2p_comm);
+  }
+}
+
+void check_activations_stay_whole(Context& c) {
+  // The checkpoints of swap-attention never ask for it.
+  if (c.on(flag::distribute_saved_activations) && !c.on(flag::swap_attention) && schedules_checkpoints(c)) {
+    c.require_off(*mode(c), flag::distribute_saved_activations);
+  }
+}
+
+void check_gradients_are_averaged(Context& c) {
+  if (const auto subject = installed_mode(c); subject && c.on(flag::calculate_per_token_loss)) {
+    c.report(flag::calculate_per_token_loss, "with {}, the gradients are never divided by the number of tokens",
+             c.spelling(*subject))
+      .also(*subject)
+      .fix_by_removing(*subject);
   }
 }
 
@@ -223,6 +278,34 @@ constexpr Step k_bubble_steps[] = {
             "--global-batch-size 16",
     .check = check_microbatches,
   },
+  Rule{
+    .name = "ripipe-with-distributed-activations",
+    .moment = Moment::train,
+    .during = During::training,
+    .why = "The schedule brings a checkpoint of its own, which cannot split a layer's input across the tensor-parallel "
+           "ranks and raises a RuntimeError.",
+    .upstream = "MindSpeed:mindspeed/core/tensor_parallel/random.py:checkpoint_wrapper",
+    .bad = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 1 --recompute-in-advance "
+           "--recompute-granularity full --recompute-method block --recompute-num-layers 1 "
+           "--tensor-model-parallel-size 2 --distribute-saved-activations",
+    .good = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 1 --recompute-in-advance "
+            "--recompute-granularity full --recompute-method block --recompute-num-layers 1 "
+            "--tensor-model-parallel-size 2",
+    .check = check_activations_stay_whole,
+  },
+  Rule{
+    .name = "ripipe-with-per-token-loss",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::training,
+    .why = "A per-token loss is summed, and the gradients are divided by the step's tokens at its end. This schedule "
+           "does not count them, so the gradient's norm is that many times too large, and every step is clipped.",
+    .upstream = k_schedule,
+    .bad = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2 --recompute-in-bubble "
+           "--calculate-per-token-loss",
+    .good = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2 --recompute-in-bubble",
+    .check = check_gradients_are_averaged,
+  },
 };
 
 constexpr Step k_advance_steps[] = {
@@ -292,21 +375,18 @@ constexpr Step k_advance_steps[] = {
   },
   Rule{
     .name = "recompute-in-advance-without-p2p-overlap",
-    .severity = Severity::warning,
-    .why = "The manual rules the pair out and nothing checks it. In the steady state, the schedule recomputes early "
-           "only while a send is in flight.",
+    .moment = Moment::train,
+    .during = During::training,
+    .why = "The schedule recomputes only while a send is in flight, so with blocking sends a backward pass finds that "
+           "undone. Its cool-down overlaps them regardless, even where the validator has cleared the flag, and "
+           "Megatron asserts on that.",
     .upstream = k_schedule,
     .bad = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --recompute-in-advance "
            "--recompute-granularity full --recompute-method block --recompute-num-layers 1 "
            "--no-overlap-p2p-communication",
     .good = "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1 --recompute-in-advance "
             "--recompute-granularity full --recompute-method block --recompute-num-layers 1",
-    .check =
-      [](Context& c) {
-        if (c.is_given(flag::overlap_p2p_comm) && c.on(flag::recompute_in_advance)) {
-          c.require_on(flag::recompute_in_advance, flag::overlap_p2p_comm);
-        }
-      },
+    .check = check_advance_overlaps_sends,
   },
 };
 
