@@ -177,6 +177,7 @@ MODEL_OPTIONS = [
 
 EXPERT_OPTIONS = [
     F("dispatcher/alltoall", DISPATCHER + "alltoall", needs="moe/4"),
+    F("dispatcher/allgather", DISPATCHER + "allgather", needs="moe/4", stacks=ASCEND),
     F("dispatcher/alltoall-seq", DISPATCHER + "alltoall_seq", needs="moe/4"),
     F("grouped-gemm", "--moe-grouped-gemm", needs="moe/4", wants="no-bias"),
     F("whole-experts", "--expert-tensor-parallel-size 1", needs="moe/4 tp/2", sizes={"expert_tp": 1}),
@@ -203,12 +204,13 @@ EXPERT_OPTIONS = [
       wants=OVERLAP + "whole-experts", stacks=ASCEND),
     F("moe-overlap/alltoall-seq", "--moe-alltoall-overlap-comm", needs="dispatcher/alltoall-seq",
       wants=OVERLAP + "tp-extends-ep", stacks=ASCEND),
-    F("moe-overlap/allgather", "--moe-allgather-overlap-comm", needs="moe/4", wants=OVERLAP, stacks=ASCEND),
+    F("moe-overlap/allgather", "--moe-allgather-overlap-comm", needs="dispatcher/allgather", wants=OVERLAP, stacks=ASCEND),
     F("moe-overlap/passes", "--moe-fb-overlap --expert-tensor-parallel-size 1", needs="dispatcher/alltoall",
       wants=OVERLAP + "schedule/interleaved zero no-bias", stacks=ASCEND, sizes={"expert_tp": 1}),
     F("moe-overlap/passes", "CUDA_DEVICE_MAX_CONNECTIONS=8 --overlap-moe-expert-parallel-comm",
       needs="dispatcher/alltoall", wants="ep/2 engine schedule/interleaved", stacks=MEGATRON),
     F("zero-memory", "--moe-zero-memory level0", needs="moe-overlap", stacks=ASCEND),
+    F("zero-memory/level-1", "--moe-zero-memory level1", needs="moe-overlap", stacks=ASCEND),
     F("moe-logging", "--moe-per-layer-logging --tensorboard-dir board", needs="balance/aux"),
 ]
 

@@ -1,14 +1,79 @@
 // --compress-dense: the activations of dense MLPs are compressed until backward needs them.
 
+#include <algorithm>
+#include <iterator>
+
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/layer_roles.hpp"
 #include "rules/mindspeed/memory/hans.hpp"
 
 namespace trainplan::features::compress_dense {
 namespace {
 
+constexpr std::string_view k_first_hook =
+  "MindSpeed:mindspeed/core/memory/compress_dense/"
+  "compress_tensor.py:compress_and_wait_decompress_async_for_previous_layer";
+
 bool compresses(Reader& c) {
   return !c.is(flag::compress_dense, "disable");
+}
+
+/// The shared expert is an MLP too, and runs as one unless the dispatcher takes it apart.
+bool compresses_shared_experts(Reader& c) {
+  return architecture::has_stock_moe_layers(c) && c.on(flag::moe_shared_expert_intermediate_size) &&
+         !c.on(flag::moe_shared_expert_overlap);
+}
+
+/// The chunk's layers whose MLP is handed the output of a norm, which asks for no gradient unless they are recorded.
+/// Transformer Engine's dense MLP holds its own norm, and is handed the residual stream.
+Layers layers_behind_norms(Reader& c, const ChunkPlace& chunk) {
+  const Layers dense = dense_layers_in(c, chunk);
+  const Layers noops = noop_layers_in(c, chunk);
+  Layers layers = all_layers(chunk);
+  std::erase_if(layers, [&](std::int64_t layer) {
+    return std::ranges::binary_search(dense, layer)
+             ? architecture::uses_transformer_engine(c)
+             : std::ranges::binary_search(noops, layer) || !compresses_shared_experts(c);
+  });
+  return layers;
+}
+
+bool compresses_known_layers(Reader& c) {
+  return c.is_installed(feature::compress_dense) && architecture::is_known_model(c) && !c.on(flag::moe_fb_overlap);
+}
+
+void check_evaluation(Context& c) {
+  if (!compresses_known_layers(c)) {
+    return;
+  }
+  // A bias makes the residual stream ask for a gradient even in evaluation.
+  bool fails = !c.on(flag::add_bias_linear) && !c.on(flag::num_experts);
+  for_each_chunk(place_layers(c),
+                 [&](const ChunkPlace& chunk) { fails = fails || !layers_behind_norms(c, chunk).empty(); });
+  if (fails) {
+    c.report(flag::compress_dense, "compressed MLPs cannot run in evaluation, and --eval-iters is {}",
+             c[flag::eval_iters])
+      .fix_by_removing(flag::compress_dense)
+      .fix(flag::eval_iters, 0);
+  }
+}
+
+void check_full_recompute(Context& c) {
+  if (!compresses_known_layers(c) || !c.is(flag::recompute_granularity, "full")) {
+    return;
+  }
+  Layers both;
+  for_each_chunk(place_layers(c), [&](const ChunkPlace& chunk) {
+    if (const Recompute recompute = recomputed_layers(c, chunk); recompute.scope == "layer") {
+      std::ranges::set_intersection(recompute.layers, layers_behind_norms(c, chunk), std::back_inserter(both));
+    }
+  });
+  if (!both.empty()) {
+    c.report(flag::compress_dense, "--compress-dense cannot be used in layer {}, which is recomputed whole",
+             std::ranges::min(both))
+      .fix_by_removing(flag::compress_dense);
+  }
 }
 
 constexpr Step k_steps[] = {
@@ -58,6 +123,27 @@ constexpr Step k_steps[] = {
             .fix_by_removing(flag::compress_dense);
         }
       },
+  },
+  Rule{
+    .name = "compress-dense-with-evaluation",
+    .moment = Moment::train,
+    .during = During::evaluation,
+    .why = "A compressed MLP raises a TypeError when its input asks for no gradient, as in evaluation.",
+    .upstream = k_first_hook,
+    .bad = "--compress-dense level0 --eval-iters 10",
+    .good = "--compress-dense level0 --eval-iters 0",
+    .check = check_evaluation,
+  },
+  Rule{
+    .name = "compress-dense-with-full-recompute",
+    .moment = Moment::train,
+    .during = During::training,
+    .why = "A recomputed layer first runs without gradients, and a compressed MLP raises a TypeError when its input "
+           "asks for none.",
+    .upstream = k_first_hook,
+    .bad = "--compress-dense level0 --recompute-granularity full --recompute-method block --recompute-num-layers 1",
+    .good = "--compress-dense level0",
+    .check = check_full_recompute,
   },
 };
 

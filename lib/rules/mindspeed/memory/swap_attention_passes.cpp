@@ -1,6 +1,8 @@
 // What stops the backward passes of a job with --swap-attention.
 
 #include <algorithm>
+#include <iterator>
+#include <vector>
 
 #include "base/text.hpp"
 #include "engine/context.hpp"

@@ -273,6 +273,27 @@ constexpr Rule k_unequal_chunks{
   .check = check_chunks_match,
 };
 
+constexpr Rule k_swap_beside_dense_layer{
+  .name = "fb-overlap-zero-memory-with-dense-layers",
+  .moment = Moment::train,
+  .during = During::training,
+  .stacks = k_mindspeed,
+  .since = release::mindspeed(26, 0),
+  .why =
+    "Level 1 moves the output of the experts' first linear layer to the host. A backward pass that runs beside "
+    "a dense layer waits for its return without asking for it, and then reads freed memory.",
+  .upstream =
+    "MindSpeed:mindspeed/core/transformer/moe/moe_feature/fb_overlap/"
+    "overlap_funcs/fwdbwd.py:transformer_layer_forward_dense_backward_moe_overlaping",
+  .bad =
+    "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+    "--moe-token-dispatcher-type alltoall --moe-fb-overlap --moe-zero-memory level1 --moe-layer-freq 2",
+  .good =
+    "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
+    "--moe-token-dispatcher-type alltoall --moe-fb-overlap --moe-zero-memory level0 --moe-layer-freq 2",
+  .check = check_swaps_return,
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "fb-overlap-with-one-local-expert",
@@ -343,21 +364,18 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "fb-overlap-zero-memory-with-dense-layers",
-    .moment = Moment::train,
-    .during = During::training,
-    .since = release::mindspeed(26, 0),
-    .why = "Level 1 moves the output of the experts' first linear layer to the host. A backward pass that runs beside "
-           "a dense layer waits for its return without asking for it, and then reads freed memory.",
-    .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/fb_overlap/"
-                "overlap_funcs/fwdbwd.py:transformer_layer_forward_dense_backward_moe_overlaping",
-    .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
-           "--moe-token-dispatcher-type alltoall --moe-fb-overlap --moe-zero-memory level1 --moe-layer-freq 2",
-    .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
-            "--moe-token-dispatcher-type alltoall --moe-fb-overlap --moe-zero-memory level0 --moe-layer-freq 2",
-    .check = check_swaps_return,
-  },
+  k_swap_beside_dense_layer,
+  variant_of(k_swap_beside_dense_layer,
+             {
+               .stacks = k_llm,
+               .since = release::llm(26, 0),
+               .bad = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu "
+                      "--moe-grouped-gemm --moe-token-dispatcher-type alltoall --moe-fb-overlap "
+                      "--first-k-dense-replace 2 --moe-layer-freq 1 --moe-zero-memory level1",
+               .good = "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu "
+                       "--moe-grouped-gemm --moe-token-dispatcher-type alltoall --moe-fb-overlap "
+                       "--first-k-dense-replace 2 --moe-layer-freq 1 --moe-zero-memory level0",
+             }),
   Rule{
     .name = "fb-overlap-recompute-norm-with-evaluation",
     .moment = Moment::train,

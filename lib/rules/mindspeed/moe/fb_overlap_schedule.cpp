@@ -111,9 +111,9 @@ void check_whole_rounds(Context& c) {
   }
 }
 
-/// The validator sees only the batch that a ramp-up ends with. A layout's schedule can do with one round.
+/// The validator sees only the batch that a ramp-up ends with.
 void check_ramp_has_two_rounds(Context& c) {
-  if (!c.is_installed(feature::moe_fb_overlap) || !c.has(k_chunk_size) || !rampup::ramps_up(c) ||
+  if (!c.is_installed(feature::moe_fb_overlap) || !sees_interleaving(c) || !rampup::ramps_up(c) ||
       !c.has(flag::virtual_pipeline_model_parallel_size)) {
     return;
   }

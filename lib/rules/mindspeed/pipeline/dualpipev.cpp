@@ -4,6 +4,7 @@
 #include "job/placement.hpp"
 #include "job/rampup.hpp"
 #include "job/schedule.hpp"
+#include "rules/mindspeed/pipeline/stacked_layers.hpp"
 #include "rules/two_flag_checks.hpp"
 
 namespace trainplan::features::dualpipev {
@@ -82,12 +83,15 @@ void check_ramp_fills_pipeline(Context& c) {
   }
 }
 
+bool drops_layers(Reader& c) {
+  return c.is_installed(feature::dualpipev) && c[flag::num_layers] > chunk_count(c) &&
+         c[flag::num_layers] % chunk_count(c) != 0;
+}
+
 void check_dropped_layers(Context& c) {
-  if (!c.is_installed(feature::dualpipev)) {
-    return;
-  }
-  const Int chunks = chunk_count(c);
-  if (const Int layers = c[flag::num_layers]; layers > chunks && layers % chunks != 0) {
+  if (drops_layers(c)) {
+    const Int chunks = chunk_count(c);
+    const Int layers = c[flag::num_layers];
     c.report(flag::num_layers, "DualPipeV builds only {} of the {} layers, because it cuts them into {} equal chunks",
              layers - layers % chunks, layers, chunks)
       .also(k_switch)
@@ -311,6 +315,58 @@ constexpr Step k_steps[] = {
     .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
             "--rampup-batch-size 16 8 300 --train-samples 3200 --save ckpt --save-interval 50 without --train-iters",
     .check = check_ramp_fills_pipeline,
+  },
+  Rule{
+    .name = "dualpipev-dropped-layers-with-distributed-checkpoint",
+    .moment = Moment::train,
+    .during = During::saving,
+    .stacks = k_mindspeed,
+    .why = "The torch_dist format, which is the default, saves all layers as slices of one tensor. The layers that "
+           "DualPipeV never builds leave holes in it, which its integrity check refuses.",
+    .upstream = k_chunks,
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--num-layers 6 --save out --save-interval 50",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+            "--num-layers 8 --save out --save-interval 50",
+    .check =
+      [](Context& c) {
+        if (drops_layers(c) && saves_layers_stacked(c)) {
+          c.report(flag::num_layers, "DualPipeV builds only {} of the {} layers, so torch_dist cannot save the model",
+                   c[flag::num_layers] - c[flag::num_layers] % chunk_count(c), c[flag::num_layers])
+            .also(k_switch)
+            .missing(flag::ckpt_format)
+            .fix(flag::ckpt_format, "torch");
+        }
+      },
+  },
+  Rule{
+    .name = "dualpipev-with-mla-up-projection-overlap",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_llm,
+    .why = "Under DualPipeV the overlapped projection asks whether its chunk is the model's last. In pretraining only "
+           "the passes of --moe-fb-overlap record that, so the question raises an AssertionError.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/"
+                "mla_up_proj_overlap_tp_comm.py:should_recompute_mla_up_proj",
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
+           "--position-embedding-type rope --normalization RMSNorm --disable-bias-linear --use-flash-attn "
+           "--qk-layernorm --q-lora-rank 256 --kv-lora-rank 128 --qk-head-dim 64 --qk-pos-emb-head-dim 32 "
+           "--v-head-dim 64 --mla-mm-split --tensor-model-parallel-size 2 --sequence-parallel --mla-up-proj-tp-overlap",
+    .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+            "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
+            "--position-embedding-type rope --normalization RMSNorm --disable-bias-linear --use-flash-attn "
+            "--qk-layernorm --q-lora-rank 256 --kv-lora-rank 128 --qk-head-dim 64 --qk-pos-emb-head-dim 32 "
+            "--v-head-dim 64 --mla-mm-split --tensor-model-parallel-size 2 --sequence-parallel",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::mla_up_proj_tp_overlap) && c.on(k_switch) && !c.on(flag::moe_fb_overlap) &&
+            !c.on(flag::mla_fa_divide_qk) && c.entry() == "pretrain_gpt.py" && architecture::has_latent_attention(c)) {
+          c.report(flag::mla_up_proj_tp_overlap, "under DualPipeV, --mla-up-proj-tp-overlap needs --moe-fb-overlap")
+            .missing(flag::moe_fb_overlap)
+            .fix_by_removing(flag::mla_up_proj_tp_overlap);
+        }
+      },
   },
   Rule{
     .name = "dualpipev-with-virtual-stage-count",

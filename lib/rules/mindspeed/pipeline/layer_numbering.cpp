@@ -5,6 +5,7 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
+#include "rules/mindspeed/pipeline/stacked_layers.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::layer_numbering {
@@ -57,16 +58,6 @@ Int layers_beyond_the_end(Reader& c) {
     beyond += std::max<Int>(chunk.even_first + chunk.count - c[flag::num_layers], 0);
   }
   return beyond;
-}
-
-/// Whether layers are saved as slices of one tensor, whose first axis has an index for each of --num-layers.
-bool saves_layers_stacked(Reader& c) {
-  if (!c.on(flag::use_dist_ckpt) || !c.is(flag::ckpt_format, "torch_dist")) {
-    return false;
-  }
-  const Value& pattern = c.value(flag::moe_layer_freq);
-  return pattern.type() == Value::Type::integer && pattern.integer() <= 1 &&
-         !c.has(flag::heterogeneous_layers_config_path);
 }
 
 bool logs_loss_of_every_layer(Reader& c) {
