@@ -109,7 +109,7 @@ void add_feed_forward_with_norm(Reader& c, Tally& tally, Spec spec, const LayerS
   if (is_moe) {
     add_experts(c, tally, spec);
     add_shared_experts(c, tally, spec);
-    tally.constant(shape.routes_by_hash ? c[flag::padded_vocabulary] * c[flag::moe_router_topk] : 0);
+    tally.constant(shape.routes_by_hash ? c.value_or(flag::padded_vocabulary, 0) * c[flag::moe_router_topk] : 0);
     return;
   }
   if (has_engine_feed_forward(c, spec)) {

@@ -6,10 +6,10 @@
 #include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "job/hybrid_pattern.hpp"
-#include "job/schedule.hpp"
-#include "job/traits.hpp"
 #include "job/model/layer.hpp"
 #include "job/model/mamba.hpp"
+#include "job/schedule.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::model {
 namespace {
@@ -64,9 +64,6 @@ std::string obstacle_to_counting(Reader& c) {
   if (is_enabled_by(c, flag::tp_2d) && (c.on(flag::num_experts) || architecture::has_latent_attention(c))) {
     return fmt::format("--tp-2d has no layers for {}, so how the grid splits them is not defined",
                        c.on(flag::num_experts) ? "experts" : "latent attention");
-  }
-  if (!c.has(flag::padded_vocabulary)) {
-    return "the vocabulary's size is in the tokenizer's files; give --tokenizer-size N, or --check-paths to read them";
   }
   return {};
 }
@@ -197,7 +194,7 @@ private:
   }
 
   Int vocabulary_share() {
-    return share(m_reader[flag::padded_vocabulary], m_reader[flag::tensor_model_parallel_size]);
+    return share(m_reader.value_or(flag::padded_vocabulary, 0), m_reader[flag::tensor_model_parallel_size]);
   }
 
   Weights embedding(bool has_words) {
@@ -257,6 +254,15 @@ Weights Stage::weights() const {
 }
 
 Model describe(Reader& c, const Placement& placement) {
+  if (obstacle_to_counting(c).empty() && !c.has(flag::padded_vocabulary)) {
+    return {
+      .obstacle =
+        "the vocabulary's size is in the tokenizer's files; give --tokenizer-size N, or --check-paths to read them"};
+  }
+  return describe_layers(c, placement);
+}
+
+Model describe_layers(Reader& c, const Placement& placement) {
   Model model{.obstacle = obstacle_to_counting(c)};
   if (!model.obstacle.empty()) {
     return model;

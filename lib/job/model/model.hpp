@@ -27,6 +27,9 @@ struct Weights {
   Int non_matrix;
   /// The largest of the other dense tensors.
   Int largest_matrix;
+  /// What the distributed optimizer's buffers leave free after the trainable tensors. See buffer_alignment().
+  Int dense_padding;
+  Int expert_padding;
 
   Int total() const { return dense + expert + frozen_dense + frozen_expert; }
   Weights& operator+=(const Weights& other);
@@ -101,6 +104,11 @@ struct Model {
 
 /// Throws Undecided if a value that it needs is unknown.
 Model describe(Reader& c, const Placement& placement);
+/// The same, but a vocabulary of unknown size is no obstacle, and has no words.
+Model describe_layers(Reader& c, const Placement& placement);
+
+/// The distributed optimizer's buffers start each tensor at a multiple of this many elements.
+Int buffer_alignment(Reader& c);
 
 /// Whether the MLPs have a gate, so that their first matrix is twice as wide.
 bool has_gated_mlp(Reader& c);

@@ -16,7 +16,14 @@ Weights& Weights::operator+=(const Weights& other) {
   largest_expert = std::max(largest_expert, other.largest_expert);
   non_matrix += other.non_matrix;
   largest_matrix = std::max(largest_matrix, other.largest_matrix);
+  dense_padding += other.dense_padding;
+  expert_padding += other.expert_padding;
   return *this;
+}
+
+Int buffer_alignment(Reader& c) {
+  // That feature makes every rounding go up to an even number of steps.
+  return is_enabled_by(c, flag::reuse_fp32_param) ? 128 : 64;
 }
 
 Int share(Int whole, Int parts) {
@@ -29,6 +36,7 @@ Int share(Int whole, Int parts) {
 Tally::Tally(Reader& c)
     : m_reader(c),
       m_tp(c[flag::tensor_model_parallel_size]),
+      m_alignment(buffer_alignment(c)),
       m_is_tp_2d(is_enabled_by(c, flag::tp_2d)),
       m_has_lora(c.on(flag::lora_target_modules)),
       m_quantizes(m_has_lora && c.on(flag::qlora)) {}
@@ -115,6 +123,8 @@ void Tally::add(Int elements, Int copies, Part part, bool is_adapter) {
     return;
   }
   (is_expert ? m_weights.expert : m_weights.dense) += elements * copies;
+  (is_expert ? m_weights.expert_padding : m_weights.dense_padding) += (round_up(elements, m_alignment) - elements) *
+                                                                      copies;
   Int& largest = is_expert ? m_weights.largest_expert : m_weights.largest_dense;
   largest = std::max(largest, elements);
   if (part == Part::non_matrix) {

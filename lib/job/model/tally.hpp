@@ -51,6 +51,7 @@ private:
 
   Reader& m_reader;
   Int m_tp;
+  Int m_alignment;
   bool m_is_tp_2d;
   bool m_has_lora;
   bool m_quantizes;

@@ -24,7 +24,9 @@ constexpr Rule k_meta_device{
   .why = "The model is built without storage, and only FSDP gives its weights any afterwards.",
   .upstream = "Megatron-LM:megatron/training/training.py:get_model",
   .bad = "--init-model-with-meta-device",
-  .good = "--init-model-with-meta-device --use-custom-fsdp --use-distributed-optimizer",
+  .good =
+    "--init-model-with-meta-device --use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy "
+    "optim",
   .check =
     [](Context& c) {
       if (c.on(flag::init_model_with_meta_device) && !replaces_data_parallelism(c)) {
@@ -160,7 +162,7 @@ constexpr Step k_steps[] = {
     .upstream = "Megatron-LM:megatron/core/distributed/custom_fsdp/fully_sharded_data_parallel.py:"
                 "_init_fsdp_param_and_grad_buffer",
     .bad = "--use-distributed-optimizer --use-custom-fsdp --ddp-average-in-collective",
-    .good = "--use-distributed-optimizer --use-custom-fsdp",
+    .good = "--use-distributed-optimizer --use-custom-fsdp --data-parallel-sharding-strategy optim",
     .check =
       [](Context& c) {
         if (c.on(flag::ddp_average_in_collective) && c.on(flag::use_custom_fsdp) &&

@@ -5,6 +5,22 @@
 namespace trainplan::features::model_parallel_config {
 namespace {
 
+void check_several_are_deferred(Context& c) {
+  constexpr Flag k_defer = flag::defer_embedding_wgrad_compute;
+  if (!c.on(k_defer) || c[flag::pipeline_model_parallel_size] == 1) {
+    return;
+  }
+  if (c[flag::wgrad_deferral_limit] == 1) {
+    c.report(flag::wgrad_deferral_limit, "--wgrad-deferral-limit must be 0, for no limit, or at least 2")
+      .fix(flag::wgrad_deferral_limit, 2)
+      .fix_by_removing(k_defer);
+  } else if (c[flag::num_microbatches] == 1 && !c.on(flag::mtp_num_layers)) {
+    // Each prediction layer uses the output layer once more.
+    c.report(k_defer, "--defer-embedding-wgrad-compute needs at least 2 microbatches in every step")
+      .fix_by_removing(k_defer);
+  }
+}
+
 constexpr std::string_view k_post_init =
   "Megatron-LM:megatron/core/model_parallel_config.py:ModelParallelConfig.__post_init__";
 
@@ -39,6 +55,18 @@ constexpr Step k_steps[] = {
           c.require_on(flag::defer_embedding_wgrad_compute, flag::gradient_accumulation_fusion);
         }
       },
+  },
+  Rule{
+    .name = "one-deferred-embedding-gradient",
+    .moment = Moment::train,
+    .during = During::training,
+    .before = release::mindspeed(2, 3),
+    .why = "The deferred gradients are computed in a loop over all but the last, which then reads a variable that only "
+           "the loop sets.",
+    .upstream = "Megatron-LM:megatron/core/utils.py:drain_embedding_wgrad_compute",
+    .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit 1",
+    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit 2",
+    .check = check_several_are_deferred,
   },
   Rule{
     .name = "negative-wgrad-deferral-limit",

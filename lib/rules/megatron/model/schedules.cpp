@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/layer_roles.hpp"
 #include "job/placement.hpp"
 #include "job/rampup.hpp"
 #include "job/schedule.hpp"
@@ -67,6 +68,16 @@ void check_microbatches(Context& c) {
   }
 }
 
+void check_several_chunks(Context& c) {
+  if (!runs_megatron_interleaving(c) || chunks_in_stage(c) != 1 || !c.on(flag::overlap_p2p_comm)) {
+    return;
+  }
+  const Flag cause = c.has(flag::num_layers_per_virtual_pipeline_stage) ? flag::num_layers_per_virtual_pipeline_stage
+                                                                        : flag::num_virtual_stages_per_pipeline_rank;
+  c.report(cause, "{} leaves each rank one virtual stage, which the interleaved schedule cannot run", c.shown(cause))
+    .fix_by_removing(cause);
+}
+
 void check_sequence_split(Context& c) {
   if (!c.on(flag::sequence_parallel) || c.on(flag::variable_seq_lengths) || is_enabled_by(c, flag::unaligned_linear) ||
       !architecture::builds_gpt(c)) {
@@ -103,6 +114,19 @@ void check_uniform_runs(Context& c) {
         return;
       }
     }
+  }
+}
+
+void check_recomputed_bias(Context& c) {
+  // These run the MLP in another way, and LoRA freezes the bias.
+  const Flag others[] = {flag::fp8, flag::fp4, flag::use_transformer_engine_op_fuser, flag::moe_fb_overlap,
+                         flag::lora_target_modules};
+  if (recomputes_module(c, "mlp") && c.on(flag::add_bias_linear) && architecture::has_dense_layers(c) &&
+      !is_enabled_by(c, flag::recompute_norm) &&
+      std::ranges::none_of(others, [&c](Flag other) { return c.on(other); })) {
+    c.report(flag::recompute_modules, "an MLP with biases cannot be recomputed by itself")
+      .missing(flag::add_bias_linear)
+      .help("take mlp out of --recompute-modules, or add --disable-bias-linear if the model has no biases");
   }
 }
 
@@ -185,6 +209,19 @@ constexpr Step k_steps[] = {
     .check = check_microbatches<has_short_last_group>,
   },
   Rule{
+    .name = "one-virtual-stage-with-p2p-overlap",
+    .moment = Moment::train,
+    .during = During::training,
+    .before = release::megatron(0, 14),
+    .why = "With one chunk on each rank the last stage has no warm-up. The overlapped exchange starts by freeing the "
+           "output of the pass before, and there is none.",
+    .upstream = k_interleaved,
+    .upstream_names = "num_microbatches_remaining",
+    .bad = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 1",
+    .good = "--pipeline-model-parallel-size 2 --num-virtual-stages-per-pipeline-rank 2",
+    .check = check_several_chunks,
+  },
+  Rule{
     .name = "sequence-not-divisible-by-tp",
     .moment = Moment::train,
     .during = During::forward,
@@ -205,6 +242,18 @@ constexpr Step k_steps[] = {
     .bad = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 3",
     .good = "--recompute-granularity full --recompute-method uniform --recompute-num-layers 4",
     .check = check_uniform_runs,
+  },
+  Rule{
+    .name = "mlp-recompute-with-linear-bias",
+    .moment = Moment::train,
+    .during = During::training,
+    .when = "in the first backward pass",
+    .why = "An MLP returns its last bias for the layer to add, so that parameter becomes an output of the checkpoint. "
+           "The checkpoint's backward pass then starts itself again without end.",
+    .upstream = "Megatron-LM:megatron/core/tensor_parallel/random.py:CheckpointFunction.backward",
+    .bad = "--recompute-granularity selective --recompute-modules mlp",
+    .good = "--recompute-granularity selective --recompute-modules mlp --disable-bias-linear",
+    .check = check_recomputed_bias,
   },
   k_endless_recompute,
   variant_of(k_endless_recompute, {.since = release::megatron(0, 18),

@@ -1,0 +1,77 @@
+// What goes wrong when a job takes up an optimizer's state. These are warnings, since `--load` may find no checkpoint.
+
+#include "engine/context.hpp"
+#include "rules/variant.hpp"
+
+namespace trainplan::features::resuming {
+namespace {
+
+bool loads_optimizer(Reader& c) {
+  return c.is_set(flag::load) && !c.on(flag::no_load_optim) && !c.on(flag::finetune);
+}
+
+void check_override(Context& c) {
+  if (c.on(flag::override_opt_param_scheduler) && loads_optimizer(c)) {
+    c.report(flag::override_opt_param_scheduler,
+             "{} cannot change --lr or --min-lr while the optimizer's state is loaded",
+             c.spelling(flag::override_opt_param_scheduler))
+      .also(flag::lr)
+      .help("to change either rate, add --no-load-optim; the schedule's lengths and style can be changed without it");
+  }
+}
+
+constexpr Rule k_override{
+  .name = "scheduler-override-keeps-old-rate",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .during = During::training,
+  .before = release::megatron(0, 19),
+  .when = "from the first step after resuming",
+  .why =
+    "The optimizer's parameter groups are loaded with the peak and the lowest rate of the earlier run, and the "
+    "scheduler prefers those to its own.",
+  .upstream = "Megatron-LM:megatron/core/optimizer_param_scheduler.py:OptimizerParamScheduler.get_lr",
+  .upstream_names = "param_group",
+  .bad = "--load out --override-opt_param-scheduler",
+  .good = "--load out --override-opt_param-scheduler --no-load-optim",
+  .check = check_override,
+};
+
+constexpr Step k_steps[] = {
+  k_override,
+  variant_of(
+    k_override,
+    {.since = release::megatron(0, 19),
+     .when = "when the checkpoint is loaded",
+     .why = "The optimizer's parameter groups are matched to the checkpoint's by their peak and lowest rate, so "
+            "the job stops if either has changed.",
+     .upstream = "Megatron-LM:megatron/core/optimizer/optimizer.py:_filter_and_reorder_param_groups"}),
+  Rule{
+    .name = "sgd-cannot-resume",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::optimizer,
+    .when = "when the checkpoint is loaded",
+    .why = "A distributed checkpoint is loaded into state that is made first, and only Adam has a function to make it. "
+           "The job stops with a TypeError as soon as --load finds optimizer state.",
+    .upstream = "Megatron-LM:megatron/core/optimizer/optimizer.py:Float16OptimizerWithFloat16Params.sharded_state_dict",
+    .upstream_names = "init_state_fn",
+    .bad = "--optimizer sgd --load out --ckpt-format torch_dist",
+    .good = "--optimizer sgd --load out --ckpt-format torch",
+    .check =
+      [](Context& c) {
+        if (c.is(flag::optimizer, "sgd") && loads_optimizer(c) && c.on(flag::use_dist_ckpt) &&
+            c.is(flag::ckpt_format, "torch_dist") && !c.on(flag::use_distributed_optimizer)) {
+          c.report(flag::optimizer, "--optimizer sgd cannot load its state from a checkpoint in the torch_dist format")
+            .also(flag::ckpt_format)
+            .fix(flag::ckpt_format, "torch")
+            .fix(flag::no_load_optim, true);
+        }
+      },
+  },
+};
+
+const Registration k_registration(part::resuming, k_steps);
+
+}  // namespace
+}  // namespace trainplan::features::resuming
