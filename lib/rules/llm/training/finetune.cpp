@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "engine/resolution.hpp"
+#include "job/architecture.hpp"
 #include "job/cp_algorithm.hpp"
 #include "job/training_run.hpp"
 #include "rules/variant.hpp"
@@ -39,6 +40,20 @@ Int pieces_of_sequence(Reader& c) {
   const bool needs_halving = uses_cp_algo(c, "megatron_cp_algo") && c.is(flag::attention_mask_type, "causal") &&
                              within_rank % 2 != 0;
   return c[flag::context_parallel_size] * within_rank * (needs_halving ? 2 : 1);
+}
+
+void check_positions(Context& c) {
+  if (!posttrains(c) || !c.is_one_of(flag::stage, {"sft", "dpo"}) || !architecture::builds_gpt(c) ||
+      !c.is(flag::position_embedding_type, "learned_absolute")) {
+    return;
+  }
+  if (!c.on(c.is_since(release::llm(2, 3)) ? flag::reset_attention_mask : flag::reset_position_ids)) {
+    c.report(flag::stage, "{} cannot train a model with learned positions{}", c.shown(flag::stage),
+             c.is_given(flag::position_embedding_type) ? "" : ", which are the default")
+      .also(flag::position_embedding_type)
+      .missing(flag::position_embedding_type)
+      .fix(flag::position_embedding_type, "rope");
+  }
 }
 
 constexpr Rule k_padding_multiple{
@@ -121,7 +136,7 @@ constexpr Step k_steps[] = {
     .upstream = k_launcher,
     .bad = "posttrain_gpt.py",
     .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
-            "PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+            "PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .check =
       [](Context& c) {
         if (!posttrains(c)) {
@@ -132,6 +147,19 @@ constexpr Step k_steps[] = {
           c.report(flag::stage, "posttrain_gpt.py cannot run {}", c.shown(flag::stage)).help("use sft or dpo");
         }
       },
+  },
+  Rule{
+    .name = "posttraining-with-learned-positions",
+    .moment = Moment::train,
+    .during = During::forward,
+    .why =
+      "Unless samples are packed, the trainers give the model no position ids, and a learned embedding needs them.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/posttrain/sft/sft_trainer.py:get_batch",
+    .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF "
+           "--tokenizer-name-or-path . without --mock-data",
+    .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
+            "PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
+    .check = check_positions,
   },
   Rule{
     .name = "stage-with-pretraining-entry",
@@ -195,24 +223,7 @@ constexpr Step k_steps[] = {
   },
 };
 
-constexpr Step k_dpo_steps[] = {
-  Rule{
-    .name = "wandb-name-without-use-wandb",
-    .why = "MindSpeed-LLM wants its own switch beside Megatron's wandb flags, in every kind of job.",
-    .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/dpo/dpo.py:validate_args",
-    .bad = "--wandb-project models --wandb-exp-name first --wandb-save-dir out",
-    .good = "--wandb-project models --wandb-exp-name first --wandb-save-dir out --use-wandb",
-    .check =
-      [](Context& c) {
-        if (!c.on(flag::use_wandb) && c.on(flag::wandb_exp_name)) {
-          c.require_on(flag::wandb_exp_name, flag::use_wandb);
-        }
-      },
-  },
-};
-
-const Registration k_finetune({.id = feature::finetune, .is_installed = always, .steps = k_steps});
-const Registration k_dpo({.id = feature::dpo, .is_installed = always, .steps = k_dpo_steps});
+const Registration k_registration({.id = feature::finetune, .is_installed = always, .steps = k_steps});
 
 }  // namespace
 }  // namespace trainplan::features::finetune

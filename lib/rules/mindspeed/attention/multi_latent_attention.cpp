@@ -3,6 +3,8 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/cp_algorithm.hpp"
+#include "rules/mindspeed/basic/engine_attention.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::multi_latent_attention {
 namespace {
@@ -46,6 +48,32 @@ void check_head_parts_are_used(Context& c) {
 bool is_latent_with(Reader& c, Flag option) {
   return c.on(option) && c.on(flag::multi_latent_attention);
 }
+
+constexpr Rule k_unfused_with_tp{
+  .name = "unfused-latent-attention-with-tp",
+  .moment = Moment::train,
+  .during = During::forward,
+  .stacks = k_mindspeed,
+  .why =
+    "The unfused attention is told that its output is as wide as the values of all heads, although a "
+    "tensor-parallel rank has only its share of them.",
+  .upstream =
+    "MindSpeed:mindspeed/core/transformer/multi_head_latent_attention/adaptor.py:"
+    "dot_product_attention_init_wrapper",
+  .bad = "--position-embedding-type rope --multi-latent-attention --tensor-model-parallel-size 2",
+  .good = "--position-embedding-type rope --multi-latent-attention --tensor-model-parallel-size 2 --use-flash-attn",
+  .check =
+    [](Context& c) {
+      if (c.is_installed(feature::multi_latent_attention) && c[flag::tensor_model_parallel_size] > 1 &&
+          architecture::has_latent_attention(c) && architecture::is_known_model(c) && uses_unfused_attention(c)) {
+        c.report(flag::tensor_model_parallel_size,
+                 "latent attention on {} tensor-parallel ranks needs --use-flash-attn",
+                 c[flag::tensor_model_parallel_size])
+          .missing(flag::use_flash_attn)
+          .fix(flag::use_flash_attn, true);
+      }
+    },
+};
 
 constexpr Step k_steps[] = {
   Patches{
@@ -190,6 +218,19 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  k_unfused_with_tp,
+  variant_of(
+    k_unfused_with_tp,
+    {
+      .stacks = k_llm,
+      .before = release::llm(26, 0),
+      .upstream =
+        "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/mla_dot_product_attention.py:MlaDotProductAttention",
+      .bad = "--position-embedding-type rope --multi-latent-attention --tensor-model-parallel-size 2 --q-lora-rank 64 "
+             "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec",
+      .good = "--position-embedding-type rope --multi-latent-attention --tensor-model-parallel-size 2 --q-lora-rank 64 "
+              "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --use-flash-attn",
+    }),
   Rule{
     .name = "latent-attention-loses-ulysses-exchange",
     .severity = Severity::warning,

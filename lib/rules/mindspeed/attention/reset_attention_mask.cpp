@@ -87,12 +87,7 @@ void patch_llm(Context& c) {
 }
 
 void check_attention_takes_documents(Context& c) {
-  if (!c.is_installed(feature::reset_attention_mask) || uses_engine_attention(c) || c.entry() != "pretrain_gpt.py" ||
-      c.has(flag::spec) || c.on(flag::use_legacy_models)) {
-    return;
-  }
-  if (!c.is_installed(feature::fusion_attention) && !c.is_installed(feature::context_parallel) &&
-      !c.is_installed(feature::alibi)) {
+  if (c.is_installed(feature::reset_attention_mask) && architecture::is_known_model(c) && uses_unfused_attention(c)) {
     c.report(flag::reset_attention_mask, "--reset-attention-mask needs --use-flash-attn on Ascend")
       .missing(flag::use_flash_attn)
       .fix(flag::use_flash_attn, true);

@@ -106,6 +106,28 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "torch-adamw-cannot-resume",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::optimizer,
+    .when = "the job stops with a KeyError if the checkpoint has optimizer state",
+    .why = "PyTorch's AdamW counts steps for each weight. The distributed optimizer takes it for Apex's, which counts "
+           "them once, and so loads a state without those counts.",
+    .upstream = "Megatron-LM:megatron/core/optimizer/distrib_optimizer.py:DistributedOptimizer.load_state_dict",
+    .bad = "--optimizer-selection fused_torch_adamw --use-distributed-optimizer --load out",
+    .good = "--use-distributed-optimizer --load out",
+    .check =
+      [](Context& c) {
+        if (c.is(flag::optimizer_class, "FusedTorchAdamW") && c.has(flag::load) &&
+            c.on(flag::use_distributed_optimizer) && !c.on(flag::no_load_optim) && !c.on(flag::finetune)) {
+          c.report(flag::optimizer_selection, "with {}, the distributed optimizer cannot load its state",
+                   c.shown(flag::optimizer_selection))
+            .fix_by_removing(flag::optimizer_selection)
+            .fix(flag::no_load_optim, true);
+        }
+      },
+  },
   k_o2_without_bf16,
   variant_of(k_o2_without_bf16,
              {

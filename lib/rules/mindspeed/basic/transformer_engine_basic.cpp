@@ -2,6 +2,8 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "rules/mindspeed/basic/engine_attention.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::transformer_engine_basic {
 namespace {
@@ -77,6 +79,35 @@ void patch_checkpointed_forward(Context& c) {
   }
 }
 
+void check_rmsnorm_in_fp16(Context& c) {
+  if (c.on(flag::fp16) && c.is(flag::normalization, "RMSNorm") && !c.on(flag::use_fused_rmsnorm) &&
+      !c.on(flag::tp_2d) && joins_norms_to_linears(c) && !architecture::has_latent_attention(c)) {
+    c.report(flag::fp16, "with Transformer Engine's layers, the gradient of an unfused RMSNorm can overflow in fp16")
+      .also(flag::transformer_impl)
+      .missing(flag::use_fused_rmsnorm)
+      .fix(flag::use_fused_rmsnorm, true);
+  }
+}
+
+constexpr Rule k_rmsnorm_in_fp16{
+  .name = "fp16-with-unfused-engine-rmsnorm",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .during = During::training,
+  .stacks = k_mindspeed,
+  .when = "the job may skip every step, however low the loss scale falls",
+  .why =
+    "The module that joins a norm to the next linear layer computes an unfused RMSNorm in the model's own "
+    "precision. The gradient of its inverse root leaves fp16's range if the inputs are as small as fresh "
+    "embeddings.",
+  .upstream = "MindSpeed:mindspeed/te/pytorch/module/layernorm_column_parallel_linear.py:_rmsnorm",
+  .bad = "--transformer-impl transformer_engine --use-flash-attn --normalization RMSNorm --fp16 without --bf16",
+  .good =
+    "--transformer-impl transformer_engine --use-flash-attn --normalization RMSNorm --fp16 --use-fused-rmsnorm without "
+    "--bf16",
+  .check = check_rmsnorm_in_fp16,
+};
+
 constexpr Step k_steps[] = {
   Patches{.is_early = true,
           .apply = [](Context& c) { c.patch("transformer_engine.pytorch.tensor.QuantizedTensor", "Module"); }},
@@ -142,6 +173,9 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  k_rmsnorm_in_fp16,
+  // Before that, MindSpeed-LLM always builds local layers.
+  variant_of(k_rmsnorm_in_fp16, {.stacks = k_llm, .since = release::llm(26, 0)}),
   Rule{
     .name = "engine-layer-norm-cannot-run",
     .moment = Moment::train,

@@ -49,6 +49,24 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "reuse-fp32-param-with-custom-fsdp",
+    .moment = Moment::train,
+    .during = During::optimizer,
+    .why = "The sharing is set up in the distributed optimizer's buffers. Under Megatron's FSDP that optimizer has "
+           "none, which is an AttributeError.",
+    .upstream =
+      "MindSpeed:mindspeed/core/memory/reuse_param/adaptor.py:reuse_fp32_param_distrib_optimizer_init_wrapper",
+    .bad = "CUDA_DEVICE_MAX_CONNECTIONS=8 --reuse-fp32-param --use-distributed-optimizer --use-custom-fsdp "
+           "--data-parallel-sharding-strategy optim_grads_params --no-gradient-accumulation-fusion",
+    .good = "--reuse-fp32-param --use-distributed-optimizer",
+    .check =
+      [](Context& c) {
+        if (c.is_installed(feature::reuse_fp32_param) && c.on(flag::use_distributed_optimizer)) {
+          c.require_off(flag::reuse_fp32_param, flag::use_custom_fsdp);
+        }
+      },
+  },
 };
 
 const Registration k_registration({

@@ -142,6 +142,23 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "swap-optimizer-with-custom-fsdp",
+    .moment = Moment::train,
+    .during = During::optimizer,
+    .why = "The feature swaps the distributed optimizer's shards of the master weights. Under Megatron's FSDP that "
+           "optimizer makes none, which is an AttributeError.",
+    .upstream = "MindSpeed:mindspeed/core/optimizer/swap_optimizer/swap_optimizer.py:opt_states_initialization",
+    .bad = "CUDA_DEVICE_MAX_CONNECTIONS=8 --swap-optimizer --use-distributed-optimizer --use-custom-fsdp "
+           "--data-parallel-sharding-strategy optim_grads_params --no-gradient-accumulation-fusion",
+    .good = "--swap-optimizer --use-distributed-optimizer",
+    .check =
+      [](Context& c) {
+        if (swaps_optimizer_state(c)) {
+          c.require_off(flag::swap_optimizer, flag::use_custom_fsdp);
+        }
+      },
+  },
   k_distributed_checkpoint,
   variant_of(k_distributed_checkpoint, {.stacks = k_llm, .since = release::llm(26, 1)}),
   Rule{

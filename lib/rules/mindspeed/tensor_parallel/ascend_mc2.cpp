@@ -1,6 +1,7 @@
 // --use-ascend-mc2: kernels that fuse a linear layer's matmul with its sequence-parallel communication.
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 #include "rules/mindspeed/basic/early_parse.hpp"
 #include "rules/mindspeed/tensor_parallel/engine_linears.hpp"
 #include "rules/variant.hpp"
@@ -71,18 +72,28 @@ void check_sequence_parallel(Context& c) {
   }
 }
 
+/// With FP8, experts get the linear layers of MindSpeed's Transformer Engine, which are not MC2's.
+bool fuses_sequential_experts(Reader& c) {
+  return c.is_installed(feature::ascend_mc2) && c[flag::tensor_model_parallel_size] > 1 && !c.on(flag::fp8) &&
+         architecture::has_moe_layers(c) && !c.on(flag::moe_grouped_gemm);
+}
+
 constexpr Rule k_with_experts{
   .name = "mc2-with-experts",
   .severity = Severity::warning,
   .moment = Moment::train,
+  .stacks = k_mindspeed,
   .since = release::mindspeed(26, 0),
   .why = "The feature's guide rules out mixture-of-experts models, and no code checks.",
   .upstream = "MindSpeed:docs/zh/features/mc2.md",
-  .bad = "--tensor-model-parallel-size 2 --sequence-parallel --use-ascend-mc2 --num-experts 8 --disable-bias-linear",
+  .bad =
+    "--tensor-model-parallel-size 2 --sequence-parallel --use-ascend-mc2 --num-experts 8 --disable-bias-linear "
+    "--moe-grouped-gemm",
   .good = "--tensor-model-parallel-size 2 --sequence-parallel --num-experts 8 --disable-bias-linear",
   .check =
     [](Context& c) {
-      if (c.on(flag::use_ascend_mc2) && c.is_installed(feature::ascend_mc2) && c.on(flag::num_experts)) {
+      if (c.on(flag::use_ascend_mc2) && c.is_installed(feature::ascend_mc2) && c.on(flag::num_experts) &&
+          !fuses_sequential_experts(c)) {
         c.report(flag::use_ascend_mc2, "--use-ascend-mc2 is documented as unsupported with {}",
                  c.shown(flag::num_experts))
           .fix_by_removing(flag::use_ascend_mc2);
@@ -182,8 +193,29 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "mc2-with-sequential-experts",
+    .moment = Moment::train,
+    .during = During::forward,
+    .why = "Experts that are not grouped are built from the same linear layers as the rest of the model. MC2's expect "
+           "a sequence and a batch, and an expert gets a flat list of tokens.",
+    .upstream = "MindSpeed:mindspeed/core/tensor_parallel/mc2_feature/linear_function.py:"
+                "ColumnSeqParallelLinearFunction.forward",
+    .bad = "--tensor-model-parallel-size 2 --sequence-parallel --use-ascend-mc2 --num-experts 8 --disable-bias-linear",
+    .good = "--tensor-model-parallel-size 2 --sequence-parallel --num-experts 8 --disable-bias-linear",
+    .check =
+      [](Context& c) {
+        if (fuses_sequential_experts(c)) {
+          c.report(flag::use_ascend_mc2, "--use-ascend-mc2 cannot run the linear layers of {} experts",
+                   c[flag::num_experts])
+            .fix_by_removing(flag::use_ascend_mc2);
+        }
+      },
+  },
   k_with_experts,
-  variant_of(k_with_experts, {.before = release::mindspeed(26, 0), .upstream = "MindSpeed:docs/features/mc2.md"}),
+  variant_of(
+    k_with_experts,
+    {.stacks = k_mindspeed, .before = release::mindspeed(26, 0), .upstream = "MindSpeed:docs/features/mc2.md"}),
 };
 
 const Registration k_registration({

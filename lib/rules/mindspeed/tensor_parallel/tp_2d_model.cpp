@@ -142,8 +142,8 @@ constexpr Rule k_with_latent_attention{
   .during = During::forward,
   .stacks = k_mindspeed,
   .why =
-    "Latent attention builds its projections as 1D linear layers, which expect all features and are handed 1/y "
-    "of them.",
+    "Latent attention builds its projections as 1D linear layers, which expect all features and tokens. They are "
+    "handed 1/y of the features and 1/x of the tokens.",
   .upstream = "Megatron-LM:megatron/core/transformer/multi_latent_attention.py:MLASelfAttention.__init__",
   .bad =
     "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --position-embedding-type rope "
@@ -151,9 +151,16 @@ constexpr Rule k_with_latent_attention{
   .good = "--tensor-model-parallel-size 4 --position-embedding-type rope --multi-latent-attention",
   .check =
     [](Context& c) {
-      if (builds_2d_layers(c) && c[flag::tp_y] > 1 && architecture::has_latent_attention(c) &&
-          architecture::is_known_model(c)) {
-        c.report(flag::tp_2d, "latent attention cannot work with --tp-2d and {}", c.shown(flag::tp_y))
+      if (!builds_2d_layers(c) || !architecture::has_latent_attention(c) || !architecture::is_known_model(c)) {
+        return;
+      }
+      // MindSpeed-LLM's does not cut the rotary table down to the 1/x of the tokens that it is handed.
+      const bool rotates_too_few = c.is_stack(k_llm) && c[flag::tp_x] > 1 &&
+                                   c.is(flag::position_embedding_type, "rope") &&
+                                   (!c.on(flag::reset_attention_mask) || c.on(flag::reset_position_ids));
+      if (c[flag::tp_y] > 1 || rotates_too_few) {
+        c.report(flag::tp_2d, "latent attention cannot work with --tp-2d and {}",
+                 c.shown(c[flag::tp_y] > 1 ? flag::tp_y : flag::tp_x))
           .help("use ordinary tensor parallelism: replace --tp-2d and its options with --sequence-parallel");
       }
     },

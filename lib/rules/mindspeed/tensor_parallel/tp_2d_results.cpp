@@ -15,12 +15,7 @@ void check_exchange_over_y(Context& c) {
     return;
   }
   // Here the only code that joins the y ranks is the Ulysses wrapper in the flash attention feature.
-  if (!c.is_installed(feature::fusion_attention)) {
-    c.report(flag::tp_2d, "without --use-flash-attn, nothing joins the {} parts into which --tp-y cuts a sequence",
-             c[flag::tp_y])
-      .missing(flag::use_flash_attn)
-      .fix({{flag::use_flash_attn, true}, {flag::context_parallel_algo, Value("ulysses_cp_algo")}});
-  } else if (c.is(flag::context_parallel_algo, "megatron_cp_algo")) {
+  if (c.is_installed(feature::fusion_attention) && c.is(flag::context_parallel_algo, "megatron_cp_algo")) {
     c.report(flag::tp_y, "with {} and no context parallelism, each rank attends to its own 1/{} of the sequence only",
              c.shown(flag::tp_y), c[flag::tp_y])
       .also(flag::context_parallel_algo)

@@ -1,0 +1,118 @@
+// The layers that LoRA's adapters cannot wrap, and the kinds of recompute that frozen weights upset.
+
+#include "engine/context.hpp"
+#include "job/architecture.hpp"
+#include "rules/mindspeed/basic/engine_attention.hpp"
+
+namespace trainplan::features::lora_layers {
+namespace {
+
+constexpr std::string_view k_adapter_builder =
+  "MindSpeed-LLM:mindspeed_llm/training/training.py:model_provider_func_wrapper";
+
+bool adapts(Reader& c, std::string_view module) {
+  return c.includes(flag::lora_target_modules, module);
+}
+
+bool adapts_known_model(Reader& c) {
+  return c.on(flag::lora_target_modules) && architecture::is_known_model(c);
+}
+
+/// Then nothing asks for the gradient of the first layer's input. Upstream sees to that only for block recompute.
+bool has_frozen_input(Reader& c) {
+  return adapts_known_model(c) && !adapts(c, "word_embeddings") && !adapts(c, "position_embeddings") &&
+         !(c.is(flag::recompute_granularity, "full") && c.is(flag::recompute_method, "block"));
+}
+
+void check_engine_layers(Context& c) {
+  if (adapts_known_model(c) && !c.on(flag::tp_2d) && joins_norms_to_linears(c) &&
+      (adapts(c, "linear_qkv") || (adapts(c, "linear_fc1") && architecture::has_dense_layers(c)))) {
+    c.report(flag::lora_target_modules, "LoRA cannot adapt linear_qkv or linear_fc1 in Transformer Engine's layers")
+      .also(flag::transformer_impl)
+      .fix(flag::transformer_impl, "local");
+  }
+}
+
+void check_2d_layers(Context& c) {
+  if (!c.is_installed(feature::tp_2d) || !adapts_known_model(c)) {
+    return;
+  }
+  const bool adapts_attention = (adapts(c, "linear_qkv") || adapts(c, "linear_proj")) &&
+                                !architecture::has_latent_attention(c);
+  if (adapts_attention || ((adapts(c, "linear_fc1") || adapts(c, "linear_fc2")) && architecture::has_dense_layers(c))) {
+    c.report(flag::tp_2d, "LoRA cannot adapt the linear layers of --tp-2d")
+      .help("use ordinary tensor parallelism: replace --tp-2d and its options with --sequence-parallel");
+  }
+}
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "lora-with-transformer-engine",
+    .moment = Moment::model,
+    .since = release::llm(26, 0),
+    .why =
+      "The peft library wraps Megatron's two parallel linear layers, and refuses the module that joins a norm to one.",
+    .upstream = k_adapter_builder,
+    .bad = "--lora-target-modules linear_qkv --use-flash-attn --transformer-impl transformer_engine",
+    .good = "--lora-target-modules linear_qkv --use-flash-attn",
+    .check = check_engine_layers,
+  },
+  Rule{
+    .name = "lora-with-tp-2d",
+    .moment = Moment::model,
+    .why = "The peft library wraps Megatron's two parallel linear layers, and refuses the 2D one.",
+    .upstream = k_adapter_builder,
+    .bad = "--lora-target-modules linear_qkv --tensor-model-parallel-size 2 --tp-2d --tp-x 2",
+    .good = "--lora-target-modules linear_qkv --tensor-model-parallel-size 2",
+    .check = check_2d_layers,
+  },
+  Rule{
+    .name = "lora-with-recomputed-first-norm",
+    .moment = Moment::train,
+    .during = During::training,
+    .why = "A recomputed norm finds its input again in the graph. Behind a frozen embedding, the first layer's norm is "
+           "in no graph.",
+    .upstream = "MindSpeed:mindspeed/core/tensor_parallel/random.py:CheckpointWithoutOutput.recompute",
+    .bad = "--lora-target-modules linear_qkv --recompute-norm",
+    .good = "--lora-target-modules linear_qkv",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::recompute_norm) && has_frozen_input(c) && !c.on(flag::recompute_num_layers) &&
+            c.value_or(flag::recompute_norm_num_layers, 1) > 0 && !c.on(flag::noop_layers) &&
+            !c.on(flag::recompute_in_bubble) && !c.on(flag::moe_fb_overlap)) {
+          c.report(flag::recompute_norm, "with LoRA, --recompute-norm cannot recompute the first layer's norm")
+            .fix_by_removing(flag::recompute_norm);
+        }
+      },
+  },
+  Rule{
+    .name = "lora-with-uniform-recompute",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::training,
+    .when = "from the first step",
+    .why = "A recomputed layer has a backward pass only if its input wants a gradient, and the embedding is frozen. "
+           "Upstream works around that for block recompute alone.",
+    .upstream = k_adapter_builder,
+    .bad = "--lora-target-modules linear_qkv --recompute-granularity full --recompute-method uniform "
+           "--recompute-num-layers 1",
+    .good =
+      "--lora-target-modules linear_qkv --recompute-granularity full --recompute-method block --recompute-num-layers 8",
+    .check =
+      [](Context& c) {
+        if (c.is(flag::recompute_granularity, "full") && c.is(flag::recompute_method, "uniform") &&
+            has_frozen_input(c)) {
+          const Int stages = c[flag::pipeline_model_parallel_size];
+          c.report(flag::recompute_method, "with uniform recompute, {} no gradient and never learn",
+                   stages > 1 ? "the adapters of the model's first chunk get" : "the adapters get")
+            .fix(
+              {{flag::recompute_method, Value("block")}, {flag::recompute_num_layers, c[flag::num_layers] / stages}});
+        }
+      },
+  },
+};
+
+const Registration k_registration(part::lora_layers, k_steps);
+
+}  // namespace
+}  // namespace trainplan::features::lora_layers

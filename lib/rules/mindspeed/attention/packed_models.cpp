@@ -1,0 +1,227 @@
+// Parts of a model that cannot take the packed documents of --reset-attention-mask.
+
+#include "engine/context.hpp"
+#include "job/architecture.hpp"
+#include "job/training_run.hpp"
+#include "rules/variant.hpp"
+
+namespace trainplan::features::packed_models {
+namespace {
+
+constexpr std::string_view k_latent_attention =
+  "MindSpeed:mindspeed/core/transformer/flash_attention/reset_attention_mask/adaptor.py:"
+  "MindSpeedMLASelfAttention.get_query_key_value_tensors";
+
+bool packs(Reader& c) {
+  return c.is_installed(feature::reset_attention_mask) && architecture::is_known_model(c);
+}
+
+bool packs_for_mtp(Reader& c) {
+  return c.value_or(flag::mtp_num_layers, 0) > 0 && packs(c);
+}
+
+bool splits_packed_latents(Reader& c) {
+  return packs(c) && c[flag::context_parallel_size] > 1 && architecture::has_latent_attention(c);
+}
+
+void report_short_table(Context& c) {
+  c.report(flag::context_parallel_size, "with packed documents and {}, latent attention knows only {} positions",
+           c.shown(flag::context_parallel_size), c[flag::seq_length] / c[flag::context_parallel_size])
+    .fix(flag::context_parallel_size, 1);
+}
+
+void check_algorithm_takes_latents(Context& c) {
+  if (!splits_packed_latents(c) || c.on(flag::enable_dsa_indexer)) {
+    return;
+  }
+  const bool is_general_ring = c.is(flag::attention_mask_type, "general") &&
+                               c.is_one_of(flag::context_parallel_algo, {"megatron_cp_algo", "hybrid_cp_algo"});
+  if (is_general_ring || c.is(flag::context_parallel_algo, "kvallgather_cp_algo")) {
+    c.report(flag::context_parallel_algo, "with latent attention, {} cannot split packed documents",
+             c.shown(flag::context_parallel_algo))
+      .also(flag::reset_attention_mask)
+      .fix(flag::context_parallel_algo, "ulysses_cp_algo");
+  }
+}
+
+void check_mtp_throughput_log(Context& c) {
+  if (c.on(flag::log_throughput) && packs_for_mtp(c) && !c.has(flag::schedules_method) &&
+      !training_run::posttrains(c) && c[flag::fix_sub_seq_length] != c[flag::seq_length]) {
+    c.report(flag::log_throughput, "--log-throughput cannot count packed documents under multi-token prediction")
+      .fix_by_removing(flag::log_throughput);
+  }
+}
+
+constexpr Rule k_samples_with_mtp{
+  .name = "packed-samples-with-mtp",
+  .moment = Moment::train,
+  .during = During::forward,
+  .stacks = k_llm,
+  .since = release::llm(26, 0),
+  .why =
+    "Each prediction layer has document boundaries of its own. The fine-tuning data is handled as if there were "
+    "one list of them, which is a TypeError.",
+  .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/preprocess/decoder_packed_mtf_dataset.py:__getitem__",
+  .bad =
+    "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF "
+    "--tokenizer-name-or-path . --use-flash-attn --position-embedding-type rope --mtp-num-layers 1 "
+    "--reset-attention-mask without --mock-data",
+  .good =
+    "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF "
+    "--tokenizer-name-or-path . --use-flash-attn --position-embedding-type rope --mtp-num-layers 1 without --mock-data",
+  .check =
+    [](Context& c) {
+      if (packs_for_mtp(c) && training_run::posttrains(c) && c.is(flag::stage, "sft") &&
+          c.on(flag::is_instruction_dataset)) {
+        c.report(flag::mtp_num_layers, "multi-token prediction cannot be fine-tuned on packed samples")
+          .also(flag::reset_attention_mask)
+          .fix_by_removing(flag::mtp_num_layers);
+      }
+    },
+};
+
+constexpr Step k_steps[] = {
+  Rule{
+    .name = "packed-documents-with-megatron-mtp",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_mindspeed,
+    .why = "MindSpeed hands every layer the document boundaries, and Megatron's prediction layer asserts that it gets "
+           "none. MindSpeed-LLM has a prediction layer that takes them.",
+    .upstream = "Megatron-LM:megatron/core/transformer/multi_token_prediction.py:MultiTokenPredictionLayer.forward",
+    .upstream_names = "packed_seq_params",
+    .bad = "--use-flash-attn --position-embedding-type rope --mtp-num-layers 1 --reset-attention-mask",
+    .good = "--use-flash-attn --position-embedding-type rope --mtp-num-layers 1",
+    .check =
+      [](Context& c) {
+        if (packs_for_mtp(c)) {
+          c.require_off(flag::mtp_num_layers, flag::reset_attention_mask);
+        }
+      },
+  },
+  k_samples_with_mtp,
+  variant_of(k_samples_with_mtp,
+             {
+               .stacks = k_llm,
+               .since = release::llm(2, 3),
+               .before = release::llm(26, 0),
+               .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/posttrain/sft/sft_trainer.py:get_batch",
+             }),
+  Rule{
+    .name = "packed-mtp-with-throughput-log",
+    .moment = Moment::train,
+    .during = During::training,
+    .stacks = k_llm,
+    .since = release::llm(2, 3),
+    .when = "at the first log after a sample that holds two documents",
+    .why = "The log works out attention's share of the FLOPs from one list of document boundaries. With prediction "
+           "layers it is given a list for each, and ends up with vectors that it cannot average.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/training/utils.py:get_attn_ratio",
+    .bad = "--use-flash-attn --position-embedding-type rope --mtp-num-layers 1 --reset-attention-mask --log-throughput",
+    .good = "--use-flash-attn --position-embedding-type rope --mtp-num-layers 1 --reset-attention-mask",
+    .check = check_mtp_throughput_log,
+  },
+  Rule{
+    .name = "packed-documents-with-other-mla-flag",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_mindspeed,
+    .why = "Packed documents bring a latent attention of their own, but look only for Megatron's flag. Megatron's "
+           "attention then hands the patched rotary embedding lengths where it expects positions.",
+    .upstream = "MindSpeed:mindspeed/features_manager/transformer/flash_attention/reset_attention_mask_feature.py:"
+                "register_patches",
+    .bad = "--use-flash-attn --position-embedding-type rope --reset-attention-mask --multi-head-latent-attention "
+           "--qk-rope-head-dim 64 --qk-nope-head-dim 128",
+    .good = "--use-flash-attn --position-embedding-type rope --reset-attention-mask --multi-latent-attention",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::multi_head_latent_attention) && packs(c) &&
+            !c.parsed(flag::multi_latent_attention).is_truthy()) {
+          c.report(flag::multi_head_latent_attention, "--reset-attention-mask needs --multi-latent-attention as well")
+            .missing(flag::multi_latent_attention)
+            .fix(flag::multi_latent_attention, true);
+        }
+      },
+  },
+  Rule{
+    .name = "packed-latent-attention-with-cp",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_mindspeed,
+    .why = "Latent attention cuts its rotary table down to one rank's share of the sequence, and packed documents "
+           "then look up positions in the whole sequence.",
+    .upstream = k_latent_attention,
+    .bad = "--use-flash-attn --position-embedding-type rope --multi-latent-attention --reset-attention-mask "
+           "--attention-mask-type general --context-parallel-size 2",
+    .good = "--use-flash-attn --position-embedding-type rope --multi-latent-attention --reset-attention-mask "
+            "--attention-mask-type general",
+    .check =
+      [](Context& c) {
+        if (splits_packed_latents(c) && !c.on(flag::reset_position_ids)) {
+          report_short_table(c);
+        }
+      },
+  },
+  Rule{
+    .name = "packed-latent-attention-limits-documents",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_mindspeed,
+    .when = "the job stops at the first document that is longer",
+    .why = "Latent attention cuts its rotary table down to one rank's share of the sequence. With "
+           "--reset-position-ids that is enough only while no document is longer than the share.",
+    .upstream = k_latent_attention,
+    .bad = "--use-flash-attn --position-embedding-type rope --multi-latent-attention --reset-attention-mask "
+           "--attention-mask-type general --reset-position-ids --context-parallel-size 2",
+    .good = "--use-flash-attn --position-embedding-type rope --multi-latent-attention --reset-attention-mask "
+            "--attention-mask-type general --reset-position-ids",
+    .check =
+      [](Context& c) {
+        if (splits_packed_latents(c) && c.on(flag::reset_position_ids)) {
+          report_short_table(c);
+        }
+      },
+  },
+  Rule{
+    .name = "packed-latent-attention-with-other-cp-algo",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_llm,
+    .since = release::llm(2, 3),
+    .why = "All algorithms but Ulysses expect packed tokens in one flat list. Ordinary attention is patched to flatten "
+           "its batch, and latent attention is not.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/multi_latent_attention.py:"
+                "CustomMLASelfAttention.forward",
+    .bad = "--use-flash-attn --position-embedding-type rope --multi-latent-attention --reset-attention-mask "
+           "--attention-mask-type general --context-parallel-size 2 --spec "
+           "mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec",
+    .good = "--use-flash-attn --position-embedding-type rope --multi-latent-attention --reset-attention-mask "
+            "--attention-mask-type general --context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --spec "
+            "mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec",
+    .check = check_algorithm_takes_latents,
+  },
+  Rule{
+    .name = "packed-documents-with-glm-rope",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_llm,
+    .since = release::llm(2, 3),
+    .why = "GLM's rotation needs a table of sines and cosines. Packed documents bring a table of their own, which "
+           "always holds angles.",
+    .upstream = "MindSpeed:mindspeed/core/transformer/flash_attention/reset_attention_mask/adaptor.py:rotary_forward",
+    .bad = "--use-flash-attn --position-embedding-type rope --use-glm-rope --reset-attention-mask",
+    .good = "--use-flash-attn --position-embedding-type rope --use-glm-rope",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_glm_rope) && packs(c) && c.is(flag::position_embedding_type, "rope")) {
+          c.require_off(flag::use_glm_rope, flag::reset_attention_mask);
+        }
+      },
+  },
+};
+
+const Registration k_registration(part::packed_models, k_steps);
+
+}  // namespace
+}  // namespace trainplan::features::packed_models
