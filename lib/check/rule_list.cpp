@@ -63,7 +63,9 @@ const ListedRule* find_rule(std::string_view name) {
 }
 
 std::string why_not_ignorable(std::string_view name) {
-  if (phase_named(name) || find_rule(name) != nullptr) {
+  // Runs refuted these. Users' files may still name them.
+  constexpr std::string_view k_withdrawn[] = {"compress-activation-full-recompute", "tp-2d-layernorm-changes-residual"};
+  if (phase_named(name) || find_rule(name) != nullptr || std::ranges::count(k_withdrawn, name) > 0) {
     return {};
   }
   std::vector<std::string_view> names;

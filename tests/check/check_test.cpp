@@ -122,7 +122,9 @@ TEST_CASE("compression and swapping at their boundaries") {
     {"mindspeed", "--compress-activation '1, 2'", "compress-activation-malformed", false},
     {"mindspeed", "--compress-activation 1-99999999999999999999", "compress-activation-layer-out-of-range", true},
     {"mindspeed", "--compress-activation 1-8", "compress-activation-layer-out-of-range", false},
-    {"mindspeed", "--compress-activation 0 --eval-iters 5 --data-path d --split 100,0,0 without --mock-data",
+    {"mindspeed",
+     "--compress-activation 0 --disable-bias-linear --eval-iters 5 --data-path d --split 100,0,0 "
+     "without --mock-data",
      "compress-activation-evaluation", false},
     {"mindspeed", "--compress-optimizer --save c --save-interval 5 --ckpt-format torch", "compress-optimizer-with-save",
      false},

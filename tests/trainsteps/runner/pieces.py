@@ -104,7 +104,7 @@ def pieces_of(model: Any) -> Iterator[Piece]:
     linear = state.get_tensor_model_parallel_rank(), state.get_tensor_model_parallel_world_size()
     for local_name, parameter in model.named_parameters():
         name, values = _whole_name(local_name, model, args, state.get_pipeline_model_parallel_rank()), parameter.data
-        if not values.numel():
+        if not values.numel() or not values.is_floating_point():
             continue
         if ".experts." in name:
             owner = model.get_submodule(local_name.partition(".experts.")[0])

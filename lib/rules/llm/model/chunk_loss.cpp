@@ -104,6 +104,74 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "chunk-loss-drops-output-gradient",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::training,
+    .when = "in every step",
+    .why = "The prediction layers use the output layer too, and its fused kernel marks the weight's gradient as added "
+           "already. The chunked loss returns its own gradient in the ordinary way, and that is then thrown away.",
+    .upstream = k_forward,
+    .bad = "--loss-compute-mode chunk --untie-embeddings-and-output-weights --position-embedding-type rope "
+           "--mtp-num-layers 1",
+    .good = "--loss-compute-mode chunk --untie-embeddings-and-output-weights --position-embedding-type rope "
+            "--mtp-num-layers 1 --no-gradient-accumulation-fusion",
+    .check =
+      [](Context& c) {
+        if (is_used(c) && c.on(flag::mtp_num_layers) && c.on(flag::gradient_accumulation_fusion) &&
+            c.on(flag::untie_embeddings_and_output_weights)) {
+          c.report(flag::loss_compute_mode,
+                   "with --mtp-num-layers and a chunked loss, the output layer learns nothing from the main loss")
+            .also(flag::mtp_num_layers)
+            .fix(flag::gradient_accumulation_fusion, false);
+        }
+      },
+  },
+  Rule{
+    .name = "chunk-loss-with-instruction-data",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::forward,
+    .when = "from the first step",
+    .why = "An instruction sample's labels line up with its tokens, and the model shifts them by one. The chunked loss "
+           "does not, so the model learns to repeat its input.",
+    .upstream = k_forward,
+    .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF "
+           "--tokenizer-name-or-path . --position-embedding-type rope --untie-embeddings-and-output-weights "
+           "--loss-compute-mode chunk without --mock-data",
+    .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
+            "PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope "
+            "--untie-embeddings-and-output-weights without --mock-data",
+    .check =
+      [](Context& c) {
+        if (is_used(c) && c.on(flag::is_instruction_dataset) && c.is(flag::stage, "sft")) {
+          c.report(flag::loss_compute_mode,
+                   "on instruction data, the chunked loss asks for each token itself and not for the next one")
+            .also(flag::is_instruction_dataset)
+            .fix_by_removing(flag::loss_compute_mode);
+        }
+      },
+  },
+  Rule{
+    .name = "chunk-loss-ignores-eod-mask",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::forward,
+    .when = "from the first step",
+    .why = "The chunked loss is one mean over all tokens, so the mask that is applied afterwards leaves none out.",
+    .upstream = k_forward,
+    .bad = "--loss-compute-mode chunk --untie-embeddings-and-output-weights --eod-mask-loss",
+    .good = "--loss-compute-mode chunk --untie-embeddings-and-output-weights",
+    .check =
+      [](Context& c) {
+        if (is_used(c) && c.on(flag::eod_mask_loss)) {
+          c.report(flag::eod_mask_loss, "--eod-mask-loss is ignored because of --loss-compute-mode chunk")
+            .also(flag::loss_compute_mode)
+            .fix_by_removing(flag::loss_compute_mode);
+        }
+      },
+  },
 };
 
 const Registration k_registration({.id = feature::chunk_loss, .is_installed = is_asked_for, .steps = k_steps});

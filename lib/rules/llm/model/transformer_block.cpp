@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 
 namespace trainplan::features::transformer_block {
 namespace {
@@ -126,6 +127,33 @@ constexpr Step k_steps[] = {
         if (c.value_or(k_dense, 0) > 0 && builds_experts(c) && !c.on(flag::moe_layer_freq)) {
           c.report(flag::moe_layer_freq, "--first-k-dense-replace is ignored, and every layer gets experts")
             .fix(flag::moe_layer_freq, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "layernorm-with-sequence-parallel",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::training,
+    .when = "from the first step",
+    .why =
+      "MindSpeed-LLM builds PyTorch's plain LayerNorm, which lacks the mark that has its gradients summed over the "
+      "tensor-parallel ranks. Each rank trains its copy on its own part of the sequence, and the copies drift "
+      "apart. With Transformer Engine layers, that still holds for the final norm. RMSNorm has the mark.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/custom_layers/transformer_engine.py:PTNorm",
+    .bad = "--tensor-model-parallel-size 2 --sequence-parallel",
+    .good = "--tensor-model-parallel-size 2 --sequence-parallel --normalization RMSNorm",
+    .check =
+      [](Context& c) {
+        // LoRA freezes the norms.
+        if (c.on(flag::sequence_parallel) && c.is(flag::normalization, "LayerNorm") &&
+            !c.on(flag::lora_target_modules) && architecture::is_known_model(c)) {
+          c.report(flag::sequence_parallel,
+                   "with --sequence-parallel, the {} copies of a LayerNorm get different gradients and drift apart",
+                   c[flag::tensor_model_parallel_size])
+            .also(flag::normalization)
+            .fix_by_removing(flag::sequence_parallel)
+            .help("train a model that has LayerNorm without sequence parallelism");
         }
       },
   },

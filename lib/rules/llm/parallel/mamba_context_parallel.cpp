@@ -33,6 +33,32 @@ constexpr Step k_steps[] = {
     .apply = [](Context& c) { c.set(flag::use_flash_attn, c.on(flag::use_flash_attn) || uses_mamba_cp(c)); },
   },
   Rule{
+    .name = "mamba-cp-with-rotary-embedding",
+    .moment = Moment::train,
+    .during = During::forward,
+    .why = "The function that cuts the table of angles for a rank has no branch for this algorithm, so the whole table "
+           "meets a part of the sequence.",
+    .upstream = "MindSpeed:mindspeed/core/context_parallel/rotary_pos_embedding_utils.py:get_pos_emb_on_this_cp_rank",
+    .bad = "pretrain_gpt.py --context-parallel-size 2 --context-parallel-algo mamba_cp_algo "
+           "--position-embedding-type rope",
+    .good = "pretrain_gpt.py --context-parallel-size 2 --context-parallel-algo ulysses_cp_algo "
+            "--position-embedding-type rope",
+    .check =
+      [](Context& c) {
+        // The fused kernel may take a longer table, and packed documents look their angles up by position.
+        if (uses_mamba_cp(c) && c.is_entry_given() && architecture::layer_spec(c) == architecture::Spec::stock &&
+            c.is(flag::position_embedding_type, "rope") && !c.on(flag::use_fused_rotary_pos_emb) &&
+            !c.on(flag::reset_attention_mask) && !c.on(flag::reset_position_ids) &&
+            c.is(flag::transformer_impl, "local")) {
+          c.report(flag::context_parallel_algo, "mamba_cp_algo cannot split a rotary embedding across {} ranks",
+                   c[flag::context_parallel_size])
+            .also(flag::position_embedding_type)
+            .invalidates(flag::context_parallel_algo)
+            .fix(flag::context_parallel_algo, "ulysses_cp_algo");
+        }
+      },
+  },
+  Rule{
     .name = "mamba-cp-with-attention-layers",
     .severity = Severity::warning,
     .moment = Moment::train,

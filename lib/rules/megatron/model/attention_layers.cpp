@@ -73,6 +73,42 @@ constexpr Rule k_mla_with_local_attention{
     },
 };
 
+/// Earlier releases have the fault with sequence parallelism too, and docs/limits.md says so.
+constexpr Rule k_latent_without_sequence_parallel{
+  .name = "latent-attention-without-sequence-parallel",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .during = During::training,
+  .stacks = k_megatron,
+  .since = release::megatron(0, 14),
+  .when = "in every step",
+  .why =
+    "All heads share the rotary part of the key, and only sequence parallelism's gather sums its gradient over the "
+    "tensor-parallel ranks. Without it each rank passes back the share of its own heads, and the ranks' copies of "
+    "the weights drift apart.",
+  .upstream =
+    "Megatron-LM:megatron/core/transformer/multi_latent_attention.py:"
+    "MLASelfAttention.get_query_key_value_tensors",
+  .upstream_names = "k_pos_emb",
+  .bad =
+    "--multi-latent-attention --position-embedding-type rope --no-rope-fusion --transformer-impl transformer_engine "
+    "--tensor-model-parallel-size 2",
+  .good =
+    "--multi-latent-attention --position-embedding-type rope --no-rope-fusion --transformer-impl transformer_engine "
+    "--tensor-model-parallel-size 2 --sequence-parallel",
+  .check =
+    [](Context& c) {
+      if (c[flag::tensor_model_parallel_size] > 1 && !c.on(flag::sequence_parallel) &&
+          architecture::has_latent_attention(c) && architecture::is_known_model(c) && !is_enabled_by(c, flag::tp_2d)) {
+        c.report(flag::tensor_model_parallel_size,
+                 "without --sequence-parallel, latent attention loses part of its gradient on each of the {} ranks",
+                 c[flag::tensor_model_parallel_size])
+          .missing(flag::sequence_parallel)
+          .fix(flag::sequence_parallel, true);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "context-parallel-with-local-attention",
@@ -213,6 +249,20 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  k_latent_without_sequence_parallel,
+  variant_of(k_latent_without_sequence_parallel,
+             {
+               .stacks = k_llm,
+               .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/multi_latent_attention.py:"
+                           "CustomMLASelfAttention.forward",
+               .bad = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
+                      "--position-embedding-type rope --normalization RMSNorm --use-flash-attn --kv-lora-rank 64 "
+                      "--qk-head-dim 64 --qk-pos-emb-head-dim 32 --v-head-dim 64 --tensor-model-parallel-size 2",
+               .good = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
+                       "--position-embedding-type rope --normalization RMSNorm --use-flash-attn --kv-lora-rank 64 "
+                       "--qk-head-dim 64 --qk-pos-emb-head-dim 32 --v-head-dim 64 --tensor-model-parallel-size 2 "
+                       "--sequence-parallel",
+             }),
 };
 
 const Registration k_registration(part::attention_layers, k_steps);

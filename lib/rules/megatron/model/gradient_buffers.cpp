@@ -207,6 +207,28 @@ constexpr Step k_steps[] = {
               .before = release::megatron(0, 19),
               .upstream = "Megatron-LM:megatron/core/tensor_parallel/layers.py:ColumnParallelLinear.__init__",
               .upstream_names = "expert_parallel"}),
+  Rule{
+    .name = "optimizer-instances-inflate-gradient-norm",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::training,
+    .before = release::megatron(0, 13),
+    .when = "in every step",
+    .why = "Each instance holds all of the gradients, but their squares are summed over all instances. The norm comes "
+           "out too large by the square root of their number, so clipping starts too early and cuts too much.",
+    .upstream = "Megatron-LM:megatron/core/optimizer/distrib_optimizer.py:get_grad_stats_parallel_group",
+    .bad = "--use-distributed-optimizer --num-distributed-optimizer-instances 2",
+    .good = "--use-distributed-optimizer",
+    .check =
+      [](Context& c) {
+        if (has_optimizer_instances(c) && c.on(flag::use_distributed_optimizer) && c.on(flag::clip_grad)) {
+          c.report(flag::num_distributed_optimizer_instances,
+                   "every gradient counts {} times in the norm that --clip-grad is applied to",
+                   c[flag::num_distributed_optimizer_instances])
+            .fix_by_removing(flag::num_distributed_optimizer_instances);
+        }
+      },
+  },
 };
 
 const Registration k_registration(part::gradient_buffers, k_steps);

@@ -1,6 +1,7 @@
 // --position-embedding-type alibi: a bias on the attention scores that grows with distance.
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 #include "rules/mindspeed/basic/early_parse.hpp"
 #include "rules/variant.hpp"
 
@@ -25,7 +26,8 @@ void check_bias_is_applied(Context& c) {
   if (c.is(flag::transformer_impl, "transformer_engine") && !c.has(flag::spec)) {
     c.report(flag::position_embedding_type, "the Transformer Engine attention never adds the ALiBi bias")
       .also(flag::transformer_impl)
-      .fix({{flag::transformer_impl, Value("local")}, {flag::alibi_fusion_attn_type, 2}});
+      .fix(
+        {{flag::transformer_impl, Value("local")}, {flag::alibi_fusion_attn_type, 2}, {flag::use_flash_attn, Value()}});
   } else if (!c.has(flag::alibi_fusion_attn_type)) {
     c.report(flag::position_embedding_type, "no ALiBi bias is added without --alibi-fusion-attn-type")
       .missing(flag::alibi_fusion_attn_type)
@@ -135,9 +137,33 @@ constexpr Step k_steps[] = {
            "Otherwise the model trains with no position information at all.",
     .upstream = "MindSpeed:mindspeed/core/transformer/flash_attention/alibi/dot_product_attention.py:"
                 "DotProductAttentionImpl",
-    .bad = "--position-embedding-type alibi --use-flash-attn",
-    .good = "--position-embedding-type alibi --use-flash-attn --alibi-fusion-attn-type 2",
+    .bad = "--position-embedding-type alibi",
+    .good = "--position-embedding-type alibi --alibi-fusion-attn-type 2",
     .check = check_bias_is_applied,
+  },
+  Rule{
+    .name = "alibi-with-flash-attention-sees-ahead",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_mindspeed,
+    .why = "With --use-flash-attn, the wrapper that supplies the causal mask goes on Megatron's attention, which ALiBi "
+           "then replaces with a class of its own. That class uses the fused kernel without the flag too.",
+    .upstream =
+      "MindSpeed:mindspeed/features_manager/transformer/flash_attention/generate_mask_feature.py:register_patches",
+    .bad = "--position-embedding-type alibi --alibi-fusion-attn-type 2 --use-flash-attn",
+    .good = "--position-embedding-type alibi --alibi-fusion-attn-type 2",
+    .check =
+      [](Context& c) {
+        if (is_alibi(c) && c.is_installed(feature::fusion_attention) && !c.is_installed(feature::context_parallel) &&
+            !c.on(flag::reset_attention_mask) && c.is(flag::transformer_impl, "local") &&
+            architecture::layer_spec(c) == architecture::Spec::stock) {
+          c.report(flag::use_flash_attn,
+                   "with ALiBi, --use-flash-attn leaves attention unmasked, so tokens attend to later ones")
+            .also(flag::position_embedding_type)
+            .fix_by_removing(flag::use_flash_attn);
+        }
+      },
   },
   Rule{
     .name = "alibi-with-other-shape-order",

@@ -1,9 +1,11 @@
 // --context-parallel-size on Ascend: the patches, and the rules of ring, hybrid and all-gather attention.
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 #include "job/cp_algorithm.hpp"
 #include "rules/mindspeed/basic/engine_attention.hpp"
 #include "rules/mindspeed/context_parallel/all_to_all.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::context_parallel {
 namespace {
@@ -93,18 +95,37 @@ void check_alibi(Context& c) {
   c.require_one_of(flag::position_embedding_type, flag::attention_mask_type, {"causal"});
 }
 
-void check_general_mask(Context& c) {
-  if (!c.is(flag::attention_mask_type, "general") || c.on(flag::reset_attention_mask) ||
-      c.entry() != "pretrain_gpt.py") {
-    return;
+bool loses_general_mask(Reader& c) {
+  if (c.is_stack(k_llm)) {
+    return uses_cp_algo(c, "megatron_cp_algo") && architecture::builds_gpt(c);
   }
   // The Transformer Engine attention, which Ulysses otherwise uses, fetches a mask by itself.
-  if (has_ring(c) || (uses_cp_algo(c, "ulysses_cp_algo") && !uses_engine_attention(c))) {
+  return c.entry() == "pretrain_gpt.py" &&
+         (has_ring(c) || (uses_cp_algo(c, "ulysses_cp_algo") && !uses_engine_attention(c)));
+}
+
+void check_general_mask(Context& c) {
+  if (c.is(flag::attention_mask_type, "general") && !c.on(flag::reset_attention_mask) && loses_general_mask(c)) {
     c.report(flag::attention_mask_type,
              "--attention-mask-type general leaves context-parallel attention unmasked, so tokens attend to later ones")
       .fix_by_removing(flag::attention_mask_type);
   }
 }
+
+constexpr Rule k_general_mask{
+  .name = "general-mask-lets-gpt-see-ahead",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .during = During::forward,
+  .stacks = k_mindspeed,
+  .why =
+    "A general mask is one that the training script supplies, and the stock script supplies none. Attention is "
+    "then unmasked, and the loss falls quickly because each token can read the next.",
+  .upstream = "MindSpeed:mindspeed/model/transformer.py:get_attention_mask",
+  .bad = "--context-parallel-size 2 --attention-mask-type general",
+  .good = "--context-parallel-size 2",
+  .check = check_general_mask,
+};
 
 constexpr Step k_steps[] = {
   Patches{.stacks = k_mindspeed, .apply = patch_mindspeed},
@@ -255,19 +276,19 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "general-mask-lets-gpt-see-ahead",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .during = During::forward,
-    .stacks = k_mindspeed,
-    .why = "A general mask is one that the training script supplies, and the stock script supplies none. Attention is "
-           "then unmasked, and the loss falls quickly because each token can read the next.",
-    .upstream = "MindSpeed:mindspeed/model/transformer.py:get_attention_mask",
-    .bad = "--context-parallel-size 2 --attention-mask-type general",
-    .good = "--context-parallel-size 2",
-    .check = check_general_mask,
-  },
+  k_general_mask,
+  variant_of(
+    k_general_mask,
+    {
+      .stacks = k_llm,
+      .since = release::llm(2, 3),
+      .why = "Ring attention takes a general mask only as a list of blocks, and MindSpeed-LLM stacks the blocks "
+             "into one tensor. Attention is then unmasked, and each token can read the next.",
+      .upstream = "MindSpeed-LLM:mindspeed_llm/core/context_parallel/get_batch_utils.py:"
+                  "_get_batch_on_this_cp_rank_in_megatron_cp_general",
+      .bad = "--context-parallel-size 2 --use-flash-attn --attention-mask-type general",
+      .good = "--context-parallel-size 2 --use-flash-attn",
+    }),
 };
 
 const Registration k_registration({

@@ -76,7 +76,7 @@ constexpr Step k_steps[] = {
     .moment = Moment::train,
     .during = During::forward,
     .why = "Query heads are dealt out evenly and key/value heads are not, so some queries land on a rank without the "
-           "keys of their group. Nothing checks this, and what the kernel then does has not been confirmed.",
+           "keys of their group. Nothing checks this, and they attend to another group's keys.",
     .upstream = "MindSpeed:mindspeed/core/context_parallel/ulysses_context_parallel/ulysses_context_parallel.py:"
                 "UlyssesContextAttention.forward",
     .bad = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --hidden-size 1536 "

@@ -84,6 +84,14 @@ void check_weights_keep_buffers(Context& c) {
   }
 }
 
+bool compresses_first_chunk(Reader& c) {
+  bool compresses = false;
+  for_each_chunk(place_layers(c), [&](const ChunkPlace& chunk) {
+    compresses = compresses || (chunk.pp_rank == 0 && chunk.vpp_rank == 0 && !compressed_layers(c, chunk).empty());
+  });
+  return compresses;
+}
+
 constexpr Step k_steps[] = {
   Patches{.apply =
             [](Context& c) {
@@ -220,14 +228,15 @@ constexpr Step k_steps[] = {
     .moment = Moment::train,
     .during = During::evaluation,
     .when = "at the first evaluation, which stops the job",
-    .why = "A compressed layer raises an error when its output has no gradient function, and in evaluation none has. "
-           "Only sites that have mended compress-activation-revalidated get this far.",
+    .why = "A compressed layer raises an error when its output has no gradient function. In evaluation it has one only "
+           "from a linear layer's bias, or from an input that another stage sent. Only sites that have mended "
+           "compress-activation-revalidated get this far.",
     .upstream = k_layer_wrapper,
-    .bad = "--compress-activation 0 --eval-iters 10",
+    .bad = "--compress-activation 0 --eval-iters 10 --disable-bias-linear",
     .good = "--compress-activation 0 --eval-iters 0 --no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
-        if (compresses_activations(c)) {
+        if (compresses_activations(c) && !c.on(flag::add_bias_linear) && compresses_first_chunk(c)) {
           c.report(flag::eval_iters, "compressed layers cannot run in evaluation, and --eval-iters is {}",
                    c[flag::eval_iters])
             .also(flag::compress_activation)
@@ -248,39 +257,6 @@ constexpr Step k_steps[] = {
     .bad = "--compress-activation 0",
     .good = "--compress-activation 0 --no-gradient-accumulation-fusion",
     .check = check_weights_keep_buffers,
-  },
-  Rule{
-    .name = "compress-activation-full-recompute",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .during = During::training,
-    .when = "in the first step, which stops the job",
-    .why =
-      "A recomputed layer first runs without gradients, and a compressed layer then raises an error. Only sites that "
-      "have mended compress-activation-revalidated get this far.",
-    .upstream = k_layer_wrapper,
-    .bad = "--compress-activation 1-4 --recompute-granularity full --recompute-method block --recompute-num-layers 1",
-    .good = "--compress-activation 2-4 --recompute-granularity full --recompute-method block --recompute-num-layers 1 "
-            "--no-gradient-accumulation-fusion",
-    .check =
-      [](Context& c) {
-        if (!compresses_activations(c) || !c.is(flag::recompute_granularity, "full")) {
-          return;
-        }
-        Layers both;
-        for_each_chunk(place_layers(c), [&](const ChunkPlace& chunk) {
-          if (const Recompute recompute = recomputed_layers(c, chunk); recompute.scope == "layer") {
-            std::ranges::set_intersection(recompute.layers, compressed_layers(c, chunk), std::back_inserter(both));
-          }
-        });
-        if (!both.empty()) {
-          c.report(flag::compress_activation,
-                   "{} both compressed and fully recomputed, from layer {} on (counted from 1)",
-                   counted(std::ssize(both), "layer") + (both.size() == 1 ? " is" : " are"), std::ranges::min(both) + 1)
-            .also(flag::recompute_granularity)
-            .help("list only layers that are not recomputed");
-        }
-      },
   },
   Rule{
     .name = "compress-activation-with-compress-dense",

@@ -279,6 +279,32 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
+    .name = "dualpipev-unties-mtp-embedding",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::training,
+    .stacks = k_mindspeed,
+    .when = "from the first step",
+    .why =
+      "The prediction layers hold a copy of the word embedding. DualPipeV skips both the step that makes it equal "
+      "to the first and the sum of their gradients, so the two are trained apart. MindSpeed-LLM shares one weight.",
+    .upstream = "MindSpeed:mindspeed/core/pipeline_parallel/dualpipev/mtp_utils.py:"
+                "setup_embeddings_and_output_layer_with_mtp",
+    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
+           "--position-embedding-type rope --mtp-num-layers 1",
+    .good = "--pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights --position-embedding-type rope "
+            "--mtp-num-layers 1",
+    .check =
+      [](Context& c) {
+        if (c.is_installed(feature::dualpipev) && c.on(flag::mtp_num_layers) && architecture::builds_gpt(c)) {
+          c.report(flag::mtp_num_layers,
+                   "under DualPipeV the prediction layers train a word embedding of their own, and not the model's")
+            .also(k_switch)
+            .fix_by_removing(k_switch);
+        }
+      },
+  },
+  Rule{
     .name = "dualpipev-drops-layers",
     .severity = Severity::warning,
     .moment = Moment::model,

@@ -156,7 +156,8 @@ constexpr Step k_steps[] = {
     .is_stock_defect = true,
     .why = "A ring over the y axis makes the context-parallel feature replace TEDotProductAttention, which the "
            "Transformer Engine feature has replaced already because there is no context parallelism. The config is "
-           "valid by TP-2D's own rules, but the stock release stops while importing, whatever --transformer-impl says.",
+           "valid by TP-2D's own rules, but the stock release stops while importing, whatever --transformer-impl says. "
+           "Mending that is not enough: without context parallelism, the tokens are not put in the ring's order.",
     .upstream = "MindSpeed:mindspeed/features_manager/context_parallel/context_parallel_feature.py:register_patches",
     .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --use-flash-attn",
     .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --use-flash-attn "

@@ -108,25 +108,6 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
-    .name = "tp-2d-layernorm-changes-residual",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .during = During::forward,
-    .why = "The 2D LayerNorm subtracts the mean from its input in place, and the residual connection shares that "
-           "tensor. Its result also stays in fp32. The 2D RMSNorm has neither fault.",
-    .upstream = "MindSpeed:mindspeed/core/tensor_parallel/tp_2d/layernorm_2d.py:forward",
-    .bad = "--tensor-model-parallel-size 2 --tp-2d --tp-x 2",
-    .good = "--tensor-model-parallel-size 2 --tp-2d --tp-x 2 --normalization RMSNorm",
-    .check =
-      [](Context& c) {
-        if (is_2d(c) && c.is(flag::normalization, "LayerNorm")) {
-          c.report(flag::tp_2d, "under --tp-2d, LayerNorm also subtracts the mean from the residual stream")
-            .also(flag::normalization)
-            .fix(flag::normalization, "RMSNorm");
-        }
-      },
-  },
-  Rule{
     .name = "tp-2d-attention-not-joined-over-y",
     .severity = Severity::warning,
     .moment = Moment::train,
