@@ -9,15 +9,17 @@ bool is_current(const Dependencies& dependencies, const Files& files) {
 }
 
 FileStatus RecordingFiles::status(const std::string& path) const {
-  const FileStatus found = m_below->status(path);
   const std::scoped_lock lock(m_mutex);
-  m_dependencies.try_emplace(path, found);
-  return found;
+  auto known = m_dependencies.find(path);
+  if (known == m_dependencies.end()) {
+    known = m_dependencies.emplace(path, m_below->status(path)).first;
+  }
+  return known->second;
 }
 
-std::string RecordingFiles::read_start(const std::string& path, std::size_t most_bytes) const {
+std::string RecordingFiles::read_part(const std::string& path, std::uint64_t offset, std::size_t most_bytes) const {
   status(path);
-  return m_below->read_start(path, most_bytes);
+  return m_below->read_part(path, offset, most_bytes);
 }
 
 std::vector<FolderEntry> RecordingFiles::list(const std::string& folder) const {

@@ -18,13 +18,14 @@ using Dependencies = std::map<std::string, FileStatus>;
 /// Whether a result with these dependencies would come out the same from these files.
 bool is_current(const Dependencies& dependencies, const Files& files);
 
-/// Other files, with a record of what is asked of them.
+/// Other files, with a record of what is asked of them. A path keeps its first status, which spares a shared disk from
+/// being asked about thousands of datasets by every rule.
 class RecordingFiles : public Files {
 public:
   explicit RecordingFiles(std::shared_ptr<const Files> below) : m_below(std::move(below)) {}
 
   FileStatus status(const std::string& path) const override;
-  std::string read_start(const std::string& path, std::size_t most_bytes) const override;
+  std::string read_part(const std::string& path, std::uint64_t offset, std::size_t most_bytes) const override;
   std::vector<FolderEntry> list(const std::string& folder) const override;
   FileMemo* memo() const override { return m_below->memo(); }
 

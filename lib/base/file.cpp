@@ -43,7 +43,7 @@ std::string read_descriptor(int descriptor, std::string_view path, std::size_t m
   return bytes;
 }
 
-std::string read_at_most(const std::string& path, std::size_t most_bytes, Pipes pipes) {
+std::string read_at_most(const std::string& path, std::uint64_t offset, std::size_t most_bytes, Pipes pipes) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) {
     cannot_read(path, std::strerror(errno));
@@ -54,7 +54,8 @@ std::string read_at_most(const std::string& path, std::size_t most_bytes, Pipes 
   }
   // Opening a pipe that nobody writes to would block for ever.
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  if (file.get() < 0 || (is_pipe && ::fcntl(file.get(), F_SETFL, 0) != 0)) {
+  if (file.get() < 0 || (is_pipe && ::fcntl(file.get(), F_SETFL, 0) != 0) ||
+      (offset > 0 && ::lseek(file.get(), static_cast<off_t>(offset), SEEK_SET) < 0)) {
     cannot_read(path, std::strerror(errno));
   }
   std::string bytes = read_descriptor(file.get(), path, most_bytes, static_cast<std::size_t>(status.st_size));
@@ -72,7 +73,7 @@ std::string read_file(const std::string& path, std::size_t most_bytes, Pipes pip
   struct stat status{};
   if (is_input || ::stat(path.c_str(), &status) != 0 || std::cmp_less_equal(status.st_size, most_bytes)) {
     std::string bytes = is_input ? read_descriptor(STDIN_FILENO, name, most_bytes + 1, 0)
-                                 : read_at_most(path, most_bytes + 1, pipes);
+                                 : read_at_most(path, 0, most_bytes + 1, pipes);
     if (bytes.size() <= most_bytes) {
       return bytes;
     }
@@ -80,8 +81,8 @@ std::string read_file(const std::string& path, std::size_t most_bytes, Pipes pip
   cannot_read(name, "it is larger than the limit of " + format_bytes(static_cast<double>(most_bytes)));
 }
 
-std::string start_of_file(const std::string& path, std::size_t most_bytes) {
-  return read_at_most(path, most_bytes, Pipes::refused);
+std::string part_of_file(const std::string& path, std::uint64_t offset, std::size_t most_bytes) {
+  return read_at_most(path, offset, most_bytes, Pipes::refused);
 }
 
 bool is_regular_file(const std::string& path) {

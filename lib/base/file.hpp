@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -15,8 +16,8 @@ enum class Pipes { refused, allowed };
 std::string read_file(const std::string& path, std::size_t most_bytes = limits::k_file_bytes,
                       Pipes pipes = Pipes::refused);
 
-/// The first bytes of a regular file. Throws Error.
-std::string start_of_file(const std::string& path, std::size_t most_bytes);
+/// The bytes of a regular file from `offset` on. Throws Error.
+std::string part_of_file(const std::string& path, std::uint64_t offset, std::size_t most_bytes);
 
 bool is_regular_file(const std::string& path);
 bool is_directory(const std::string& path);

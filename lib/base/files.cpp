@@ -11,7 +11,7 @@ namespace {
 class NoFiles : public Files {
 public:
   FileStatus status(const std::string& /*path*/) const override { return {}; }
-  std::string read_start(const std::string& path, std::size_t /*most_bytes*/) const override {
+  std::string read_part(const std::string& path, std::uint64_t /*offset*/, std::size_t /*most_bytes*/) const override {
     throw Error(fmt::format("cannot read {}: No such file or directory", path));
   }
   std::vector<FolderEntry> list(const std::string& folder) const override {

@@ -46,13 +46,16 @@ public:
   virtual ~Files() = default;
 
   virtual FileStatus status(const std::string& path) const = 0;
-  /// The first bytes of a regular file, or all if it has fewer. Throws Error.
-  virtual std::string read_start(const std::string& path, std::size_t most_bytes) const = 0;
+  /// The bytes of a regular file from `offset` on, or fewer if it ends first. Throws Error.
+  virtual std::string read_part(const std::string& path, std::uint64_t offset, std::size_t most_bytes) const = 0;
   /// In no order. Throws Error.
   virtual std::vector<FolderEntry> list(const std::string& folder) const = 0;
   /// Where `remembered` keeps its results. Null if none are kept.
   virtual FileMemo* memo() const { return nullptr; }
 
+  std::string read_start(const std::string& path, std::size_t most_bytes) const {
+    return read_part(path, 0, most_bytes);
+  }
   /// All of a regular file. Throws Error, also for one that is larger than `most_bytes`.
   std::string read(const std::string& path, std::size_t most_bytes = limits::k_file_bytes) const;
   bool is_regular_file(const std::string& path) const { return status(path).kind == FileStatus::Kind::regular; }

@@ -36,9 +36,12 @@ FileStatus Overlay::status(const std::string& path) const {
   return text != nullptr ? text->status : below;
 }
 
-std::string Overlay::read_start(const std::string& path, std::size_t most_bytes) const {
+std::string Overlay::read_part(const std::string& path, std::uint64_t offset, std::size_t most_bytes) const {
   const Text* text = text_at(path, m_below->status(path));
-  return text != nullptr ? text->bytes.substr(0, most_bytes) : m_below->read_start(path, most_bytes);
+  if (text == nullptr) {
+    return m_below->read_part(path, offset, most_bytes);
+  }
+  return offset < text->bytes.size() ? text->bytes.substr(offset, most_bytes) : "";
 }
 
 }  // namespace trainplan

@@ -19,7 +19,7 @@ public:
   Overlay(std::shared_ptr<const Files> below, const FileTexts& texts);
 
   FileStatus status(const std::string& path) const override;
-  std::string read_start(const std::string& path, std::size_t most_bytes) const override;
+  std::string read_part(const std::string& path, std::uint64_t offset, std::size_t most_bytes) const override;
   std::vector<FolderEntry> list(const std::string& folder) const override { return m_below->list(folder); }
   FileMemo* memo() const override { return m_below->memo(); }
 

@@ -89,6 +89,7 @@ Plan make_plan(const Checked& checked, const std::optional<Device>& device) {
   if (!plan.not_modelled.empty()) {
     plan.remarks.push_back(remark_on_foreign(plan.not_modelled));
   }
+  attempt(plan, "the epochs are", [&] { plan.epochs = training_data::count_epochs(c); });
   attempt(plan, "the rank groups are", [&] { plan.groups = make_rank_groups(c); });
   attempt(plan, "the stages are", [&] {
     const Placement placement = place_layers(c);

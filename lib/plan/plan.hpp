@@ -6,6 +6,7 @@
 
 #include "check/check.hpp"
 #include "job/rank_groups.hpp"
+#include "job/training_data.hpp"
 #include "plan/launch_command.hpp"
 #include "plan/memory/device.hpp"
 #include "plan/stages.hpp"
@@ -32,6 +33,8 @@ struct Plan {
   /// By pipeline rank. The solver does not look at the placement, so these stand in where there are no stages.
   std::vector<SwapPolicy> bare_swap_policies;
   std::optional<LaunchCommand> launch;
+  /// Only with --check-paths.
+  std::optional<training_data::Epochs> epochs;
   /// What was assumed, and why something is missing.
   std::vector<std::string> remarks;
 };

@@ -31,8 +31,8 @@ FileStatus Disk::status(const std::string& path) const {
           static_cast<std::uint64_t>(changed.tv_sec) * k_nanoseconds + static_cast<std::uint64_t>(changed.tv_nsec)};
 }
 
-std::string Disk::read_start(const std::string& path, std::size_t most_bytes) const {
-  return start_of_file(path, most_bytes);
+std::string Disk::read_part(const std::string& path, std::uint64_t offset, std::size_t most_bytes) const {
+  return part_of_file(path, offset, most_bytes);
 }
 
 std::vector<FolderEntry> Disk::list(const std::string& folder) const {

@@ -11,7 +11,7 @@ namespace trainplan {
 class Disk : public Files {
 public:
   FileStatus status(const std::string& path) const override;
-  std::string read_start(const std::string& path, std::size_t most_bytes) const override;
+  std::string read_part(const std::string& path, std::uint64_t offset, std::size_t most_bytes) const override;
   std::vector<FolderEntry> list(const std::string& folder) const override;
   FileMemo* memo() const override { return &m_memo; }
 

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "check/examples.hpp"
 #include "check/rule_list.hpp"
+#include "support/stored_files.hpp"
 #include "workspace/disk.hpp"
 
 namespace trainplan::testing {
@@ -54,7 +55,11 @@ Example check_example(std::string_view stack, std::string_view example, CheckOpt
   static const auto setups = std::make_shared<SetupCache>();
   options.setups = setups;
   options.stack = stack;
-  options.files = std::make_shared<Disk>();
+  if (options.checks_paths) {
+    options.files = example_files();
+  } else {
+    options.files = std::make_shared<Disk>();
+  }
   const Launch& launch = result.input.launches.front();
   result.checked = check_launch(launch, options, {request_for(launch)});
   return result;

@@ -36,6 +36,7 @@ public:
     m_json.key("optimizer").begin_object(k_compact).key("class");
     write_value(m_state.values[flag::optimizer_class.index]);
     m_json.end_object().field("requires", m_state.requirements);
+    write_data();
     write_launch();
     write_rewrites();
     write_remarks();
@@ -69,6 +70,19 @@ private:
       .field("tp_y", sizes.tp_y)
       .field("num_microbatches", sizes.num_microbatches)
       .end_object();
+  }
+
+  void write_data() {
+    m_json.key("data");
+    if (!m_plan.epochs) {
+      m_json.null();
+      return;
+    }
+    const training_data::Epochs& epochs = *m_plan.epochs;
+    m_json.begin_object(k_compact).field("documents", epochs.documents).field("tokens", epochs.tokens);
+    m_json.field("epochs", epochs.overall).field("most_epochs", epochs.most).key("most_repeated");
+    write_value(epochs.most_repeated.empty() ? Value() : Value(epochs.most_repeated));
+    m_json.end_object();
   }
 
   void write_groups() {

@@ -90,6 +90,19 @@ Fact batch_fact(const Plan& plan, Reader& c) {
                              : "not known"};
 }
 
+std::string epochs_text(double epochs) {
+  const std::string number = epochs < 100 ? fmt::format("{:.3g}", epochs) : fmt::format("{:.0f}", epochs);
+  return number + (number == "1" ? " epoch" : " epochs");
+}
+
+std::string data_text(const training_data::Epochs& epochs) {
+  const std::string most = epochs_text(epochs.most);
+  const std::string overall = epochs_text(epochs.overall);
+  return fmt::format("{} of {} tokens in {} document{}{}", overall, grouped_digits(epochs.tokens),
+                     grouped_digits(epochs.documents), epochs.documents == 1 ? "" : "s",
+                     most == overall ? "" : fmt::format("; {} of {}", most, epochs.most_repeated));
+}
+
 Fact pipeline_fact(const Plan& plan) {
   if (plan.parallel.pp == 1) {
     return {"pipeline", "one stage, so no bubble"};
@@ -266,6 +279,10 @@ Overview overview_of(const Plan& plan, const ConfigReport& report) {
     .splits = splits_of(plan, c),
     .limit = plan.budget ? limit_of(plan) : "",
   };
+  if (plan.epochs) {
+    const auto batch = std::ranges::find(overview.facts, "batch", &Fact::label);
+    overview.facts.insert(batch + 1, {"data", safe(data_text(*plan.epochs))});
+  }
   for (const Rewritten* rewrite : notable_rewrites(state)) {
     overview.rewrites.push_back({std::string(c.spelling(rewrite->flag)), safe(state.parsed(rewrite->flag).to_string()),
                                  safe(rewrite->after.to_string()), rewrite->step->info.why});

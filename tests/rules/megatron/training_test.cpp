@@ -1,12 +1,8 @@
 // Boundaries of the checks on tokenizers, schedules, data, checkpoints and the user's files.
 
 #include <doctest/doctest.h>
-#include <unistd.h>
-
-#include <filesystem>
 #include <string>
 
-#include "base/output.hpp"
 #include "support/example.hpp"
 
 using namespace trainplan;
@@ -112,30 +108,4 @@ TEST_CASE("a fragment may leave its tokenizer, data and schedule to another file
   const Example example = check_example("megatron", "without --lr --train-iters --mock-data --vocab-size",
                                         {.is_partial = true});
   CHECK(example.rules(Severity::error) == "");
-}
-
-TEST_CASE("--check-paths accepts the files that exist") {
-  const std::filesystem::path folder = std::filesystem::temp_directory_path() /
-                                       ("trainplan-paths-" + std::to_string(getpid()));
-  std::filesystem::create_directories(folder);
-  for (const char* name :
-       {"corpus.bin", "corpus.idx", "half.idx", "raw.jsonl", "tokenizer.model", "latest_checkpointed_iteration.txt"}) {
-    write_output((folder / name).string(), "1");
-  }
-  const auto path = [&](const char* name) { return " '" + (folder / name).string() + "' "; };
-  const auto check = [](std::string_view stack, const std::string& flags) {
-    return check_example(stack, flags, {.checks_paths = true});
-  };
-  const std::string real_data = "--split 1 without --mock-data";
-
-  const Example whole = check("megatron", "--tokenizer-type Llama2Tokenizer --tokenizer-model" +
-                                            path("tokenizer.model") + "--load" + path("") +
-                                            "--exit-on-missing-checkpoint --data-path 1" + path("corpus") + real_data);
-  CHECK(whole.rules(Severity::error) == "");
-  CHECK(whole.rules(Severity::warning) == "");
-  CHECK(check("megatron", "--data-path" + path("half") + real_data).raises("dataset-not-found"));
-  CHECK(check("megatron", "--data-path" + path("raw.jsonl") + real_data).raises("dataset-not-found"));
-  CHECK_FALSE(check("mindspeed-llm", "--data-path" + path("raw.jsonl") + real_data).raises("dataset-not-found"));
-  CHECK(check("megatron", "--exit-on-missing-checkpoint --load" + path("absent")).raises("checkpoint-not-found"));
-  std::filesystem::remove_all(folder);
 }

@@ -17,13 +17,15 @@ using Files = std::vector<std::pair<std::string, std::string>>;
 constexpr const char* k_sentencepiece = "\n\x01x\n\x02yz\n\x01w\x12\x01t";
 
 /// The size that a job gets from a Hugging Face folder with these files, or -1.
-std::int64_t size_from(const Files& files, bool checks_paths = true) {
+std::int64_t size_from(const Files& files, bool checks_paths = true, const std::string& flags = "") {
   const testing::ScratchFolder folder;
   for (const auto& [name, content] : files) {
     folder.write(name, content);
   }
   const testing::Example example = testing::check_example(
-    "megatron", "--tokenizer-type HuggingFaceTokenizer --tokenizer-model " + folder.path(),
+    flags.empty() ? "megatron" : "mindspeed-llm",
+    flags.empty() ? "--tokenizer-type HuggingFaceTokenizer --tokenizer-model " + folder.path()
+                  : flags + " --tokenizer-type PretrainedFromHF --tokenizer-name-or-path " + folder.path(),
     {.checks_paths = checks_paths});
   return Reader(example.checked.resolution).value_or(flag::tokenizer_size, -1).value();
 }
@@ -42,6 +44,22 @@ TEST_CASE("the vocabulary's size is read from a Hugging Face folder") {
   CHECK(size_from({{"tokenizer.model", k_sentencepiece}, {"added_tokens.json", R"({"<pad>": 3})"}}) == 4);
   CHECK(size_from({{"config.json", config}}) == 128);
   CHECK(size_from({{"tokenizer.json", pairs}}, false) == -1);
+}
+
+TEST_CASE("special tokens count once, whichever file or flag names them") {
+  const Files::value_type fast{"tokenizer.json", R"({"model": {"vocab": {"a": 0, "<extra_id_0>": 1}},
+                                                    "added_tokens": [{"id": 7, "content": "<e>"}]})"};
+  const auto size_with = [&](const std::string& config, const std::string& flags = "") {
+    return size_from({fast, {"tokenizer_config.json", config}, {"special_tokens_map.json", R"({"sep_token": "<m>"})"}},
+                     true, flags);
+  };
+  CHECK(size_with("{}") == 4);
+  CHECK(size_with(R"({"added_tokens_decoder": {"9": {"content": "<e>"}}})") == 3);
+  CHECK(size_with(R"({"eos_token": "<e>", "bos_token": {"content": "<b>"}, "pad_token": "<b>", "sep_token": "<x>"})") ==
+        5);
+  CHECK(size_with(R"({"tokenizer_class": "LlamaTokenizerFast", "unk_token": null})") == 6);
+  CHECK(size_with(R"({"additional_special_tokens": ["<x>", "<y>", "a"]})") == 6);
+  CHECK(size_with(R"({"additional_special_tokens": ["<x>", "<y>"]})", "--vocab-extra-ids 2") == 5);
 }
 
 TEST_CASE("a tokenizer file past a limit is refused") {

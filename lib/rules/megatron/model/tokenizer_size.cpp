@@ -2,17 +2,16 @@
 
 #include "base/dependencies.hpp"
 #include "engine/context.hpp"
+#include "input/stored/damage.hpp"
 #include "rules/megatron/model/vocabulary_files.hpp"
+#include "rules/megatron/training/tokenizer.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::tokenizer_size {
 namespace {
 
 using vocabulary_files::Count;
-
-/// Trying a fix runs every step again, and these files are large.
-Count read_once(Count (*read)(const Files&, const std::string&), Reader& c, std::string_view path) {
-  return *remembered(read, c.files(), std::string(path));
-}
+using vocabulary_files::Vocabulary;
 
 /// A path that cannot be seen leaves the size open, as it is without --check-paths.
 bool names_path(Reader& c, TextFlag path) {
@@ -34,34 +33,77 @@ std::optional<std::string_view> hugging_face_folder(Reader& c) {
   return std::nullopt;
 }
 
-Count count_tokens(Reader& c) {
+/// Null for a tokenizer whose files are not read. They are large, and trying a fix runs every step again.
+std::shared_ptr<const Vocabulary> vocabulary_of(Reader& c) {
+  const auto read_once = [&](auto* read, std::string_view path) {
+    return remembered(read, c.files(), std::string(path));
+  };
   if (c.is(flag::tokenizer_type, "GPT2BPETokenizer") && names_path(c, flag::vocab_file)) {
-    return read_once(vocabulary_files::count_json_vocabulary, c, c[flag::vocab_file]);
+    return read_once(vocabulary_files::read_json_vocabulary, c[flag::vocab_file]);
   }
   if (c.is_one_of(flag::tokenizer_type, {"Llama2Tokenizer", "GPTSentencePieceTokenizer"}) &&
       names_path(c, flag::tokenizer_model)) {
-    return read_once(vocabulary_files::count_sentencepiece, c, c[flag::tokenizer_model]);
+    return read_once(vocabulary_files::read_sentencepiece, c[flag::tokenizer_model]);
   }
   const std::optional<std::string_view> folder = hugging_face_folder(c);
-  return folder ? read_once(vocabulary_files::count_hugging_face, c, *folder) : std::nullopt;
+  return folder ? read_once(vocabulary_files::read_hugging_face, *folder) : nullptr;
+}
+
+Int extra_ids(Reader& c) {
+  const Int count = c.is(flag::tokenizer_type, "PretrainedFromHF") ? c[flag::vocab_extra_ids] : 0;
+  if (count > limits::k_list_items) {
+    throw Undecided{"--tokenizer-size N"};
+  }
+  return count;
 }
 
 void set_size(Context& c, Count count) {
   if (count) {
-    const bool adds_extra_ids = c.is(flag::tokenizer_type, "PretrainedFromHF") && c[flag::vocab_extra_ids] > 0;
-    c.set(flag::tokenizer_size, *count + (adds_extra_ids ? c[flag::vocab_extra_ids] : 0));
+    c.set(flag::tokenizer_size, *count);
   }
 }
 
+void check_files(Context& c) {
+  const auto vocabulary = wants_size(c) ? vocabulary_of(c) : nullptr;
+  if (!vocabulary || vocabulary->fault.empty()) {
+    return;
+  }
+  // The flag's name says the opposite of its value. Whether Megatron Core asks for a fast one differs by release.
+  if (vocabulary->spares_slow_tokenizer &&
+      !(c.is(flag::tokenizer_type, "PretrainedFromHF") && c.on(flag::tokenizer_not_use_fast))) {
+    return;
+  }
+  const TextFlag path = c.is(flag::tokenizer_type, "PretrainedFromHF")   ? flag::tokenizer_name_or_path
+                        : c.is(flag::tokenizer_type, "GPT2BPETokenizer") ? flag::vocab_file
+                                                                         : flag::tokenizer_model;
+  c.report(path, "{} cannot be loaded: {}", stored::shown_path(vocabulary->damaged_file), vocabulary->fault);
+}
+
+constexpr Rule k_file_damaged{
+  .name = "tokenizer-file-damaged",
+  .moment = Moment::tokenizer,
+  .before = release::megatron(0, 17),
+  .when = "when the tokenizer is built",
+  .why =
+    "Every rank parses the tokenizer's files. A download may have stopped halfway, or a clone may have left Git "
+    "LFS pointers in their place. This is checked only with --check-paths.",
+  .upstream = tokenizer::k_build,
+  .bad = "--tokenizer-type Llama2Tokenizer --tokenizer-model pointer.model",
+  .good = "--mock-data",
+  .check = check_files,
+};
+
 constexpr Step k_steps[] = {
+  k_file_damaged,
+  variant_of(k_file_damaged, {.since = release::megatron(0, 17), .upstream = tokenizer::k_core_build}),
   Rewrite{
     .moment = Moment::tokenizer,
     .sets = {flag::tokenizer_size},
     .because = "the tokenizer's files hold that many tokens",
     .apply =
       [](Context& c) {
-        if (wants_size(c)) {
-          set_size(c, count_tokens(c));
+        if (const auto vocabulary = wants_size(c) ? vocabulary_of(c) : nullptr) {
+          set_size(c, vocabulary->size(extra_ids(c).value()));
         }
       },
   },
@@ -72,7 +114,7 @@ constexpr Step k_steps[] = {
     .apply =
       [](Context& c) {
         if (const auto folder = wants_size(c) ? hugging_face_folder(c) : std::nullopt) {
-          set_size(c, read_once(vocabulary_files::read_configured_size, c, *folder));
+          set_size(c, *remembered(vocabulary_files::read_configured_size, c.files(), std::string(*folder)));
         }
       },
   },

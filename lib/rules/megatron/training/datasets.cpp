@@ -5,12 +5,14 @@
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "engine/context.hpp"
+#include "job/training_data.hpp"
 #include "job/training_run.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::datasets {
 namespace {
 
+using training_data::shares_of;
 using training_run::blend_from;
 using training_run::builds_gpt_datasets;
 
@@ -34,23 +36,6 @@ bool has_blend(Reader& c) {
 
 bool has_blend_per_split(Reader& c) {
   return has_split_paths(c) || (!c.is_stack(k_llm) && c.has(flag::per_split_data_args_path));
-}
-
-/// The shares of training, validation and test: each run of digits and dots is one. Empty if Megatron cannot use them.
-std::vector<double> shares_of(std::string_view text) {
-  constexpr std::string_view k_number = ".0123456789";
-  std::vector<double> shares;
-  for (std::size_t start = text.find_first_of(k_number); start != std::string_view::npos;) {
-    const std::size_t end = text.find_first_not_of(k_number, start);
-    const std::optional<double> share = parse_python_float(text.substr(start, end - start));
-    if (!share || shares.size() == 3) {
-      return {};
-    }
-    shares.push_back(*share);
-    start = text.find_first_of(k_number, end);
-  }
-  shares.resize(3);
-  return std::ranges::max(shares) > 0 ? shares : std::vector<double>();
 }
 
 void check_blend(Context& c, TextsFlag flag) {

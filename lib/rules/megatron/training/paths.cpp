@@ -1,39 +1,29 @@
-// The user's files, which are looked at only with --check-paths.
+// With --check-paths: whether the files that flags name are there.
 
-#include "base/text.hpp"
 #include "engine/context.hpp"
-#include "job/training_run.hpp"
+#include "input/stored/damage.hpp"
+#include "job/training_data.hpp"
+#include "rules/megatron/training/loaded_checkpoint.hpp"
 #include "rules/megatron/training/tokenizer.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::paths {
 namespace {
 
-constexpr std::string_view k_load = "Megatron-LM:megatron/training/checkpointing.py:load_checkpoint";
-
-bool is_remote(std::string_view path) {
-  return path.starts_with("s3://") || path.starts_with("msc://");
-}
+using loaded_checkpoint::has_tracker;
+using loaded_checkpoint::k_load;
+using stored::shown_path;
+using training_data::is_remote;
 
 /// The path that a flag names, if it is to be checked.
 std::optional<std::string> path_of(Reader& c, TextFlag flag) {
   return c.checks_paths() && c.has(flag) && !is_remote(c[flag]) ? std::optional(std::string(c[flag])) : std::nullopt;
 }
 
-std::string shown_path(std::string_view path) {
-  constexpr std::size_t k_longest_path = 200;
-  return fmt::format("'{}'", abridged(path, k_longest_path));
-}
-
 void require_file(Context& c, TextFlag flag) {
   if (const auto path = path_of(c, flag); path && !c.files().is_regular_file(*path)) {
     c.report(flag, "{} names {}, which is not a file", c.spelling(flag), shown_path(*path));
   }
-}
-
-bool holds_checkpoint(Reader& c, TextFlag flag) {
-  const auto path = path_of(c, flag);
-  return path && c.files().is_regular_file(*path + "/latest_checkpointed_iteration.txt");
 }
 
 void check_tokenizer_files(Context& c) {
@@ -67,58 +57,20 @@ void check_config_files(Context& c) {
   }
 }
 
-void check_prefix(Context& c, Flag flag, const std::string& prefix) {
-  // MindSpeed-LLM converts raw data by itself, and Megatron can read from object stores.
-  const bool is_raw = c.is_stack(k_llm) && (c.files().is_regular_file(prefix) || c.files().is_folder(prefix));
-  if (is_raw || is_remote(prefix)) {
-    return;
-  }
-  for (const char* suffix : {".idx", ".bin"}) {
-    if (!c.files().is_regular_file(prefix + suffix)) {
-      Finding& finding = c.report(flag, "there is no dataset file {}", shown_path(prefix + suffix));
-      if (prefix.ends_with(".bin") || prefix.ends_with(".idx")) {
-        finding.help("give the prefix without .bin or .idx");
-      } else if (c.files().is_regular_file(prefix + "_text_document.idx")) {
-        finding.help("add _text_document to the prefix");
-      }
-      return;
-    }
-  }
-}
-
-void check_data_files(Context& c) {
-  // The data of --sft is JSON lines, and has no index.
-  if (!c.checks_paths() || !training_run::builds_gpt_datasets(c) || c.on(flag::sft)) {
-    return;
-  }
-  if (!c.is_stack(k_llm)) {
-    require_file(c, flag::data_args_path);
-    require_file(c, flag::per_split_data_args_path);
-  }
-  for (const TextsFlag flag : {flag::data_path, flag::train_data_path, flag::valid_data_path, flag::test_data_path}) {
-    if (!c.has(flag)) {
-      continue;
-    }
-    for (const std::string_view prefix : training_run::blend_from(c[flag]).prefixes) {
-      check_prefix(c, flag, std::string(trim(prefix)));
-    }
-  }
-}
-
 /// Whether --load names a place with nothing to load. Non-persistent checkpoints and --ckpt-step need no tracker
 /// file there, and MindSpeed-LLM may convert a Hugging Face model first.
 bool loads_nothing(Reader& c) {
-  return path_of(c, flag::load) && !holds_checkpoint(c, flag::load) && !c.has(flag::non_persistent_ckpt_type) &&
+  return path_of(c, flag::load) && !has_tracker(c, flag::load) && !c.has(flag::non_persistent_ckpt_type) &&
          !c.on(flag::ckpt_step) && !c.on(flag::enable_hf2mg_convert);
 }
 
 void check_required_checkpoint(Context& c) {
-  if (!c.checks_paths() || c.on(flag::moe_use_upcycling) || holds_checkpoint(c, flag::load) ||
+  if (!c.checks_paths() || c.on(flag::moe_use_upcycling) || has_tracker(c, flag::load) ||
       (c.has(flag::load) && is_remote(c[flag::load]))) {
     return;
   }
   if (c.has(flag::pretrained_checkpoint)) {
-    if (path_of(c, flag::pretrained_checkpoint) && !holds_checkpoint(c, flag::pretrained_checkpoint)) {
+    if (path_of(c, flag::pretrained_checkpoint) && !has_tracker(c, flag::pretrained_checkpoint)) {
       c.report(flag::pretrained_checkpoint, "there is no checkpoint in {}", shown_path(c[flag::pretrained_checkpoint]));
     }
   } else if (c.on(flag::exit_on_missing_checkpoint) && loads_nothing(c)) {
@@ -132,7 +84,9 @@ void check_optional_checkpoint(Context& c) {
       !c.is(flag::save, c[flag::load])) {
     c.report(flag::load, "there is no checkpoint in {}, so the job starts from random weights",
              shown_path(c[flag::load]))
-      .help("name the directory that holds latest_checkpointed_iteration.txt");
+      .help(c.files().is_regular_file(fmt::format("{}/config.json", c[flag::load]))
+              ? "this is a Hugging Face model, whose weights must be converted first"
+              : "name the directory that holds latest_checkpointed_iteration.txt");
   }
 }
 
@@ -159,17 +113,6 @@ constexpr Step k_steps[] = {
   },
   k_tokenizer_file_not_found,
   variant_of(k_tokenizer_file_not_found, {.since = release::megatron(0, 17), .upstream = tokenizer::k_core_build}),
-  Rule{
-    .name = "dataset-not-found",
-    .moment = Moment::train,
-    .during = During::datasets,
-    .why =
-      "A dataset is named by the common prefix of a .bin and an .idx file. This is checked only with --check-paths.",
-    .upstream = "Megatron-LM:megatron/core/datasets/indexed_dataset.py:IndexedDataset.initialize",
-    .bad = "--data-path absent --split 100,0,0 without --mock-data",
-    .good = "--mock-data",
-    .check = check_data_files,
-  },
   Rule{
     .name = "checkpoint-not-found",
     .moment = Moment::tokenizer,

@@ -1,5 +1,7 @@
 // The number of rows in the embedding.
 
+#include "rules/megatron/training/vocabulary.hpp"
+
 #include <optional>
 
 #include "engine/context.hpp"
@@ -20,7 +22,8 @@ bool is_null_tokenizer(Reader& c) {
   return c.is_one_of(flag::tokenizer_type, {"NullTokenizer", "NullMultimodalTokenizer"});
 }
 
-/// Empty where only the tokenizer's files know it.
+}  // namespace
+
 std::optional<Int> token_count(Reader& c) {
   // A fork has tokenizers of its own, and a trainer may pick one itself. The launch's own figure is then the best.
   if (!c.is_known(flag::tokenizer_type) && !c.foreign_flags().empty()) {
@@ -38,6 +41,8 @@ std::optional<Int> token_count(Reader& c) {
   }
   return c.has(flag::tokenizer_size) ? std::optional(c[flag::tokenizer_size]) : std::nullopt;
 }
+
+namespace {
 
 /// With --no-pad-vocab-size the tokenizer sizes nothing. From Megatron-LM 0.19 the model pads --vocab-size instead.
 std::optional<Int> stated_count(Reader& c) {
