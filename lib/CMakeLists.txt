@@ -14,7 +14,7 @@ endif()
 # An object library, because features register themselves and nothing else refers to them.
 add_library(trainplan_core OBJECT)
 foreach(unit IN ITEMS flags input input/python input/document input/shell input/shell/launch input/shell/run input/shell/replay engine
-                      job check check/code plan plan/fit report report/plan workspace rules/megatron rules/megatron/model
+                      job job/shape check check/code plan plan/fit plan/init report report/plan workspace rules/megatron rules/megatron/model
                       rules/megatron/training rules/mindspeed rules/llm)
   trainplan_sources(trainplan_core ${unit})
 endforeach()

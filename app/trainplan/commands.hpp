@@ -31,6 +31,8 @@ Usage diff_usage();
 Exit run_diff(const CommandLine& line);
 Usage fit_usage();
 Exit run_fit(const CommandLine& line);
+Usage init_usage();
+Exit run_init(const CommandLine& line);
 Usage explain_usage();
 Exit run_explain(const CommandLine& line);
 Usage reference_usage();

@@ -14,6 +14,7 @@ namespace {
 constexpr Option k_job_options[] = {
   {"stack", "NAME", "megatron, mindspeed or mindspeed-llm, or NAME@VERSION; inferred if not given"},
   {"source", "DIR", "a checkout that the job runs, to read its release and flags from"},
+  {"model-config", "PATH", "the Hugging Face config.json, or its folder, that the job must match"},
   {"with-feature", "NAME", "add a feature to the stack, as a fork does"},
   {"world-size", "N", "devices in all; overrides the file"},
   {"nodes", "N", "with --devices-per-node, another way to give the world size"},
@@ -105,6 +106,7 @@ Settings settings_from(const CommandLine& line, const Workspace& workspace) {
                               .is_partial = line.has("partial"),
                               .checks_paths = line.has("check-paths")},
                     .device = device_from(line),
+                    .model_config = text_of("model-config"),
                     .project_file = text_of("config"),
                     .uses_project_file = !line.has("no-config")};
   if (line.has("device")) {

@@ -106,6 +106,7 @@ Diagnostic diagnose(const Resolution& state, const Finding& finding) {
   std::ranges::stable_sort(diagnostic.related, {}, [](const Label& label) {
     return std::pair(std::string_view(label.where.file->path), label.where.offset);
   });
+  diagnostic.related.insert(diagnostic.related.end(), finding.other_places.begin(), finding.other_places.end());
   note_rewrites(state, finding, diagnostic);
   return diagnostic;
 }

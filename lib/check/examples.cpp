@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "base/json_tree.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
 #include "input/command_words.hpp"
 
 namespace trainplan {
 namespace {
+
+constexpr std::string_view k_config_prefix = "config.";
 
 std::vector<std::string> example_words(std::string_view text) {
   std::vector<std::string> words;
@@ -45,7 +48,7 @@ Input input_from_example(std::string_view example) {
       launch.cluster.world_size = parse_python_int(word->substr(sign + 1));
     } else if (word->starts_with("LOCAL_WORLD_SIZE=")) {
       launch.cluster.devices_per_node = parse_python_int(word->substr(sign + 1));
-    } else {
+    } else if (!word->starts_with(k_config_prefix)) {
       launch.env.push_back({word->substr(0, sign), {.text = word->substr(sign + 1)}});
     }
   }
@@ -67,6 +70,22 @@ Input input_from_example(std::string_view example) {
   launch.argv = words_from_command_line(argv, input.sources);
   input.launches.push_back(std::move(launch));
   return input;
+}
+
+std::shared_ptr<const shape::ModelConfig> model_from_example(std::string_view example) {
+  std::string keys;
+  for (const std::string& word : example_words(example)) {
+    if (const auto sign = word.find('='); word.starts_with(k_config_prefix) && sign != std::string::npos) {
+      const std::string value = word.substr(sign + 1);
+      keys += ",\n\"" + word.substr(k_config_prefix.size(), sign - k_config_prefix.size()) +
+              "\": " + (is_valid_json(value) ? value : "\"" + value + "\"");
+    }
+  }
+  const std::string start = R"({"model_type": "llama", "num_hidden_layers": 8, "hidden_size": 1024, )"
+                            R"("num_attention_heads": 16, "intermediate_size": 4096, "max_position_embeddings": 4096)";
+  return keys.empty()
+           ? nullptr
+           : std::make_shared<shape::ModelConfig>(shape::parse_model_config("config.json", start + keys + "}"));
 }
 
 }  // namespace trainplan

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <memory>
 #include <string_view>
 
 #include "input/read.hpp"
+#include "job/shape/model_config.hpp"
 
 namespace trainplan {
 
@@ -15,5 +17,8 @@ inline constexpr std::int64_t k_example_world_size = 8;
 
 /// The one launch that a rule's example in flags stands for. Rule describes the notation.
 Input input_from_example(std::string_view example);
+/// A Llama of the sizes of that config, with the keys that the example sets as `config.KEY=VALUE`. Null if it sets
+/// none.
+std::shared_ptr<const shape::ModelConfig> model_from_example(std::string_view example);
 
 }  // namespace trainplan

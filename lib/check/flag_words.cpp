@@ -4,9 +4,24 @@
 #include <cstddef>
 #include <string>
 
+#include "base/text.hpp"
 #include "flags/handles.hpp"
 
 namespace trainplan {
+namespace {
+
+/// `[0]*3+[1]*58`.
+std::string as_python_list(const Value::List& items) {
+  std::vector<std::string> runs;
+  for (auto first = items.begin(); first != items.end();) {
+    const auto end = std::find_if(first, items.end(), [&](const Value& item) { return item != *first; });
+    runs.push_back("[" + first->to_string() + "]*" + std::to_string(end - first));
+    first = end;
+  }
+  return join(runs, "+");
+}
+
+}  // namespace
 
 std::vector<Occurrence> all_occurrences(std::span<const Word> words, const FlagSet& flags) {
   const auto is_long_flag = [](const Word& word) { return word.text.starts_with("--"); };
@@ -41,6 +56,10 @@ std::optional<edit::Setting> setting_for(const Edit& edit, const FlagSet& flags)
   edit::Setting setting{.spelling = spec.spelling, .is_list = spec.is_list()};
   if (spec.kind == Kind::Truthy) {
     setting.values = {"True"};
+  } else if (spec.kind == Kind::IntTuple && edit.value.type() == Value::Type::list) {
+    setting.values = {replace_all(edit.value.to_string(), " ", ",")};
+  } else if (spec.kind == Kind::LayerPattern && edit.value.type() == Value::Type::list) {
+    setting.values = {as_python_list(edit.value.list())};
   } else if (!spec.is_switch()) {
     for (const Value& item : edit.value.type() == Value::Type::list ? edit.value.list() : Value::List{edit.value}) {
       setting.values.push_back(item.to_string());

@@ -12,6 +12,9 @@
 namespace trainplan {
 
 class CodeLibrary;
+namespace shape {
+struct ModelConfig;
+}
 
 struct CheckOptions {
   /// Empty to take the input's, or else to infer one.
@@ -25,6 +28,8 @@ struct CheckOptions {
   /// Rules and phases.
   std::vector<std::string> ignored;
   std::optional<std::int64_t> tokenizer_size;
+  /// The model that the job is meant to match. Without one, `checks_paths` looks where the job loads its weights.
+  std::shared_ptr<const shape::ModelConfig> model;
   /// The question is what the job would meet on `stack` in place of its checkout's release. Only what a fork adds
   /// is then taken from the checkout.
   bool is_for_other_release = false;

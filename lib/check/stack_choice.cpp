@@ -13,6 +13,7 @@
 #include "check/unknown_flags.hpp"
 #include "check/vendor.hpp"
 #include "flags/handles.hpp"
+#include "job/shape/model_config.hpp"
 
 namespace trainplan {
 namespace {
@@ -128,6 +129,18 @@ std::string reason_for(StackSet possible, const Vendor& shown) {
   return std::string(is_told ? shown.reason : "the flags");
 }
 
+/// A tokenizer's folder says nothing of the model, since a job may only borrow it.
+std::shared_ptr<const shape::ModelConfig> model_beside_weights(const Job& job) {
+  for (const Flag folder : {flag::load, flag::pretrained_checkpoint, flag::hf_cfg_dir}) {
+    const Value& path = job.arguments.values[folder.index];
+    if (auto model = path.type() == Value::Type::text ? shape::find_model_config(*job.files, std::string(path.text()))
+                                                      : nullptr) {
+      return model;
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 StackChoice choose_stack(const Launch& launch, const CheckOptions& options) {
@@ -177,6 +190,7 @@ std::unique_ptr<Job> job_on(const Stack& stack, const StackChoice& choice, const
   if (options.tokenizer_size) {
     values[flag::tokenizer_size.index] = *options.tokenizer_size;
   }
+  job->model = options.model == nullptr && options.checks_paths ? model_beside_weights(*job) : options.model;
   unknown_flags::judge(*job, choice);
   // Code that differs so much may need other flags, or have other defaults.
   if (!choice.is_stated && !job->arguments.unseen &&

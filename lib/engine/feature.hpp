@@ -55,7 +55,7 @@ constexpr Phase phase_of(Moment moment) {
 ///
 /// An example is flags that are added to a small valid config on 8 devices, or replace that config's own. It may start
 /// with variables (`WORLD_SIZE=6` sets the device count, and `LOCAL_WORLD_SIZE` that of a node) and an entry script,
-/// and end with `without` and flags to drop.
+/// and end with `without` and flags to drop. `config.KEY=VALUE` at the start gives it a config.json to match.
 struct Rule {
   std::string_view name;
   Severity severity = Severity::error;

@@ -22,6 +22,11 @@ Finding& Finding::also(Flag other) {
   return *this;
 }
 
+Finding& Finding::beside(Label place) {
+  other_places.push_back(std::move(place));
+  return *this;
+}
+
 Finding& Finding::missing(Flag absent) {
   absent_flags.push_back(absent);
   return also(absent);

@@ -32,6 +32,8 @@ struct Finding {
   Finding& help(std::string text);
   /// Names a flag that plays a part although the user did not give it. Given flags that were read need no mention.
   Finding& also(Flag other);
+  /// Shows a place in another file, which the job must keep alive.
+  Finding& beside(Label place);
   /// The fault is that this flag is absent. Nothing is reported if it could be among words that cannot be seen.
   Finding& missing(Flag absent);
   /// The value is nonsense, so that every rule which reads it would only repeat this finding. It becomes unknown.
@@ -71,6 +73,7 @@ struct Finding {
   std::vector<Flag> absent_flags;
   std::vector<Flag> invalid_flags;
   std::vector<Candidate> candidates;
+  std::vector<Label> other_places;
 };
 
 }  // namespace trainplan

@@ -12,6 +12,9 @@
 #include "input/launch.hpp"
 
 namespace trainplan {
+namespace shape {
+struct ModelConfig;
+}
 
 /// One launch as one stack reads it. It points into the launch.
 struct Job {
@@ -27,6 +30,8 @@ struct Job {
   std::vector<std::string> foreign_flags;
   /// The launch shows that it runs a fork or another release, whose code was not read.
   bool has_unread_code = false;
+  /// The Hugging Face model that the job is meant to match, or null.
+  std::shared_ptr<const shape::ModelConfig> model;
 
   /// So many foreign flags make only a small patch to the stock code.
   static constexpr std::ptrdiff_t k_flags_of_patch = 2;

@@ -30,7 +30,7 @@ constexpr ListedFeature k_megatron_topics[] = {
   legacy_models, experts, checkpoints, determinism, inference_options, fault_tolerance, distillation, process_groups,
   transformer_config, model_parallel_config, moe_config, linear_attention, sparse_attention, mup, offloading,
   expert_overlap, cuda_graphs,
-  tokenizer_size, tokenizer, model_layers, moe_layers, mtp_layers,
+  tokenizer_size, tokenizer, model_layers, moe_layers, mtp_layers, model_config,
   optimizer_class, optimizer, learning_rate, datasets, schedules, saving, logging, unread_flags, paths,
 };
 

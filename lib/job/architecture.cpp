@@ -161,6 +161,33 @@ bool is_moe_layer(Reader& c, Int layer) {
   return pattern.list()[static_cast<std::size_t>(layer.value())].is_truthy();
 }
 
+bool has_gated_mlp(Reader& c) {
+  const bool has_quick_gate = c.on(flag::quick_geglu) && !c.on(flag::squared_relu);
+  return (c.on(flag::swiglu) || c.on(flag::geglu) || c.on(flag::gelu_tanh) || has_quick_gate) &&
+         !c.is(flag::fc_type, "up_down");
+}
+
+bool is_linear_layer(Reader& c, Int number) {
+  const Value& pattern = c.value(flag::linear_attention_freq);
+  if (pattern.type() == Value::Type::integer) {
+    return (number + 1) % pattern.integer() != 0;
+  }
+  if (pattern.type() != Value::Type::list || number < 0 || number >= pattern.list().size()) {
+    throw Undecided{"a --linear-attention-freq that covers every layer"};
+  }
+  return pattern.list()[static_cast<std::size_t>(number.value())] == Value(1);
+}
+
+bool rebuilds_feed_forward(Reader& c) {
+  return c.on(flag::num_experts) && c.on(flag::first_k_dense_replace) && c.on(flag::moe_layer_freq);
+}
+
+bool has_shared_expert_gate(Reader& c) {
+  const Spec spec = layer_spec(c);
+  const bool spec_has_gate = (spec == Spec::qwen2_moe || spec == Spec::qwen3_next) && !rebuilds_feed_forward(c);
+  return c.on(flag::moe_shared_expert_gate) || (spec_has_gate && c.on(flag::shared_expert_gate));
+}
+
 bool has_moe_layers(Reader& c) {
   return c.on(flag::num_experts) && is_known_model(c) && has_layer_of_kind(c, true);
 }

@@ -59,6 +59,14 @@ struct ExpertSplit {
 
 ExpertSplit expert_split(Reader& c);
 
+/// Whether the MLPs have a gate, so that their first matrix is twice as wide.
+bool has_gated_mlp(Reader& c);
+/// Whether `--linear-attention-freq` picks the layer with this number, from 0.
+bool is_linear_layer(Reader& c, Int number);
+/// Whether MindSpeed-LLM puts Megatron's default MLP or MoE layer in the place of the spec's own.
+bool rebuilds_feed_forward(Reader& c);
+bool has_shared_expert_gate(Reader& c);
+
 /// Whether the layer with this number, from 0, has experts. It throws Undecided for a pattern that is at fault.
 bool is_moe_layer(Reader& c, Int layer);
 bool has_moe_layers(Reader& c);

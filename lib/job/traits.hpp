@@ -47,6 +47,19 @@ struct Traits {
   /// Megatron-FSDP keeps its gradients in a format of its own, even if the job accumulates them in fp32.
   bool fsdp_chooses_gradient_format = false;
 
+  /// Rope is scaled by `--rope-scaling-type` and its flags, and Megatron's are not read.
+  bool has_own_rope_scaling = false;
+  /// Unless attention is latent, YaRN's factor is `--max-position-embeddings` over the original length.
+  bool yarn_factor_follows_lengths = false;
+  /// Latent attention has `--rope-type`, and its YaRN starts from 4,096 and not from `--max-position-embeddings`.
+  bool latent_rope_has_type = false;
+  /// pretrain_gpt.py hands `--rotary-seq-len-interpolation-factor` to the model.
+  bool pretraining_interpolates_positions = false;
+  /// The `softmax_topk` router applies the scaling factor and the experts' bias.
+  bool softmax_topk_scales = false;
+  /// Converted weights have the model's own rows in their embedding, however many tokens its tokenizer has.
+  bool converters_keep_vocabulary = false;
+
   /// All layers have experts, unless both `--first-k-dense-replace` and `--moe-layer-freq` are set. Then a dense layer
   /// is made by replacing the MLP of an MoE layer, whose norm stays.
   bool makes_dense_layers_from_moe_layers = false;

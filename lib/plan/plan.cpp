@@ -45,6 +45,9 @@ void add_parameters(Plan& plan, Reader& c, const Placement& placement) {
   if (!parameters.remark.empty()) {
     plan.remarks.push_back(parameters.remark);
   }
+  if (!parameters.counts.empty()) {
+    plan.parameters = count_whole_model(plan.checked->resolution, placement);
+  }
 }
 
 std::string remark_on_foreign(std::vector<std::string> flags) {

@@ -9,6 +9,7 @@
 #include "job/training_data.hpp"
 #include "plan/launch_command.hpp"
 #include "plan/memory/device.hpp"
+#include "plan/model/parameters.hpp"
 #include "plan/stages.hpp"
 #include "plan/timeline.hpp"
 
@@ -25,6 +26,7 @@ struct Plan {
   ParallelSizes parallel;
   std::optional<std::vector<RankGroups>> groups;
   std::optional<std::vector<Stage>> stages;
+  std::optional<WholeParameters> parameters;
   std::optional<Schedule> schedule;
   /// Only if a device was named.
   std::optional<DeviceBudget> budget;

@@ -20,8 +20,8 @@ namespace {
 
 using document::Node;
 
-constexpr std::string_view k_project_keys[] = {"stack",          "source",      "with_features", "ignore",
-                                               "ignore_by_path", "extra_flags", "schema_version"};
+constexpr std::string_view k_project_keys[] = {"stack",  "source",         "model_config", "with_features",
+                                               "ignore", "ignore_by_path", "extra_flags",  "schema_version"};
 constexpr std::string_view k_extra_flag_keys[] = {"type", "nargs"};
 constexpr std::string_view k_type_names[] = {"switch", "int", "float", "str"};
 constexpr Kind k_single_kinds[] = {Kind::On, Kind::Int, Kind::Real, Kind::Text};
@@ -89,6 +89,25 @@ ExtraFlag read_extra_flag(const Node::Entry& entry) {
   return {std::move(spelling), kind_declared_by(entry)};
 }
 
+std::string path_from_project(const Project& project, const std::string& path) {
+  return absolute_path(path.starts_with('/') ? path : folder_of(project.path) + "/" + path);
+}
+
+void read_models(const Node::Entry& entry, Project& project) {
+  const auto add = [&](const Node& key, const Node& path, const std::string& pattern) {
+    if (!path.is_scalar() || path.text.empty()) {
+      reject_project(key.where, "`model_config` takes a config.json or its folder, or patterns with one for each");
+    }
+    project.models.push_back({pattern, path_from_project(project, path.text)});
+  };
+  if (!entry.value->is_map()) {
+    add(*entry.key, *entry.value, "");
+  }
+  for (const auto& [pattern, path] : entry.value->entries) {
+    add(*pattern, *path, pattern->text);
+  }
+}
+
 void read_project_key(const Node::Entry& entry, Project& project) {
   const auto& [key, value] = entry;
   const std::string name = document::setting_name(*key);
@@ -99,9 +118,10 @@ void read_project_key(const Node::Entry& entry, Project& project) {
       if (!folder->is_scalar() || folder->text.empty()) {
         reject_project(key->where, "`source` takes a folder, or a list of folders");
       }
-      project.sources.push_back(
-        absolute_path(folder->text.starts_with('/') ? folder->text : folder_of(project.path) + "/" + folder->text));
+      project.sources.push_back(path_from_project(project, folder->text));
     }
+  } else if (name == "model_config") {
+    read_models(entry, project);
   } else if (name == "with_features") {
     project.added_features = names_in(entry);
   } else if (name == "ignore") {
@@ -146,22 +166,32 @@ bool glob_covers(std::string_view pattern, std::span<const std::string_view> par
   return std::find(reached.begin(), reached.end(), true) != reached.end();
 }
 
+bool covers_input(const Project& project, std::string_view pattern, const std::string& input_path) {
+  const std::string relative = std::filesystem::path(absolute_path(input_path))
+                                 .lexically_relative(folder_of(absolute_path(project.path)))
+                                 .string();
+  const auto parts = split(relative, '/');
+  return parts.front() != ".." && glob_covers(pattern, parts);
+}
+
 }  // namespace
 
 std::vector<std::string> Project::ignored_for(const std::string& input_path) const {
   std::vector<std::string> names = ignored;
-  if (ignored_by_path.empty()) {
-    return names;
-  }
-  const std::string relative =
-    std::filesystem::path(absolute_path(input_path)).lexically_relative(folder_of(absolute_path(path))).string();
-  const auto parts = split(relative, '/');
   for (const PathIgnore& rule : ignored_by_path) {
-    if (parts.front() != ".." && glob_covers(rule.pattern, parts)) {
+    if (covers_input(*this, rule.pattern, input_path)) {
       names.insert(names.end(), rule.names.begin(), rule.names.end());
     }
   }
   return names;
+}
+
+std::optional<std::string> Project::model_config_for(const std::string& input_path) const {
+  const bool has_place = !input_path.empty() && input_path != "-";
+  const auto found = std::find_if(models.rbegin(), models.rend(), [&](const PathModel& model) {
+    return model.pattern.empty() || (has_place && covers_input(*this, model.pattern, input_path));
+  });
+  return found == models.rend() ? std::nullopt : std::optional(found->model_config);
 }
 
 std::optional<std::string> find_project_file(const Files& files, const std::string& folder) {

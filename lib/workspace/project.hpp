@@ -17,6 +17,13 @@ struct Project {
     std::vector<std::string> names;
   };
 
+  struct PathModel {
+    /// As above. Empty for every input.
+    std::string pattern;
+    /// From the root.
+    std::string model_config;
+  };
+
   std::string path;
   std::string stack;
   std::vector<std::string> added_features;
@@ -26,9 +33,12 @@ struct Project {
   /// Rules and phases.
   std::vector<std::string> ignored;
   std::vector<PathIgnore> ignored_by_path;
+  std::vector<PathModel> models;
 
   /// `ignored`, and what the patterns add for this input.
   std::vector<std::string> ignored_for(const std::string& input_path) const;
+  /// That of the last pattern that covers the input.
+  std::optional<std::string> model_config_for(const std::string& input_path) const;
 };
 
 /// The nearest `.trainplan.yaml` in the folder or above it.

@@ -17,6 +17,8 @@ struct Settings {
   CheckOptions check;
   /// The job's memory is checked against it.
   std::optional<Device> device;
+  /// A Hugging Face config.json or its folder, which takes the place of the project's.
+  std::optional<std::string> model_config;
   /// Takes the place of the nearest `.trainplan.yaml`.
   std::optional<std::string> project_file;
   bool uses_project_file = true;

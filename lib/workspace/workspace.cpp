@@ -15,6 +15,7 @@
 #include "check/code/fork_flags.hpp"
 #include "check/rule_list.hpp"
 #include "input/request.hpp"
+#include "job/shape/model_config.hpp"
 #include "plan/memory/assessment.hpp"
 #include "workspace/disk.hpp"
 #include "workspace/project.hpp"
@@ -115,6 +116,9 @@ void Workspace::validate(const Settings& settings) const {
   if (!options.stack.empty() || !options.added_features.empty()) {
     m_setups->get(stack_named(options.stack.empty() ? "mindspeed" : options.stack), options.added_features);
   }
+  if (settings.model_config) {
+    shape::read_model_config(*files(), *settings.model_config);
+  }
   if (settings.project_file) {
     project_for(*files(), "", settings);
   }
@@ -135,8 +139,13 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
   }
   result.options.files = request->options.files = recording;
   try {
+    std::optional<std::string> model = settings.model_config;
     if (const auto project = project_for(*recording, path, settings)) {
       add_project(*project, *request, result.options);
+      model = model ? model : project->model_config_for(path);
+    }
+    if (model) {
+      result.options.model = shape::read_model_config(*recording, *model);
     }
     result.is_project_faulty = false;
     request->options.stack = result.options.stack.empty() ? result.options.default_stack : result.options.stack;

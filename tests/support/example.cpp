@@ -60,6 +60,7 @@ Example check_example(std::string_view stack, std::string_view example, CheckOpt
   } else {
     options.files = std::make_shared<Disk>();
   }
+  options.model = options.model == nullptr ? model_from_example(example) : options.model;
   const Launch& launch = result.input.launches.front();
   result.checked = check_launch(launch, options, {request_for(launch)});
   return result;

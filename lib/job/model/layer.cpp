@@ -12,12 +12,7 @@ namespace {
 using architecture::Spec;
 
 Int first_matrix_factor(Reader& c) {
-  return has_gated_mlp(c) ? 2 : 1;
-}
-
-/// MindSpeed-LLM then puts Megatron's default MLP or MoE layer in the place of the spec's own.
-bool rebuilds_feed_forward(Reader& c) {
-  return c.on(flag::num_experts) && c.on(flag::first_k_dense_replace) && c.on(flag::moe_layer_freq);
+  return architecture::has_gated_mlp(c) ? 2 : 1;
 }
 
 bool follows_transformer_impl(Reader& c, Spec spec) {
@@ -27,7 +22,8 @@ bool follows_transformer_impl(Reader& c, Spec spec) {
 }
 
 bool has_engine_feed_forward(Reader& c, Spec spec) {
-  return architecture::uses_transformer_engine(c) && (follows_transformer_impl(c, spec) || rebuilds_feed_forward(c));
+  return architecture::uses_transformer_engine(c) &&
+         (follows_transformer_impl(c, spec) || architecture::rebuilds_feed_forward(c));
 }
 
 /// Whether the spec leaves its norms to Transformer Engine's linear layers, which have one built in.
@@ -77,7 +73,7 @@ void add_experts(Reader& c, Tally& tally, Spec spec) {
   tally.expert_linear({"linear_fc2", width, features, has_bias}, count, is_stacked);
 }
 
-void add_shared_experts(Reader& c, Tally& tally, Spec spec) {
+void add_shared_experts(Reader& c, Tally& tally) {
   if (!c.has(flag::moe_shared_expert_intermediate_size)) {
     return;
   }
@@ -85,8 +81,7 @@ void add_shared_experts(Reader& c, Tally& tally, Spec spec) {
   const Int width = c[flag::moe_shared_expert_intermediate_size];
   tally.column("linear_fc1", hidden, first_matrix_factor(c) * width);
   tally.row("linear_fc2", width, hidden);
-  const bool spec_has_gate = (spec == Spec::qwen2_moe || spec == Spec::qwen3_next) && !rebuilds_feed_forward(c);
-  if (c.on(flag::moe_shared_expert_gate) || (spec_has_gate && c.on(flag::shared_expert_gate))) {
+  if (architecture::has_shared_expert_gate(c)) {
     tally.matrix(hidden);
   }
 }
@@ -108,7 +103,7 @@ void add_feed_forward_with_norm(Reader& c, Tally& tally, Spec spec, const LayerS
   }
   if (is_moe) {
     add_experts(c, tally, spec);
-    add_shared_experts(c, tally, spec);
+    add_shared_experts(c, tally);
     tally.constant(shape.routes_by_hash ? c.value_or(flag::padded_vocabulary, 0) * c[flag::moe_router_topk] : 0);
     return;
   }
@@ -129,19 +124,8 @@ bool comes_in_turn(Int number, Int skipped, Int period) {
   return std::max<Int>(number + 1 - skipped, 0) % period == 0;
 }
 
-bool is_linear_layer(Reader& c, Int number) {
-  const Value& pattern = c.value(flag::linear_attention_freq);
-  if (pattern.type() == Value::Type::integer) {
-    return (number + 1) % pattern.integer() != 0;
-  }
-  if (pattern.type() != Value::Type::list || number < 0 || number >= pattern.list().size()) {
-    throw Undecided{"a --linear-attention-freq that covers every layer"};
-  }
-  return pattern.list()[static_cast<std::size_t>(number.value())] == Value(1);
-}
-
 void choose_stock_attention(Reader& c, LayerShape& shape, Int number) {
-  if (c.is(flag::experimental_attention_variant, "gated_delta_net") && is_linear_layer(c, number)) {
+  if (c.is(flag::experimental_attention_variant, "gated_delta_net") && architecture::is_linear_layer(c, number)) {
     shape.attention = Attention::gated_delta;
   } else if (architecture::has_latent_attention(c)) {
     shape.attention = Attention::latent;
@@ -162,12 +146,6 @@ void choose_compressed_attention(Reader& c, LayerShape& shape, Int number) {
 }
 
 }  // namespace
-
-bool has_gated_mlp(Reader& c) {
-  const bool has_quick_gate = c.on(flag::quick_geglu) && !c.on(flag::squared_relu);
-  return (c.on(flag::swiglu) || c.on(flag::geglu) || c.on(flag::gelu_tanh) || has_quick_gate) &&
-         !c.is(flag::fc_type, "up_down");
-}
 
 void add_dense_mlp(Reader& c, Tally& tally) {
   const Int hidden = c[flag::hidden_size];

@@ -110,7 +110,4 @@ Model describe_layers(Reader& c, const Placement& placement);
 /// The distributed optimizer's buffers start each tensor at a multiple of this many elements.
 Int buffer_alignment(Reader& c);
 
-/// Whether the MLPs have a gate, so that their first matrix is twice as wide.
-bool has_gated_mlp(Reader& c);
-
 }  // namespace trainplan::model

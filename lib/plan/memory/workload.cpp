@@ -195,7 +195,7 @@ Workload workload_of(Reader& c) {
                 .query_groups = architecture::query_groups(c).real(),
                 .head_size = count_of(c, flag::kv_channels),
                 .ffn = c[flag::ffn_hidden_size].real(),
-                .gate = model::has_gated_mlp(c) ? 2.0 : 1.0,
+                .gate = architecture::has_gated_mlp(c) ? 2.0 : 1.0,
                 .vocabulary = count_of(c, flag::padded_vocabulary)};
   if (architecture::has_latent_attention(c)) {
     work.latent = latent_sizes(c);

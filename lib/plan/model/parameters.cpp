@@ -1,6 +1,7 @@
 #include "plan/model/parameters.hpp"
 
 #include "base/text.hpp"
+#include "engine/resolution.hpp"
 #include "flags/handles.hpp"
 #include "job/optimizer_state.hpp"
 #include "job/model/model.hpp"
@@ -34,6 +35,30 @@ std::string assumptions_of_count(Reader& c) {
   return clauses.empty() ? "" : "parameters " + join_prose(clauses, "and");
 }
 
+/// The job with no tensor split. It is not resolved again, which would pad the vocabulary to another size.
+Resolution without_tensor_splits(Resolution job) {
+  for (const Flag size : {flag::tensor_model_parallel_size, flag::expert_model_parallel_size,
+                          flag::expert_tensor_parallel_size, flag::tp_x, flag::tp_y}) {
+    job.values[size.index] = 1;
+  }
+  for (const Flag shards : {flag::tensor_parallel_num_weight_shards, flag::expert_tensor_parallel_num_weight_shards}) {
+    job.values[shards.index] = {};
+  }
+  return job;
+}
+
+/// A later chunk's embedding, and a later chunk's tied output layer, are copies of the first chunk's words.
+model::Weights weights_without_copies(Reader& c, const model::Chunk& chunk) {
+  model::Weights weights = chunk.weights();
+  if (!chunk.is_first) {
+    weights.dense -= chunk.embedding.total();
+    if (chunk.is_last && !c.on(flag::untie_embeddings_and_output_weights)) {
+      weights.dense -= c[flag::padded_vocabulary] * c[flag::hidden_size];
+    }
+  }
+  return weights;
+}
+
 }  // namespace
 
 StageParameters count_parameters(Reader& c, const Placement& placement) {
@@ -47,6 +72,28 @@ StageParameters count_parameters(Reader& c, const Placement& placement) {
   }
   parameters.remark = assumptions_of_count(c);
   return parameters;
+}
+
+std::optional<WholeParameters> count_whole_model(const Resolution& job, const Placement& placement) {
+  const Resolution whole = without_tensor_splits(job);
+  Reader c(whole);
+  const model::Model described = model::describe(c, placement);
+  if (described.stages.empty()) {
+    return std::nullopt;
+  }
+  model::Weights sum;
+  for (const model::Stage& stage : described.stages) {
+    for (const model::Chunk& chunk : stage.chunks) {
+      sum += weights_without_copies(c, chunk);
+    }
+  }
+  Int active = sum.total();
+  if (const Int routed = sum.expert + sum.frozen_expert; routed > 0) {
+    // LongCat's router also picks among experts that have no weights.
+    const Int choices = c[flag::num_experts] + c.value_or(flag::num_zero_experts, 0);
+    active -= routed - routed / choices * c[flag::moe_router_topk];
+  }
+  return WholeParameters{sum.total().value(), active.value()};
 }
 
 }  // namespace trainplan

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,16 @@ struct StageParameters {
   std::string remark;
 };
 
-/// Throws Undecided if a value that it needs is unknown.
+/// The model as if one device held it, with tied weights once.
+struct WholeParameters {
+  std::int64_t total = 0;
+  /// Those that one token meets: all but the experts that it is not sent to.
+  std::int64_t active = 0;
+};
+
+/// Both throw Undecided if a value that they need is unknown.
 StageParameters count_parameters(Reader& c, const Placement& placement);
+/// Empty if the model is not understood.
+std::optional<WholeParameters> count_whole_model(const Resolution& job, const Placement& placement);
 
 }  // namespace trainplan

@@ -25,6 +25,7 @@ public:
     m_json.field("stack_version", m_report.stack->version).field("starts_on_stock", m_plan.checked->starts_on_stock);
     write_code_in_use(m_json, m_report);
     m_json.field("world_size", m_report.world_size);
+    write_parameters();
     write_parallel();
     write_stages();
     write_device();
@@ -60,6 +61,12 @@ private:
       write_value(is_secret_number ? Value(argument.value->to_string()) : *argument.value);
     }
     m_json.end_object();
+  }
+
+  void write_parameters() {
+    const std::optional<WholeParameters>& whole = m_plan.parameters;
+    m_json.field("total_parameters", whole ? std::optional(whole->total) : std::nullopt);
+    m_json.field("active_parameters", whole ? std::optional(whole->active) : std::nullopt);
   }
 
   void write_parallel() {

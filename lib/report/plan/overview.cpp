@@ -43,8 +43,16 @@ Fact model_fact(const Plan& plan, Reader& c) {
              ? fmt::format("{} (top {})", counted(c[flag::num_experts].value(), "expert"), c[flag::moe_router_topk])
              : "";
   };
+  const auto parameters = [&]() -> std::string {
+    if (!plan.parameters) {
+      return "";
+    }
+    const auto [total, active] = *plan.parameters;
+    return rounded_count(total) + " parameters" +
+           (active == total ? "" : fmt::format(" ({} active)", rounded_count(active)));
+  };
   return {"model", known_parts(
-                     layers, [&] { return fmt::format("hidden size {}", c[flag::hidden_size]); },
+                     parameters, layers, [&] { return fmt::format("hidden size {}", c[flag::hidden_size]); },
                      [&] { return counted(c[flag::num_attention_heads].value(), "head"); }, experts,
                      [&] { return fmt::format("sequence length {}", c[flag::seq_length]); },
                      [&] { return std::string(c[flag::params_dtype]); })};
