@@ -18,6 +18,7 @@ foreach(unit IN ITEMS flags input input/python input/document input/shell input/
                       rules/megatron/training rules/mindspeed rules/llm)
   trainplan_sources(trainplan_core ${unit})
 endforeach()
+trainplan_sources(trainplan_core check/tools)
 trainplan_sources(trainplan_core rules/mindspeed/moe rules/mindspeed/memory)
 trainplan_sources(trainplan_core rules/mindspeed/pipeline rules/mindspeed/tensor_parallel)
 trainplan_release_tables(trainplan_core)

@@ -116,6 +116,30 @@ def flag_tables(releases: list[Release], notes: Json) -> dict[str, list[str]]:
     }
 
 
+def tool_tables(releases: list[Release], notes: Json) -> dict[str, list[str]]:
+    """Each row has a gap for the releases that share it."""
+    files: dict[tuple[str, str], int] = {}
+    flags: dict[tuple[str, str], int] = {}
+    for index, release in enumerate(releases):
+        dump = release.folder / "tools.json"
+        for path, file in (json.loads(dump.read_text(encoding="utf-8")) if dump.exists() else {}).items():
+            row = (f"{{{quoted(path)}, ", f", {as_typed(file['abbreviates'])}, {as_typed(file['ignores_unknown'])}}},")
+            files[row] = files.get(row, 0) | 1 << index
+            trainers = flags_of(release) if file["groups"] else {}
+            shared = [(spelling, flag) for spelling, flag in trainers.items() if flag["group"] in file["groups"]]
+            for spelling, flag in [(name, flag) for flag in file["flags"] for name in flag["names"]] + shared:
+                is_optional = flag.get("nargs") == "?"
+                kind = kind_of({**flag, "nargs": None} if is_optional else flag, notes)
+                default = flag.get("default", not flag["sets"] if "sets" in flag else None)
+                row = (f"{{{quoted(path)}, {{Kind::{kind}, {{}}, {{}}, {quoted(spelling)}, ",
+                       f", {quoted(flag.get('group', ''))}, {quoted(None if default is None else as_typed(default))}, "
+                       f"{quoted(as_typed(flag.get('choices', [])))}}}, {as_typed(flag.get('required', False))}, "
+                       f"{as_typed(is_optional)}}},")
+                flags[row] = flags.get(row, 0) | 1 << index
+    return {name: [f"{start}{stacks:#x}U{end}" for (start, end), stacks in rows.items()]
+            for name, rows in (("tool_files.inc", files), ("tool_flags.inc", flags))}
+
+
 def stack_tables(releases: list[Release]) -> dict[str, list[str]]:
     if len(releases) > 32:
         raise DataError("StackSet has a bit for only 32 releases")
@@ -143,7 +167,8 @@ def write_tables(folder: Path, output: Path) -> None:
     releases = read_releases(folder)
     notes = json.loads((folder / "flag_notes.json").read_text(encoding="utf-8"))
     output.mkdir(parents=True, exist_ok=True)
-    for name, lines in {**stack_tables(releases), **flag_tables(releases, notes)}.items():
+    tables = {**stack_tables(releases), **flag_tables(releases, notes), **tool_tables(releases, notes)}
+    for name, lines in tables.items():
         text = "\n".join(["// Written by scripts/release_tables.py.", *lines, ""])
         # A table that is left alone causes no rebuild.
         if not (output / name).exists() or (output / name).read_text(encoding="utf-8") != text:

@@ -76,7 +76,8 @@ Usage check_usage() {
     "check",
     "[OPTIONS] [PATH...] [-- FLAG...]",
     "Reports every problem in launch scripts, YAML or JSON configs, flag files, folders of them, standard input (-)\n"
-    "or bare flags. Flags after `--` are the job's own, and override the file's.",
+    "or bare flags. Flags after `--` are the job's own, and override the file's. Checkpoint converters and data\n"
+    "preprocessors are checked too, and compared with the jobs that read what they write.",
     {job_options(), k_strict_option, k_check_options, k_output_options},
     R"(  trainplan check examples/
   trainplan check --env TP=4 --arg 70B pretrain.sh

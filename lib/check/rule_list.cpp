@@ -6,6 +6,8 @@
 
 #include "base/text.hpp"
 #include "check/launch_rules.hpp"
+#include "check/tools/pair_rule.hpp"
+#include "check/tools/tool_words.hpp"
 #include "engine/feature.hpp"
 #include "engine/stacks.hpp"
 #include "flags/parse_rules.hpp"
@@ -14,18 +16,36 @@
 namespace trainplan {
 namespace {
 
+ListedRule listed(const Step& step, std::string_view owner, StackSet having) {
+  ListedRule rule{.info = &step.info, .owner = owner, .step = &step};
+  for (const Stack& stack : all_stacks()) {
+    if (stack.is(having) && step.is_for(stack)) {
+      (stack.has_checked(step.info.name) ? rule.stacks : rule.unchecked_stacks) |= stack.bit;
+    }
+  }
+  return rule;
+}
+
+void add_rules_of_tools(std::vector<ListedRule>& rules) {
+  constexpr std::string_view k_owner = "conversion";
+  rules.push_back({&k_tool_flag_missing, k_owner, k_all_stacks});
+  rules.push_back({&k_tool_flag_ignored, k_owner, stacks_in({.before = release::llm(26, 1)}, k_llm)});
+  for (const ToolRule* rule : tool_rules()) {
+    rules.push_back(listed(rule->step, k_owner, releases_with(rule->tool)));
+  }
+  for (const std::span<const PairRule> group : {weight_rules(), data_rules()}) {
+    for (const PairRule& rule : group) {
+      rules.push_back(listed(rule.step, k_owner, k_all_stacks));
+    }
+  }
+}
+
 void add_rules_of(const Feature& feature, std::vector<ListedRule>& rules) {
   const StackSet having = stacks_with(feature.id);
   for (const std::span<const Step> steps : steps_by_file(feature)) {
     for (const Step& step : steps) {
-      if (step.type != Step::Type::rule) {
-        continue;
-      }
-      ListedRule& rule = rules.emplace_back(ListedRule{.info = &step.info, .owner = feature.name(), .step = &step});
-      for (const Stack& stack : all_stacks()) {
-        if (stack.is(having) && step.is_for(stack)) {
-          (stack.has_checked(step.info.name) ? rule.stacks : rule.unchecked_stacks) |= stack.bit;
-        }
+      if (step.type == Step::Type::rule) {
+        rules.push_back(listed(step, feature.name(), having));
       }
     }
   }
@@ -49,6 +69,7 @@ const std::vector<ListedRule>& all_rules() {
     found.push_back({&k_fails_on_other_releases, "command-line", k_all_stacks});
     found.push_back({&k_stage_may_not_fit, "memory", k_all_stacks});
     found.push_back({&k_memory_not_estimated, "memory", k_all_stacks});
+    add_rules_of_tools(found);
     for (const Feature& feature : all_features()) {
       add_rules_of(feature, found);
     }

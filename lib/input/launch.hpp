@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -84,6 +85,8 @@ struct Launch {
   /// The folder that a script has entered, with its unknown parts as written. Empty if it has entered none.
   std::string entered_folder;
   std::vector<std::string> added_features;
+  /// Its place among the programs that a script starts.
+  std::size_t sequence = 0;
 
   /// Whether messages should say `--num-layers` or `num_layers`.
   Spelling spelling = Spelling::flags;

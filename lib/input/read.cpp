@@ -25,10 +25,13 @@ void read_as_script(Input& input, DecodedText decoded, const ReadOptions& option
   shell::Outcome outcome = shell::read_script(file, options, input.sources);
   input.launches = std::move(outcome.launches);
   input.script_work_bytes = outcome.work_bytes;
+  input.tools = std::move(outcome.tools);
   if (input.launches.empty()) {
     input.declined = std::move(outcome.declined);
-  } else if (auto fault = script_encoding_fault(file, encoding)) {
-    std::vector<Diagnostic>& findings = input.launches.front().diagnostics;
+  }
+  std::vector<Launch>& started = input.launches.empty() ? input.tools : input.launches;
+  if (auto fault = started.empty() ? std::nullopt : script_encoding_fault(file, encoding)) {
+    std::vector<Diagnostic>& findings = started.front().diagnostics;
     findings.insert(findings.begin(), std::move(*fault));
   }
 }

@@ -15,6 +15,8 @@ struct Input {
   std::string path;
   Sources sources;
   std::vector<Launch> launches;
+  /// The runs of checkpoint converters and data preprocessors. Each has an entry and words, and no cluster.
+  std::vector<Launch> tools;
   /// Why there is no launch, to follow "PATH holds no training launch: ". For example "it is a DeepSpeed config".
   std::string declined;
   /// What following a script took, in the measure of its limit. Loops make it far more than the script's size.

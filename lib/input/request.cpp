@@ -21,7 +21,9 @@ Input read_command_words(std::span<const std::string> texts, const ReadOptions& 
     const bool is_unquoted = word.where.length == word.text.size();
     command.push_back(is_unquoted ? shell::Text::verbatim(word.where) : shell::Text(word.text, word.where));
   }
-  input.launches = shell::read_command(*words.front().where.file, {.words = command}, options, input.sources).launches;
+  shell::Outcome outcome = shell::read_command(*words.front().where.file, {.words = command}, options, input.sources);
+  input.launches = std::move(outcome.launches);
+  input.tools = std::move(outcome.tools);
   return input;
 }
 
@@ -31,7 +33,8 @@ Input read_with(const ReadRequest& request, const ReadOptions& options) {
   if (!request.path.empty()) {
     input = read_input_bytes(request.path, request.bytes, options);
   } else if (!overrides.job_flags.empty() && !overrides.job_flags.front().starts_with('-')) {
-    if (Input command = read_command_words(overrides.job_flags, options); !command.launches.empty()) {
+    if (Input command = read_command_words(overrides.job_flags, options);
+        !command.launches.empty() || !command.tools.empty()) {
       input = std::move(command);
       overrides.job_flags.clear();
     }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
@@ -12,6 +13,7 @@
 #include "base/text.hpp"
 #include "check/code/code.hpp"
 #include "input/form.hpp"
+#include "workspace/handovers.hpp"
 #include "workspace/search.hpp"
 
 namespace trainplan {
@@ -39,12 +41,8 @@ bool may_hide_launch(const Files& files, const std::string& path) {
   }
 }
 
-CheckedPaths check_target(const Workspace& workspace, const Target& target, const Settings& settings,
-                          const CheckAllOptions& options) {
-  if (!target.fault.empty()) {
-    return {{.skipped = {{target.path, target.fault, true}}}, {target.fault}};
-  }
-  const CheckedInput result = workspace.check(target.path, settings);
+CheckedPaths report_target(const Workspace& workspace, const Target& target, const CheckedInput& result,
+                           const CheckAllOptions& options) {
   if (result.is_project_faulty) {
     throw Error(result.fault);
   }
@@ -55,6 +53,12 @@ CheckedPaths check_target(const Workspace& workspace, const Target& target, cons
   for (const Checked& checked : result.launches) {
     part.report.configs.push_back(report_on(result.input.path, checked));
   }
+  part.report.tool_runs = static_cast<int>(result.tools.size());
+  for (const CheckedTool& tool : result.tools) {
+    if (result.launches.empty() || !tool.diagnostics.empty()) {
+      part.report.configs.push_back(report_on(result.input.path, tool));
+    }
+  }
   const bool must_hold_launch = target.is_named && !options.skips_unrelated;
   if (!result.fault.empty()) {
     const auto files = workspace.files();
@@ -62,7 +66,8 @@ CheckedPaths check_target(const Workspace& workspace, const Target& target, cons
                             may_hide_launch(*files, target.path);
     part.report.skipped.push_back({target.path, result.fault, is_failure});
     part.complaints.push_back(is_failure ? result.fault : result.fault + "; it is skipped");
-  } else if (const std::string reason = why_no_launch_is_checked(result); reason.empty()) {
+  } else if (const std::string reason = why_no_launch_is_checked(result);
+             reason.empty() || (result.launches.empty() && !result.tools.empty())) {
     part.has_checked_launch = true;
   } else if (must_hold_launch) {
     part.report.skipped.push_back({result.input.path, reason, true});
@@ -81,13 +86,33 @@ CheckedPaths check_all(const Workspace& workspace, const std::vector<std::string
   Settings shared = settings;
   shared.check.library = std::make_shared<CodeLibrary>();
   std::vector<CheckedPaths> parts(targets.size());
-  for_each_in_parallel(
-    targets.size(), [&](std::size_t index) { parts[index] = check_target(workspace, targets[index], shared, options); },
-    options.progress);
+  Handovers handovers(targets.size());
+  const auto check_first = [&](std::size_t index) {
+    const Target& target = targets[index];
+    if (!target.fault.empty()) {
+      parts[index] = {{.skipped = {{target.path, target.fault, true}}}, {target.fault}};
+      return;
+    }
+    CheckedInput result = workspace.check(target.path, shared);
+    parts[index] = report_target(workspace, target, result, options);
+    handovers.note(index, std::move(result), *workspace.files());
+  };
+  for_each_in_parallel(targets.size(), check_first, options.progress);
+  // Few files read what another writes, so checking those again costs less than keeping every verdict.
+  const std::vector<Handovers::Reader> readers = handovers.readers(*workspace.files());
+  const auto check_again = [&](std::size_t place) {
+    const auto& [index, bytes, writers] = readers[place];
+    Settings paired = shared;
+    paired.writers = writers;
+    parts[index] = report_target(workspace, targets[index], workspace.check(targets[index].path, paired, bytes),
+                                 options);
+  };
+  for_each_in_parallel(readers.size(), check_again, options.progress);
   CheckedPaths whole;
   Report& report = whole.report;
   for (CheckedPaths& part : parts) {
     whole.has_checked_launch |= part.has_checked_launch;
+    report.tool_runs += part.report.tool_runs;
     std::ranges::move(part.report.configs, std::back_inserter(report.configs));
     std::ranges::move(part.report.skipped, std::back_inserter(report.skipped));
     std::ranges::move(part.complaints, std::back_inserter(whole.complaints));

@@ -13,7 +13,8 @@ namespace trainplan {
 struct CheckAllOptions {
   /// A named file that holds no launch is skipped, and finding none is no failure.
   bool skips_unrelated = false;
-  /// Sees each path's verdict before that is dropped, on any thread. It may throw Error to stop the run.
+  /// Sees each path's verdict before that is dropped, on any thread. It may throw Error to stop the run. A path
+  /// whose job reads what another file writes is seen a second time, and that verdict counts.
   std::function<void(const CheckedInput&)> on_result;
   Progress progress;
 };
@@ -22,6 +23,7 @@ struct CheckedPaths {
   Report report;
   /// A message for each file or folder that could not be checked, whether or not that is a failure.
   std::vector<std::string> complaints;
+  /// Or a run of a tool.
   bool has_checked_launch = false;
 };
 

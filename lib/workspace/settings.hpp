@@ -2,8 +2,10 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "check/check.hpp"
+#include "check/tools/pairing.hpp"
 #include "input/overrides.hpp"
 #include "input/read_options.hpp"
 #include "plan/memory/device.hpp"
@@ -22,6 +24,8 @@ struct Settings {
   /// Takes the place of the nearest `.trainplan.yaml`.
   std::optional<std::string> project_file;
   bool uses_project_file = true;
+  /// The tools of other files that write what this one's jobs read. They must outlive the result.
+  std::vector<Writer> writers;
 };
 
 }  // namespace trainplan

@@ -161,7 +161,15 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
     if (count > 1 && settings.overrides.is_meant_to_run) {
       throw Error(fmt::format("{} holds {} launches; choose one with --launch N", result.input.path, count));
     }
+    if (!settings.overrides.is_meant_to_run) {
+      result.tools = check_tools(result.input, result.options, request);
+    }
+    std::vector<Writer> writers = own_writers(result.tools, count);
+    writers.insert(writers.end(), settings.writers.begin(), settings.writers.end());
     result.launches = check_launches(result.input, result.options, request);
+    for (Checked& checked : result.launches) {
+      compare_with_writers(checked, writers, result.options);
+    }
     for (Checked& checked : settings.device ? result.launches : std::span<Checked>()) {
       memory::check_memory(checked, *settings.device);
     }

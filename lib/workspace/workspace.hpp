@@ -19,6 +19,8 @@ struct CheckedInput {
   CheckOptions options;
   /// One for each of the input's launches, unless there is a fault.
   std::vector<Checked> launches;
+  /// Its converters and preprocessors. A client that works on one launch gets none.
+  std::vector<CheckedTool> tools;
   /// Why the path could not be checked, or nothing.
   std::string fault;
   /// The fault lies in the project file, so other paths will have it too.

@@ -9,6 +9,7 @@
 #include "engine/stacks.hpp"
 #include "plan/memory/assessment.hpp"
 #include "support/example.hpp"
+#include "workspace/workspace.hpp"
 
 using namespace trainplan;
 using namespace trainplan::testing;
@@ -19,6 +20,30 @@ void check_file_examples(const RuleInfo& rule) {
   const CheckOptions options{.is_partial = true};
   CHECK(check_text(std::string(rule.example_file), std::string(rule.bad), options).raises(rule.name));
   CHECK_FALSE(check_text(std::string(rule.example_file), std::string(rule.good), options).raises(rule.name));
+}
+
+void check_tool_examples(const ListedRule& listed) {
+  static const Workspace workspace;
+  const RuleInfo& rule = *listed.info;
+  for (const Stack& stack : all_stacks()) {
+    if (!stack.is(listed.stacks)) {
+      continue;
+    }
+    INFO("on ", stack.label());
+    const auto check = [&](std::string_view text) {
+      const CheckedInput result = workspace.check(
+        "/nowhere/prepare.sh", {.check = {.stack = stack.label(), .is_partial = true}}, std::string(text));
+      REQUIRE(result.tools.size() == 1);
+      std::vector<Diagnostic> found = result.tools.front().diagnostics;
+      for (const Checked& checked : result.launches) {
+        found.insert(found.end(), checked.diagnostics.begin(), checked.diagnostics.end());
+      }
+      const auto is_of_rule = [&](const Diagnostic& finding) { return finding.rule->name == rule.name; };
+      return std::pair(std::ranges::any_of(found, is_of_rule), result.tools.front().fails);
+    };
+    CHECK(check(rule.bad).first);
+    CHECK(check(rule.good) == std::pair(false, false));
+  }
 }
 
 /// The oldest Ascend releases can train neither FP8 nor the small config's LayerNorm in the Transformer Engine layers,
@@ -65,7 +90,9 @@ void check_flag_examples(const ListedRule& listed) {
 TEST_CASE("every rule's bad example raises it on every release that it claims, and its good example is clean") {
   for (const ListedRule& listed : all_rules()) {
     INFO(std::string(listed.owner), ": ", std::string(listed.info->name));
-    if (listed.info->example_file.empty()) {
+    if (listed.owner == "conversion") {
+      CHECK_NOTHROW(check_tool_examples(listed));
+    } else if (listed.info->example_file.empty()) {
       CHECK_NOTHROW(check_flag_examples(listed));
     } else {
       CHECK_NOTHROW(check_file_examples(*listed.info));

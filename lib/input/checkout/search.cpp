@@ -27,15 +27,18 @@ Folders folders_up_from(const std::string& start, const Files& files) {
   return folders;
 }
 
-/// Those that belong to the repository. One that was copied without its history shows its top by other files.
+/// A repository that was copied without its history shows its top by other files.
+bool looks_like_top(const std::string& folder, const Files& files) {
+  return std::ranges::any_of(std::array{"/LICENSE", "/.gitmodules", "/setup.py", "/pyproject.toml"},
+                             [&](const char* name) { return files.is_regular_file(folder + name); });
+}
+
+/// Those that belong to the repository.
 std::span<const std::string> within_repository(const Folders& upward, const Files& files) {
   if (upward.empty() || upward.back() != "/") {
     return upward;
   }
-  const auto is_top = [&](const std::string& folder) {
-    return std::ranges::any_of(std::array{"/LICENSE", "/.gitmodules", "/setup.py", "/pyproject.toml"},
-                               [&](const char* name) { return files.is_regular_file(folder + name); });
-  };
+  const auto is_top = [&](const std::string& folder) { return looks_like_top(folder, files); };
   const auto top = std::find_if(upward.begin(), upward.end() - 1, is_top);
   return {upward.begin(), top == upward.end() - 1 ? upward.begin() + 1 : top + 1};
 }
@@ -244,6 +247,12 @@ Places find_places(const Clues& clues, const Files& files) {
 
 bool is_top_of_checkout(const Files& files, const std::string& folder) {
   return folder == "/" || files.status(folder + "/.git").exists();
+}
+
+std::string repository_of(const Files& files, const std::string& folder) {
+  const Folders upward = folders_up_from(folder, files);
+  const std::string& top = within_repository(upward, files).back();
+  return upward.back() != "/" || looks_like_top(top, files) ? top : "";
 }
 
 }  // namespace trainplan::checkout

@@ -43,5 +43,7 @@ struct Places {
 Places find_places(const Clues& clues, const Files& files);
 
 bool is_top_of_checkout(const Files& files, const std::string& folder);
+/// The top of the repository that holds the folder. Empty if nothing shows one.
+std::string repository_of(const Files& files, const std::string& folder);
 
 }  // namespace trainplan::checkout

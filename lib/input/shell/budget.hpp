@@ -15,6 +15,9 @@ inline constexpr std::size_t k_script_work_bytes = std::size_t{64} << 20;
 /// Commands and expansions under way at once, so function calls too.
 inline constexpr int k_script_call_depth = 500;
 inline constexpr std::size_t k_script_launches = 1'000;
+/// Runs of converters and preprocessors in one script, and the words of one.
+inline constexpr std::size_t k_script_tools = 256;
+inline constexpr std::size_t k_tool_words = 512;
 
 }  // namespace trainplan::limits
 

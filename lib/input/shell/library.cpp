@@ -12,6 +12,7 @@
 #include "base/number.hpp"
 #include "base/path.hpp"
 #include "base/text.hpp"
+#include "flags/tools.hpp"
 #include "input/checkout/search.hpp"
 #include "input/script_encoding.hpp"
 #include "input/shell/launch/launcher.hpp"
@@ -59,11 +60,12 @@ Location first_carriage_return_in(const Script& script) {
   return {};
 }
 
-/// Whether it is a shell script that starts training, starts other scripts or runs its arguments.
+/// Whether it is a shell script that starts training or a tool, starts other scripts or runs its arguments.
 bool may_lead_to_launch(std::string_view text) {
   const std::string_view first_line = text.substr(0, text.find('\n'));
   return (!first_line.starts_with("#!") || contains(first_line, "sh")) &&
-         (has_trace_of_training(text) || contains(text, ".sh") || contains(text, "$@") || contains(text, "$*"));
+         (has_trace_of_training(text) || mentions_tool(text) || contains(text, ".sh") || contains(text, "$@") ||
+          contains(text, "$*"));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 #include "input/shell/launch/launcher.hpp"
@@ -18,7 +19,9 @@ Outcome read_launches(Library& library, const ReadOptions& options, Budget& budg
   auto [trace, found] = follow_with_inputs(library, options, budget);
   add_script_mistakes(library, *trace, found);
   add_suppressions(*trace, found.launches);
-  return {std::move(found.launches), std::move(found.declined)};
+  add_suppressions(*trace, found.tools);
+  return {
+    .launches = std::move(found.launches), .declined = std::move(found.declined), .tools = std::move(found.tools)};
 }
 
 /// Whether look-alikes harm the job shows by reading the script again with them retyped. If they do, that reading is
@@ -61,6 +64,7 @@ Outcome read_within_limits(const Code& code, const ReadOptions& options, Sources
   if (const Location line_end = library.first_carriage_return()) {
     // Whether bash misses a launch, or a line that a lone carriage return hides, shows only with the line ends mended.
     bool is_mended = outcome.launches.empty() || outcome.launches.front().is_unreadable;
+    const std::vector<Launch> written_tools = std::exchange(outcome.tools, {});
     if (is_mended || is_lone_line_end(line_end.file->text, line_end.offset)) {
       Library mended(code, *options.files, sources, budget, {.line_ends = true});
       Outcome meant = read_launches(mended, options, budget);
@@ -70,7 +74,11 @@ Outcome read_within_limits(const Code& code, const ReadOptions& options, Sources
         outcome = std::move(meant);
       }
     }
-    blame_line_ends(line_end, is_mended, outcome.launches);
+    if (outcome.launches.empty()) {
+      blame_line_ends(line_end, !loss_by_pasting(written_tools, outcome.tools).empty(), outcome.tools);
+    } else {
+      blame_line_ends(line_end, is_mended, outcome.launches);
+    }
   }
   const auto origin = outcome.launches.empty() ? nullptr : std::make_shared<ScriptOrigin>(ScriptOrigin{code, options});
   for (Launch& launch : outcome.launches) {

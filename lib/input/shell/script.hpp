@@ -22,6 +22,8 @@ struct Outcome {
   /// Why there is no launch. See Input::declined.
   std::string declined;
   std::size_t work_bytes = 0;
+  /// As in Input.
+  std::vector<Launch> tools;
 };
 
 /// Every training launch that bash would start from the script. Nothing is executed. Sourced files join `sources`.

@@ -27,7 +27,8 @@ void write_fix(JsonWriter& json, const ShownFix& fix) {
 }
 
 void write_config(JsonWriter& json, const ConfigReport& config) {
-  json.begin_object().field("source", config.source).field("stack", config.stack->name);
+  json.begin_object().field("source", config.source).field("kind", config.tool.empty() ? "launch" : "tool");
+  json.field("stack", config.stack->name);
   json.field("stack_version", config.stack->version).field("stack_inferred", !config.is_stack_stated);
   write_code_in_use(json, config);
   json.field("world_size", config.world_size).field("entry", config.entry).field("argv", config.argv);
@@ -81,8 +82,13 @@ void write_findings(JsonWriter& json, const std::vector<ShownFinding>& findings)
 std::string findings_as_json(const Report& report) {
   JsonWriter json;
   json.begin_object().field("schema_version", k_report_schema_version).key("configs").begin_array();
-  for (const ConfigReport& config : report.configs) {
-    write_config(json, config);
+  // Programs find a launch by its index, which a converter in an earlier file must not change.
+  for (const bool takes_launches : {true, false}) {
+    for (const ConfigReport& config : report.configs) {
+      if (config.tool.empty() == takes_launches) {
+        write_config(json, config);
+      }
+    }
   }
   json.end_array().key("skipped").begin_array();
   for (const SkippedFile& file : report.skipped) {

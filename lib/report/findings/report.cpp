@@ -1,8 +1,10 @@
 #include "report/findings/report.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <iterator>
 #include <set>
+#include <span>
 #include <tuple>
 #include <utility>
 
@@ -11,6 +13,7 @@
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 #include "check/check.hpp"
+#include "check/tools/checked_tool.hpp"
 #include "flags/keys.hpp"
 #include "report/common/redactor.hpp"
 
@@ -57,8 +60,9 @@ bool is_other_file(const std::string& path, const std::string& source) {
 
 class Presenter {
 public:
-  Presenter(const Job& job, std::string_view source)
-      : m_job(job), m_redactor(*job.launch), m_is_source_relative(!source.starts_with('/')) {}
+  /// Only a launch that is written as keys needs its flags.
+  Presenter(const Launch& launch, const FlagSet* flags, std::string_view source)
+      : m_launch(launch), m_flags(flags), m_redactor(launch), m_is_source_relative(!source.starts_with('/')) {}
 
   /// A script may name another by a path from the root, which CI services cannot match with their checkout.
   std::string path(const std::string& path) const {
@@ -69,10 +73,38 @@ public:
   std::string text(std::string_view message) const { return m_redactor.message(message); }
   std::string word(const Word& word) const { return m_redactor.text(word.text); }
 
+  /// All but the release and the cluster.
+  ConfigReport config(const std::string& source, std::span<const CheckoutInUse> checkouts,
+                      std::span<const Unchecked> unchecked, std::span<const Diagnostic> diagnostics) const {
+    const Location& where = m_launch.where;
+    const bool has_line = where && !where.file->is_command_line;
+    ConfigReport report{source, has_line ? where.line() : 0};
+    if (has_line && is_other_file(where.file->path, source)) {
+      report.called_file = path(where.file->path);
+    }
+    for (const auto& [folder, release] : checkouts) {
+      const std::string shown = path(folder + "/");
+      report.checkouts.push_back({shown.empty() ? "." : text(shown.substr(0, shown.size() - 1)), release});
+    }
+    if (m_launch.entry) {
+      report.entry = word(*m_launch.entry);
+    }
+    report.argv.reserve(m_launch.argv.size());
+    for (const Word& each : m_launch.argv) {
+      report.argv.push_back(each.is_known() ? std::optional(word(each)) : std::nullopt);
+    }
+    for (const Unchecked& rule : unchecked) {
+      report.unchecked.push_back({rule.name, text(rule.needs)});
+    }
+    for (const Diagnostic& diagnostic : diagnostics) {
+      report.findings.push_back(finding(diagnostic));
+    }
+    return report;
+  }
+
   ShownFinding finding(const Diagnostic& diagnostic) const {
     // The readers and the parser speak of the text itself, which is already the user's.
-    const bool is_respelt = m_job.launch->spelling == Launch::Spelling::keys &&
-                            diagnostic.rule->phase != Phase::input &&
+    const bool is_respelt = m_launch.spelling == Launch::Spelling::keys && diagnostic.rule->phase != Phase::input &&
                             !(diagnostic.primary.where && diagnostic.primary.where.file->is_command_line);
     const auto reword = [&](std::string_view message) { return is_respelt ? as_keys(text(message)) : text(message); };
     ShownFinding shown{diagnostic.rule, diagnostic.severity, reword(diagnostic.message), label(diagnostic.primary)};
@@ -137,17 +169,16 @@ private:
 
   /// The key as the user wrote it, or else with underscores.
   std::string key_for(std::string_view spelling) const {
-    const auto given = std::ranges::find(m_job.launch->argv, spelling, spelling_in);
+    const auto given = std::ranges::find(m_launch.argv, spelling, spelling_in);
     std::string key = key_for_spelling(spelling);
-    if (given != m_job.launch->argv.end() && given->where) {
+    if (given != m_launch.argv.end() && given->where) {
       if (given->where.file->is_command_line) {
         return std::string(spelling);
       }
       if (replace_all(to_lower(given->where.text()), "-", "_") == key) {
         return std::string(given->where.text());
       }
-    } else if (given == m_job.launch->argv.end() && m_job.setup->flags().find(spelling) == nullptr &&
-               specs_spelled(spelling).empty()) {
+    } else if (given == m_launch.argv.end() && m_flags->find(spelling) == nullptr && specs_spelled(spelling).empty()) {
       return std::string(spelling);
     }
     return key;
@@ -164,7 +195,8 @@ private:
     return out.append(message);
   }
 
-  const Job& m_job;
+  const Launch& m_launch;
+  const FlagSet* m_flags;
   Redactor m_redactor;
   bool m_is_source_relative;
 };
@@ -186,32 +218,34 @@ std::string ConfigReport::reason_for_release() const {
 
 ConfigReport report_on(const std::string& source, const Checked& checked) {
   const Launch& launch = *checked.job->launch;
-  const Presenter presenter(*checked.job, source);
-  const bool has_line = launch.where && !launch.where.file->is_command_line;
-  ConfigReport report{source, has_line ? launch.where.line() : 0, &checked.stack(), checked.stack_reason,
-                      checked.world_size() ? checked.world_size() : launch.cluster.world_size};
-  if (has_line && is_other_file(launch.where.file->path, source)) {
-    report.called_file = presenter.path(launch.where.file->path);
-  }
+  const Presenter presenter(launch, &checked.job->setup->flags(), source);
+  ConfigReport report = presenter.config(source, checked.checkouts, checked.unchecked, checked.diagnostics);
+  report.stack = &checked.stack();
+  report.stack_reason = checked.stack_reason;
+  report.world_size = checked.world_size() ? checked.world_size() : launch.cluster.world_size;
   report.is_stack_stated = checked.is_stack_stated;
   report.releases = checked.releases;
-  for (const auto& [folder, release] : checked.checkouts) {
-    const std::string path = presenter.path(folder + "/");
-    report.checkouts.push_back({path.empty() ? "." : presenter.text(path.substr(0, path.size() - 1)), release});
+  return report;
+}
+
+ConfigReport report_on(const std::string& source, const CheckedTool& tool) {
+  const ToolCode& code = tool.code;
+  std::vector<CheckoutInUse> checkouts;
+  const Checkout* own = code.checkouts->of(code.release->project());
+  if (code.is_in_view && own != nullptr) {
+    checkouts.push_back({own->package.root(), own->lineage.description});
   }
-  if (launch.entry) {
-    report.entry = presenter.word(*launch.entry);
-  }
-  report.argv.reserve(launch.argv.size());
-  for (const Word& word : launch.argv) {
-    report.argv.push_back(word.is_known() ? std::optional(presenter.word(word)) : std::nullopt);
-  }
-  for (const Unchecked& rule : checked.unchecked) {
-    report.unchecked.push_back({rule.name, presenter.text(rule.needs)});
-  }
-  for (const Diagnostic& diagnostic : checked.diagnostics) {
-    report.findings.push_back(presenter.finding(diagnostic));
-  }
+  ConfigReport report = Presenter(*tool.call, nullptr, source)
+                          .config(source, checkouts, tool.unchecked, tool.diagnostics);
+  report.stack = code.release;
+  const bool is_as_stated = code.is_stated && std::has_single_bit(tool.releases);
+  report.stack_reason = !checkouts.empty() ? "the checkout"
+                        : code.is_in_view  ? "the script's source"
+                        : is_as_stated     ? ""
+                                           : "the flags";
+  report.is_stack_stated = code.is_stated;
+  report.releases = tool.releases;
+  report.tool = tool.name();
   return report;
 }
 

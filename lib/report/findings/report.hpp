@@ -11,6 +11,7 @@
 namespace trainplan {
 
 struct Checked;
+struct CheckedTool;
 
 /// A label with its source line, ready to show.
 struct ShownLabel {
@@ -83,6 +84,8 @@ struct ConfigReport {
   StackSet releases = 0;
   /// From the top project down.
   std::vector<ShownCheckout> checkouts;
+  /// The name of the converter or preprocessor, if it is a run of one and no launch.
+  std::string_view tool;
 
   /// "the checkout, a fork of Megatron-LM 0.15.3". Empty if what the user stated says it all.
   std::string reason_for_release() const;
@@ -101,11 +104,14 @@ struct Report {
   std::vector<SkippedFile> skipped;
   /// Findings that were left out because a baseline has them.
   int baselined = 0;
+  /// All that were checked. In a file with a launch, only those with a finding are among `configs`.
+  int tool_runs = 0;
 
   int count(Severity severity) const;
 };
 
 ConfigReport report_on(const std::string& source, const Checked& checked);
+ConfigReport report_on(const std::string& source, const CheckedTool& tool);
 
 /// A script that is called or sourced gives each launch that goes through it the same findings. This leaves each with
 /// the script's own launch if that was checked, and otherwise with the first.

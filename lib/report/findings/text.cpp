@@ -85,8 +85,9 @@ std::string verdict_of(const ConfigReport& config, bool shows_line) {
                            : shows_line ? fmt::format(":{}", config.line)
                                         : "";
   return fmt::format(
-    "{}{}: {} on {} {}{}{}\n", printable(config.source), line, counts.empty() ? clean : join(counts, ", "),
-    config.stack->name, config.stack->version, config.world_size ? ", " + counted(*config.world_size, "device") : "",
+    "{}{}: {}{} on {} {}{}{}\n", printable(config.source), line, counts.empty() ? clean : join(counts, ", "),
+    config.tool.empty() ? "" : fmt::format(" for {}", config.tool), config.stack->name, config.stack->version,
+    config.world_size ? ", " + counted(*config.world_size, "device") : "",
     config.stack_reason.empty()
       ? ""
       : fmt::format(" ({} chosen by {})", config.is_stack_stated ? "release" : "stack", config.reason_for_release()));
@@ -107,7 +108,9 @@ std::string unchecked_of(const ConfigReport& config) {
 std::string totals_of(const Report& report) {
   const auto undecided = std::ranges::count_if(report.configs,
                                                [](const ConfigReport& config) { return !config.unchecked.empty(); });
-  std::string out = fmt::format("{} checked: {}, {}", counted(std::ssize(report.configs), "launch"),
+  const auto launches = std::ranges::count(report.configs, "", &ConfigReport::tool);
+  std::string out = fmt::format("{}{} checked: {}, {}", counted(launches, "launch"),
+                                report.tool_runs == 0 ? "" : " and " + counted(report.tool_runs, "tool run"),
                                 counted(report.count(Severity::error), "error"),
                                 counted(report.count(Severity::warning), "warning"));
   if (undecided > 0) {

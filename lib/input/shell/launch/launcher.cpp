@@ -6,6 +6,7 @@
 #include "flags/argparse.hpp"
 #include "flags/programs.hpp"
 #include "flags/table.hpp"
+#include "flags/tools.hpp"
 #include "input/shell/launch/launcher_options.hpp"
 
 namespace trainplan::shell {
@@ -175,6 +176,14 @@ bool has_trace_of_training(std::string_view text) {
          std::ranges::any_of(known_programs(),
                              [&](const Program& row) { return row.trains() && is_in_text(row.name); }) ||
          std::ranges::any_of(split_words("torchrun torch.distributed msrun"), is_in_text);
+}
+
+bool is_tool_run(const Start& start) {
+  const std::optional<Tool> tool = tool_named(program_in(*start.entry));
+  // Many projects have scripts of these names.
+  return tool && std::ranges::count_if(start.arguments, [&](const Field& field) {
+                   return is_telling_flag(*tool, spelling_in(field.text.bytes()));
+                 }) >= 2;
 }
 
 bool is_named_for_training(std::string_view path) {

@@ -29,6 +29,8 @@ bool starts_training(std::span<const Field> fields);
 bool mentions_training(std::string_view text);
 /// Far weaker: it names one launcher, stock entry script or model flag.
 bool has_trace_of_training(std::string_view text);
+/// Whether it is one of the stacks' converters or preprocessors, going by its name and its flags.
+bool is_tool_run(const Start& start);
 /// Whether a script's own name says that it trains.
 bool is_named_for_training(std::string_view path);
 /// The name of the program or script in a word, without its folder.

@@ -100,6 +100,21 @@ void keep_ways_with_alternatives(std::vector<Launch>& launches, const Trace& tra
   }
 }
 
+/// Which of a tool's flags take a value is not known here. A variable that is not set may be meant to bring that value,
+/// or else the flags that seem to be missing.
+void excuse_unset_variables(const Start& start, Draft& draft) {
+  for (std::size_t index = 0; index < draft.fields.size(); ++index) {
+    Word& word = draft.launch.argv[index];
+    const Field* next = draft.fields[index] + 1;
+    if (word.text.starts_with("--") && next != start.arguments.data() + start.arguments.size() &&
+        next->count == Field::Count::none && next->text.unset() != nullptr) {
+      word.is_reported = true;
+      word.needs = next->text.unset()->needs;
+    }
+  }
+  draft.launch.has_lost_flags |= std::ranges::count(draft.gaps, Gap::Kind::flags, &Gap::kind) > 0;
+}
+
 class LaunchFinder {
 public:
   LaunchFinder(const Library& library, const Trace& trace, Budget& budget)
@@ -131,7 +146,8 @@ private:
       whole.insert(whole.end(), own.begin(), own.end());
     }
     const auto meant = read_start(pieces.size() > 1 ? whole : call.fields);
-    if (!meant || !is_training(*meant) || is_misnamed(command_word(call), m_library) ||
+    const bool is_tool = meant && is_tool_run(*meant);
+    if (!meant || !(is_tool || is_training(*meant)) || is_misnamed(command_word(call), m_library) ||
         is_misnamed(call.fields.front(), m_library)) {
       return;
     }
@@ -147,10 +163,15 @@ private:
       launch.condition = call.way.back().test;
       launch.ways = {call.way};
     }
+    launch.entered_folder = call.entered_folder;
+    launch.sequence = static_cast<std::size_t>(&call - m_trace.calls.data());
+    if (is_tool) {
+      read_tool(start, pieces, std::move(draft));
+      return;
+    }
     if (call.stop) {
       launch.diagnostics.push_back(stop_before(call, m_trace, launch.where));
     }
-    launch.entered_folder = call.entered_folder;
     const Allocation batch = read_batch_header(*call.batch_script);
     launch.cluster = cluster_of(start, call, batch);
     m_budget.move_to(launch.where);
@@ -165,7 +186,28 @@ private:
       report_early_end(call, pieces[1], launch);
     }
     read_launcher_settings(start, call, m_trace, launch);
-    keep(std::move(draft), static_cast<std::size_t>(&call - m_trace.calls.data()));
+    keep(std::move(draft));
+  }
+
+  /// Runs past the limits are passed over, so that a loop over many shards cannot cost a script its launches.
+  void read_tool(const Start& start, std::span<const Call> pieces, Draft draft) {
+    if (m_tools_met == limits::k_script_tools || start.arguments.size() > limits::k_tool_words) {
+      return;
+    }
+    ++m_tools_met;
+    const Call& call = pieces.front();
+    Launch& tool = draft.launch;
+    read_words(start, call, draft);
+    tool.secrets = secrets_at(call, m_trace, m_budget);
+    find_word_mistakes(start, draft);
+    find_swallowed_flags(call, tool);
+    if (pieces.size() > 1) {
+      report_early_end(call, pieces[1], tool);
+    }
+    excuse_unset_variables(start, draft);
+    if (m_tool_keys.insert(identity_of(tool)).second) {
+      m_found.tools.push_back(std::move(tool));
+    }
   }
 
   /// Each may make a pass over the words before it.
@@ -174,7 +216,8 @@ private:
       std::ranges::count_if(start.arguments, [](const Field& field) { return field.text.unknown() != nullptr; }));
   }
 
-  void keep(Draft draft, std::size_t call) {
+  void keep(Draft draft) {
+    const std::size_t call = draft.launch.sequence;
     if (const auto [known, is_new] = m_keys.try_emplace(identity_of(draft.launch), m_found.launches.size()); !is_new) {
       add_ways(m_found.launches[known->second], draft.launch.ways);
       m_found.calls[known->second].push_back(call);
@@ -208,6 +251,8 @@ private:
   Budget& m_budget;
   Assignments m_assignments;
   std::map<std::string, std::size_t> m_keys;
+  std::set<std::string> m_tool_keys;
+  std::size_t m_tools_met = 0;
   Found m_found;
 };
 

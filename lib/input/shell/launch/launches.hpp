@@ -19,6 +19,8 @@ struct Found {
   /// Values are missing because tests took unset inputs to be empty.
   bool needs_inputs = false;
   std::string declined;
+  /// As in Input.
+  std::vector<Launch> tools;
 };
 
 Found find_launches(const Library& library, const Trace& trace, Budget& budget);

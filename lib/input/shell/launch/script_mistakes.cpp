@@ -176,6 +176,7 @@ void add_script_mistakes(const Library& library, const Trace& trace, Found& foun
         {.where = unfollowed->primary.where, .is_unreadable = true, .diagnostics = {*unfollowed}});
       found.declined.clear();
     } else if (const auto& error = library.main().error; error && library.main().place(error->span)) {
+      found.tools.clear();
       found.declined = fmt::format("bash cannot parse line {}", library.main().place(error->span).line());
     }
     return;
