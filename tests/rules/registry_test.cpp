@@ -89,13 +89,16 @@ void check_flag_examples(const ListedRule& listed) {
 
 TEST_CASE("every rule's bad example raises it on every release that it claims, and its good example is clean") {
   for (const ListedRule& listed : all_rules()) {
-    INFO(std::string(listed.owner), ": ", std::string(listed.info->name));
-    if (listed.owner == "conversion") {
-      CHECK_NOTHROW(check_tool_examples(listed));
-    } else if (listed.info->example_file.empty()) {
-      CHECK_NOTHROW(check_flag_examples(listed));
-    } else {
-      CHECK_NOTHROW(check_file_examples(*listed.info));
+    // So that -sc='NAME/*' runs one rule's examples. The number keeps a rule's variants apart.
+    const std::string label = std::string(listed.info->name) + "/" + std::to_string(&listed - all_rules().data());
+    SUBCASE(label.c_str()) {
+      if (listed.owner == "conversion") {
+        CHECK_NOTHROW(check_tool_examples(listed));
+      } else if (listed.info->example_file.empty()) {
+        CHECK_NOTHROW(check_flag_examples(listed));
+      } else {
+        CHECK_NOTHROW(check_file_examples(*listed.info));
+      }
     }
   }
 }
