@@ -116,7 +116,7 @@ def say_coverage(generator: Generator) -> None:
 
 
 def advise(options: argparse.Namespace) -> int:
-    rows = (advice.of_rules(options.release, options.program) if options.seed is None else
+    rows = (advice.of_rules(options.release, options.program, options.rules) if options.seed is None else
             advice.of_fit(options.release, options.program, options.seed))
     for row in itertools.islice(rows, options.count):
         write(row)
@@ -154,6 +154,7 @@ def main() -> int:
     searching.add_argument("--refused", action="store_true", help="run what trainplan refuses, to find false errors")
     searching.set_defaults(do=search)
     advising = commands.add_parser("advice", parents=[asking], help="print the rules' examples and fixes as cases")
+    advising.add_argument("--rules", nargs="+", default=[], metavar="RULE", help="only these")
     advising.add_argument("--fit", dest="seed", type=int, metavar="SEED", help="print proposals of `fit` instead")
     advising.add_argument("--count", type=int, help="stop after this many")
     advising.set_defaults(do=advise)

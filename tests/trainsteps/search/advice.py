@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from random import Random
 
@@ -12,11 +12,16 @@ from .compose import compose
 from .generator import Generator, names_of
 from .program import Program
 
-EXAMPLE_BASE = "--num-attention-heads 16 --train-iters 100 --eval-interval 1000 --lr 1e-4 --exit-interval 2"
-EXAMPLE_SIZES = [(1, 2, 2, 128), (2, 4, 4, 128), (2, 8, 8, 128), (4, 8, 8, 128), (8, 8, 32, 128), (8, 8, 32, 1024)]
-"""Devices, layers, batch and width, up to those of the config that the examples were written for."""
+EXAMPLE_BASE = """WORLD_SIZE={} --num-layers {} --global-batch-size {} --hidden-size {} --train-iters {}
+    --num-attention-heads 16 --eval-interval 1000 --lr 1e-4 --exit-interval 3 without --ffn-hidden-size"""
+EXAMPLE_SIZES = [(*sizes, iterations) for sizes in (
+    (1, 2, 2, 128), (1, 8, 8, 128), (2, 4, 4, 128), (2, 8, 8, 128), (4, 8, 8, 128), (8, 8, 32, 128), (8, 8, 32, 1024),
+) for iterations in (2, 100)]
+"""Devices, layers, batch, width and iterations, up to those of the config that the examples were written for. Only
+the short job reaches its last evaluation."""
 FIXTURES = {"--data-path": "corpus", "--train-data-path": "corpus", "--valid-data-path": "a", "--test-data-path": "b",
             "--data-args-path": "blend.txt", "--tokenizer-name-or-path": "hf", "--tokenizer-model": "hf"}
+SAMPLE_FIXTURES = {"--is-instruction-dataset": "alpaca", "--is-pairwise-dataset": "pairs"}
 
 TIGHT_MEMORY = (0.999, 0.99, 0.9, 1.5)
 """Multiples of a job's own peak, so that proposals have to save memory in different ways."""
@@ -30,29 +35,43 @@ def examples_in(reference: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _small(stack: str, example: str, sizes: tuple[int, ...]) -> Case:
-    base = "WORLD_SIZE={} --num-layers {} --global-batch-size {} --hidden-size {} ".format(*sizes) + EXAMPLE_BASE
     for flag, fixture in FIXTURES.items():
-        fixture = "alpaca" if flag == "--data-path" and "--is-instruction-dataset" in example else fixture
+        if flag == "--data-path":
+            fixture = next((data for switch, data in SAMPLE_FIXTURES.items() if switch in example), fixture)
         example = re.sub(rf"{flag} [a-z./][\w./-]*(?= --| without|$)", f"{flag} {fixture}", example)
-    return compose(stack, [], base + " without --ffn-hidden-size", example)
+    # The samples have up to 100 tokens.
+    length = "--seq-length 128 --max-position-embeddings 128" if any(it in example for it in SAMPLE_FIXTURES) else ""
+    resuming = "--save out --save-interval 2 --train-iters 3" if "--load out" in example else ""
+    return compose(stack, [], EXAMPLE_BASE.format(*sizes), length, resuming, example)
 
 
-def of_rules(stack: str, program: Program) -> Iterator[Json]:
-    """For each rule that the release has: the good example, the bad one after its fix, and the bad one."""
-    for rule, bad_example, good_example in examples_in(program.output("reference", "rules")):
-        def shows_rule(sizes: tuple[int, ...]) -> bool:
-            return (any(found["rule"] == rule for found in program.findings(_small(stack, bad_example, sizes)))
-                    and not program.obstacles(_small(stack, good_example, sizes)))
+def _of_example(stack: str, program: Program, rule: str, bad_example: str, good_example: str) -> Iterator[Json]:
+    def finding_at(sizes: tuple[int, ...]) -> Json | None:
+        return next((it for it in program.findings(_small(stack, bad_example, sizes)) if it["rule"] == rule), None)
 
-        if not (shows_rule(EXAMPLE_SIZES[-1]) or shows_rule(EXAMPLE_SIZES[0])):
-            continue
-        sizes = next(filter(shows_rule, EXAMPLE_SIZES))
+    if not (finding_at(EXAMPLE_SIZES[0]) or finding_at(EXAMPLE_SIZES[-1])):
+        return
+    for sizes in EXAMPLE_SIZES:
         bad, good = _small(stack, bad_example, sizes), _small(stack, good_example, sizes)
-        yield {"id": f"good/{rule}", **good.as_json()}
-        if (fixed := program.fixed(bad, rule)) and not program.obstacles(fixed):
-            yield {"id": f"fixed/{rule}", **fixed.as_json()}
-        if [found["rule"] for found in program.obstacles(bad)] == [rule]:
-            yield {"id": f"bad/{rule}", "rule": rule, **bad.as_json()}
+        if not program.obstacles(good) and finding_at(sizes):
+            yield {"id": f"good/{rule}", **good.as_json()}
+            if (fixed := program.fixed(bad, rule)) and not program.obstacles(fixed):
+                yield {"id": f"fixed/{rule}", **fixed.as_json()}
+            if [found["rule"] for found in program.obstacles(bad)] == [rule]:
+                yield {"id": f"bad/{rule}", "rule": rule, **bad.as_json()}
+            return
+
+
+def of_rules(stack: str, program: Program, rules: Collection[str] = ()) -> Iterator[Json]:
+    """For these rules, or all that the release has: the good example, the bad one after its fix, and the bad one if
+    it should fail. No job comes twice."""
+    seen = set()
+    for example in examples_in(program.output("reference", "rules")):
+        for row in _of_example(stack, program, *example) if not rules or example[0] in rules else ():
+            flags = sorted(" ".join(["", *row["argv"]]).split(" --"))
+            if (job := repr(row | {"id": "", "argv": flags})) not in seen:
+                seen.add(job)
+                yield row
 
 
 def of_fit(stack: str, program: Program, seed: int) -> Iterator[Json]:
