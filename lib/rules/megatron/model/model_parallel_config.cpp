@@ -1,6 +1,7 @@
 // ModelParallelConfig's checks. The features that replace TransformerConfig's checks still run these.
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 
 namespace trainplan::features::model_parallel_config {
 namespace {
@@ -33,7 +34,7 @@ constexpr Step k_steps[] = {
     .why = "The embedding's weight gradient is put off until the pipeline drains, and one stage never drains.",
     .upstream = k_post_init,
     .bad = "--defer-embedding-wgrad-compute",
-    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2",
+    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --transformer-impl transformer_engine",
     .check =
       [](Context& c) {
         if (c.on(flag::defer_embedding_wgrad_compute)) {
@@ -48,7 +49,7 @@ constexpr Step k_steps[] = {
     .why = "The deferred gradient is computed after autograd has finished, so only the fused kernel can add it in.",
     .upstream = k_post_init,
     .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --no-gradient-accumulation-fusion",
-    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2",
+    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --transformer-impl transformer_engine",
     .check =
       [](Context& c) {
         if (c.on(flag::defer_embedding_wgrad_compute)) {
@@ -57,15 +58,36 @@ constexpr Step k_steps[] = {
       },
   },
   Rule{
+    .name = "deferred-wgrad-with-local-layers",
+    .moment = Moment::train,
+    .during = During::forward,
+    .before = release::mindspeed(2, 3),
+    .why = "Every one of Megatron's own column-parallel layers then stores its input, and only the output layer has a "
+           "list for it.",
+    .upstream = "Megatron-LM:megatron/core/tensor_parallel/layers.py:ColumnParallelLinear.forward",
+    .upstream_names = "embedding_activation_buffer",
+    .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --transformer-impl local",
+    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --transformer-impl transformer_engine",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::defer_embedding_wgrad_compute) && architecture::is_known_model(c) &&
+            c.is(flag::transformer_impl, "local")) {
+          c.require_one_of(flag::defer_embedding_wgrad_compute, flag::transformer_impl, {"transformer_engine"});
+        }
+      },
+  },
+  Rule{
     .name = "one-deferred-embedding-gradient",
     .moment = Moment::train,
     .during = During::training,
-    .before = release::mindspeed(2, 3),
+    .stacks = k_megatron,
     .why = "The deferred gradients are computed in a loop over all but the last, which then reads a variable that only "
            "the loop sets.",
     .upstream = "Megatron-LM:megatron/core/utils.py:drain_embedding_wgrad_compute",
-    .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit 1",
-    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit 2",
+    .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit 1 "
+           "--transformer-impl transformer_engine",
+    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit 2 "
+            "--transformer-impl transformer_engine",
     .check = check_several_are_deferred,
   },
   Rule{
@@ -75,7 +97,8 @@ constexpr Step k_steps[] = {
     .why = "The limit counts microbatches, and 0 stands for all of them.",
     .upstream = k_post_init,
     .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit -1",
-    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit 0",
+    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit 0 "
+            "--transformer-impl transformer_engine",
     .check =
       [](Context& c) {
         if (c.on(flag::defer_embedding_wgrad_compute)) {

@@ -212,6 +212,7 @@ constexpr Step k_steps[] = {
     .name = "one-virtual-stage-with-p2p-overlap",
     .moment = Moment::train,
     .during = During::training,
+    .stacks = k_megatron,
     .before = release::megatron(0, 14),
     .why = "With one chunk on each rank the last stage has no warm-up. The overlapped exchange starts by freeing the "
            "output of the pass before, and there is none.",

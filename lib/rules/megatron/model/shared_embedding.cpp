@@ -110,35 +110,44 @@ constexpr Rule k_bucket{
   .check = check_bucket,
 };
 
+constexpr Rule k_tied_prediction{
+  .name = "tied-mtp-with-distributed-checkpoint",
+  .moment = Moment::train,
+  .during = During::saving,
+  .stacks = k_megatron | k_mindspeed,
+  .why =
+    "With prediction layers the last stage has its own copy of the embedding, and an output weight that it "
+    "never uses. The distributed format asserts that there is no such weight.",
+  .upstream =
+    "Megatron-LM:megatron/core/models/common/language_module/language_module.py:"
+    "tie_embeddings_and_output_weights_state_dict",
+  .bad =
+    "--pipeline-model-parallel-size 2 --mtp-num-layers 1 --position-embedding-type rope --save out "
+    "--save-interval 50 --ckpt-format torch_dist",
+  .good =
+    "--pipeline-model-parallel-size 2 --mtp-num-layers 1 --position-embedding-type rope --save out "
+    "--save-interval 50 --ckpt-format torch",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::mtp_num_layers) && !c.on(flag::untie_embeddings_and_output_weights) && has_copies(c) &&
+          c.on(flag::use_dist_ckpt) && c.is(flag::ckpt_format, "torch_dist") && architecture::builds_gpt(c) &&
+          predicts_beside_loss(c)) {
+        c.report(flag::mtp_num_layers,
+                 "a pipeline with prediction layers and tied embeddings cannot be saved in the torch_dist format")
+          .also(flag::ckpt_format)
+          .missing(flag::untie_embeddings_and_output_weights)
+          .fix(flag::ckpt_format, "torch")
+          .fix(flag::untie_embeddings_and_output_weights, true);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   k_bucket,
   variant_of(k_bucket, {.stacks = k_llm, .before = release::llm(26, 1)}),
-  Rule{
-    .name = "tied-mtp-with-distributed-checkpoint",
-    .moment = Moment::train,
-    .during = During::saving,
-    .why = "With prediction layers the last stage has its own copy of the embedding, and an output weight that it "
-           "never uses. The distributed format asserts that there is no such weight.",
-    .upstream = "Megatron-LM:megatron/core/models/common/language_module/language_module.py:"
-                "tie_embeddings_and_output_weights_state_dict",
-    .bad = "--pipeline-model-parallel-size 2 --mtp-num-layers 1 --position-embedding-type rope --save out "
-           "--save-interval 50 --ckpt-format torch_dist",
-    .good = "--pipeline-model-parallel-size 2 --mtp-num-layers 1 --position-embedding-type rope --save out "
-            "--save-interval 50 --ckpt-format torch",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::mtp_num_layers) && !c.on(flag::untie_embeddings_and_output_weights) && has_copies(c) &&
-            c.on(flag::use_dist_ckpt) && c.is(flag::ckpt_format, "torch_dist") && architecture::builds_gpt(c) &&
-            predicts_beside_loss(c)) {
-          c.report(flag::mtp_num_layers,
-                   "a pipeline with prediction layers and tied embeddings cannot be saved in the torch_dist format")
-            .also(flag::ckpt_format)
-            .missing(flag::untie_embeddings_and_output_weights)
-            .fix(flag::ckpt_format, "torch")
-            .fix(flag::untie_embeddings_and_output_weights, true);
-        }
-      },
-  },
+  k_tied_prediction,
+  // Until then MindSpeed-LLM always uses the torch format.
+  variant_of(k_tied_prediction, {.stacks = k_llm, .since = release::llm(26, 1)}),
 };
 
 const Registration k_registration(part::shared_embedding, k_steps);

@@ -48,7 +48,8 @@ constexpr Rule k_experts{
     "--no-gradient-accumulation-fusion --data-parallel-sharding-strategy optim_grads",
   .check =
     [](Context& c) {
-      if (shards_weights(c) && architecture::has_moe_layers(c) && !c.on(flag::router_gating_in_fp32) &&
+      if (shards_weights(c) && architecture::has_moe_layers(c) &&
+          c[flag::data_parallel_size] * c[flag::context_parallel_size] > 1 && !c.on(flag::router_gating_in_fp32) &&
           !c.is(flag::moe_router_dtype, "fp8")) {
         c.report(k_strategy, "--use-custom-fsdp cannot shard the weights of a model with experts")
           .also(flag::use_custom_fsdp)

@@ -37,6 +37,32 @@ constexpr Rule k_override{
   .check = check_override,
 };
 
+constexpr Rule k_sgd{
+  .name = "sgd-cannot-resume",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .during = During::optimizer,
+  .stacks = k_megatron | k_mindspeed,
+  .when = "when the checkpoint is loaded",
+  .why =
+    "A distributed checkpoint is loaded into state that is made first, and only Adam has a function to make it. "
+    "The job stops with a TypeError as soon as --load finds optimizer state.",
+  .upstream = "Megatron-LM:megatron/core/optimizer/optimizer.py:Float16OptimizerWithFloat16Params.sharded_state_dict",
+  .upstream_names = "init_state_fn",
+  .bad = "--optimizer sgd --load out --ckpt-format torch_dist",
+  .good = "--optimizer sgd --load out --ckpt-format torch",
+  .check =
+    [](Context& c) {
+      if (c.is(flag::optimizer, "sgd") && loads_optimizer(c) && c.on(flag::use_dist_ckpt) &&
+          c.is(flag::ckpt_format, "torch_dist") && !c.on(flag::use_distributed_optimizer)) {
+        c.report(flag::optimizer, "--optimizer sgd cannot load its state from a checkpoint in the torch_dist format")
+          .also(flag::ckpt_format)
+          .fix(flag::ckpt_format, "torch")
+          .fix(flag::no_load_optim, true);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   k_override,
   variant_of(
@@ -46,29 +72,9 @@ constexpr Step k_steps[] = {
      .why = "The optimizer's parameter groups are matched to the checkpoint's by their peak and lowest rate, so "
             "the job stops if either has changed.",
      .upstream = "Megatron-LM:megatron/core/optimizer/optimizer.py:_filter_and_reorder_param_groups"}),
-  Rule{
-    .name = "sgd-cannot-resume",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .during = During::optimizer,
-    .when = "when the checkpoint is loaded",
-    .why = "A distributed checkpoint is loaded into state that is made first, and only Adam has a function to make it. "
-           "The job stops with a TypeError as soon as --load finds optimizer state.",
-    .upstream = "Megatron-LM:megatron/core/optimizer/optimizer.py:Float16OptimizerWithFloat16Params.sharded_state_dict",
-    .upstream_names = "init_state_fn",
-    .bad = "--optimizer sgd --load out --ckpt-format torch_dist",
-    .good = "--optimizer sgd --load out --ckpt-format torch",
-    .check =
-      [](Context& c) {
-        if (c.is(flag::optimizer, "sgd") && loads_optimizer(c) && c.on(flag::use_dist_ckpt) &&
-            c.is(flag::ckpt_format, "torch_dist") && !c.on(flag::use_distributed_optimizer)) {
-          c.report(flag::optimizer, "--optimizer sgd cannot load its state from a checkpoint in the torch_dist format")
-            .also(flag::ckpt_format)
-            .fix(flag::ckpt_format, "torch")
-            .fix(flag::no_load_optim, true);
-        }
-      },
-  },
+  k_sgd,
+  // Until then MindSpeed-LLM always uses the torch format.
+  variant_of(k_sgd, {.stacks = k_llm, .since = release::llm(26, 1)}),
 };
 
 const Registration k_registration(part::resuming, k_steps);
