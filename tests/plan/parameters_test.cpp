@@ -80,7 +80,7 @@ TEST_CASE("whole models have the sizes that their makers publish") {
      k_untied + llm_spec("deepseek") +
        "--num-layers 27 --hidden-size 2048 --ffn-hidden-size 10944 --multi-latent-attention --kv-lora-rank 512 "
        "--qk-layernorm --num-experts 64 --moe-ffn-hidden-size 1408 --n-shared-experts 2 --first-k-dense-replace 1 "
-       "--vocab-size 102399",
+       "--vocab-size 102399 --kv-channels 64",
      15'706'484'224},
     {"Qwen3-Next 80B", "mindspeed-llm",
      k_untied + llm_spec("qwen3_next") +

@@ -12,6 +12,16 @@ namespace {
 /// Each has flags of its own for the scaling.
 enum class Rope : std::uint8_t { llm, megatron, megatron_latent };
 
+/// Megatron's scaling for Llama 3 has these built in.
+constexpr double k_llama3_factor = 8;
+constexpr double k_llama3_low = 1;
+constexpr double k_llama3_high = 4;
+constexpr std::int64_t k_llama3_length = 8192;
+/// Its YaRN has these where no flag gives others.
+constexpr std::int64_t k_yarn_length = 4096;
+constexpr double k_yarn_fast = 32;
+constexpr double k_yarn_slow = 1;
+
 Rope rope_of(const Stack& stack, bool is_latent) {
   return traits_of(stack).has_own_rope_scaling ? Rope::llm : is_latent ? Rope::megatron_latent : Rope::megatron;
 }
@@ -74,6 +84,11 @@ Ways write_scaling(const Target& target, const Shape& model, const Value& value)
   } else {
     edits.emplace_back(flag::position_embedding_type, kind == "yarn" ? "yarn" : "rope");
   }
+  if (rope == Rope::megatron && kind == "yarn") {
+    // One release takes that type and has no flags for its values.
+    edits.emplace_back(flag::yarn_original_max_position_embeddings,
+                       model.knows(Field::original_length) ? model.value(Field::original_length) : k_yarn_length);
+  }
   if (kind == "none") {
     edits.emplace_back(flag::rope_scaling_factor, Value());
   }
@@ -83,16 +98,6 @@ Ways write_scaling(const Target& target, const Shape& model, const Value& value)
 bool is_scaled_by(const Shape& model, std::string_view kind) {
   return model.value(Field::rope_scaling).text() == kind;
 }
-
-/// Megatron's scaling for Llama 3 has these built in.
-constexpr double k_llama3_factor = 8;
-constexpr double k_llama3_low = 1;
-constexpr double k_llama3_high = 4;
-constexpr std::int64_t k_llama3_length = 8192;
-/// Its YaRN has these where no flag gives others.
-constexpr std::int64_t k_yarn_length = 4096;
-constexpr double k_yarn_fast = 32;
-constexpr double k_yarn_slow = 1;
 
 Value read_factor(Reader& c) {
   const std::string_view kind = scaling_kind(c);
