@@ -42,7 +42,7 @@ class PathsTest(CommandTest):
     def test_thousands_of_missing_datasets_are_one_finding(self):
         self.write("blend.txt", "".join(f"1 part{index}\n" for index in range(3000)))
         job = self.write_job("--data-args-path blend.txt --split 1")
-        self.assertEqual(self.rules("--check-paths", job, status=1), ["dataset-not-found"])
+        self.assertEqual(self.rules("--stack", "megatron", "--check-paths", job, status=1), ["dataset-not-found"])
 
     def test_a_blend_file_past_the_limit_is_refused(self):
         self.write("blend.txt", "a " * 200_001)

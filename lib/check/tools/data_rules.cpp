@@ -113,7 +113,8 @@ struct TokenizerSource {
     for (int level = 0; level < 2 && name.empty() && !parts.empty(); ++level, parts.pop_back()) {
       name = family_in(parts.back());
     }
-    return name;
+    // Qwen has kept one vocabulary through these generations.
+    return is_one_of(name, "qwen1 qwen2 qwen3 qwq") ? "qwen" : name;
   }
 
   static std::string family_in(std::string_view part) {

@@ -67,7 +67,9 @@ public:
     const bool has_rivals = std::ranges::any_of(verdicts, [&](const Verdict& other) {
       return !std::ranges::equal(other.mismatches, nearest.mismatches, {}, &Mismatch::message, &Mismatch::message);
     });
-    if (has_rivals && nearest.writer->place == Writer::Place::elsewhere) {
+    const CheckedTool& tool = *nearest.writer->tool;
+    const bool is_guess = (tool.code.is_fork || tool.has_unread_code) && !use.key.starts_with('/');
+    if ((has_rivals || is_guess) && nearest.writer->place == Writer::Place::elsewhere) {
       return;
     }
     for (const Unchecked& rule : nearest.unchecked) {
