@@ -44,10 +44,17 @@ def prepare(release: str) -> None:
         apex.install_kernels()
         engine.install(release.partition("@")[2])
         importlib.import_module("megatron.training")
+        _leave_out_help()
     else:
         ascend.install()
         _narrow_patch_search()
         ascend.replace_triton_operators()
+
+
+def _leave_out_help() -> None:
+    """From 0.16 each rank parses the configs' source for the flags' help, which takes a quarter of a case's time."""
+    if factories := sys.modules.get("megatron.training.argument_utils"):
+        factories.ArgumentGroupFactory._get_field_docstrings = always({})
 
 
 class _PatchableModules:

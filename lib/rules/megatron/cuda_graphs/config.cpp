@@ -215,7 +215,9 @@ constexpr Rule k_inside_recomputed{
   .upstream = k_post_init,
   .upstream_names = "cuda_graph_impl",
   .bad = "--external-cuda-graph --cuda-graph-scope attn --recompute-granularity selective",
-  .good = "--external-cuda-graph --cuda-graph-scope attn --recompute-granularity selective --recompute-modules mlp",
+  .good =
+    "--external-cuda-graph --cuda-graph-scope attn --recompute-granularity selective --recompute-modules mlp "
+    "--disable-bias-linear",
   .check = check_recomputed_modules,
 };
 

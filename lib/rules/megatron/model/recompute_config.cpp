@@ -151,7 +151,7 @@ constexpr Step k_steps[] = {
     .upstream = k_post_init,
     .upstream_names = "recompute_modules",
     .bad = "--recompute-granularity selective --recompute-modules attention",
-    .good = "--recompute-granularity selective --recompute-modules core_attn mlp",
+    .good = "--recompute-granularity selective --recompute-modules core_attn mlp --disable-bias-linear",
     .check = check_module_names,
   },
   Rule{

@@ -281,7 +281,7 @@ constexpr Step k_steps[] = {
     .why = "The list only says what selective recompute covers. The granularity switches it on.",
     .upstream = "Megatron-LM:megatron/core/transformer/transformer_layer.py:TransformerLayer.__init__",
     .bad = "--recompute-modules mlp",
-    .good = "--recompute-modules mlp --recompute-granularity selective",
+    .good = "--recompute-modules mlp --recompute-granularity selective --disable-bias-linear",
     .check =
       [](Context& c) {
         if (c.on(flag::recompute_modules) && !c.has(flag::recompute_granularity)) {

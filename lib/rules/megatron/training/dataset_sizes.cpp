@@ -148,7 +148,7 @@ constexpr Step k_steps[] = {
            "then counts for ever how many epochs fill a sample. This is checked only with --check-paths.",
     .upstream = "Megatron-LM:megatron/core/datasets/gpt_dataset.py:GPTDataset._get_num_epochs",
     .bad = "--data-path corpus --split 999,1,0 without --mock-data",
-    .good = "--data-path corpus --split 90,10,0 without --mock-data",
+    .good = "--data-path corpus --split 90,10,0 --eval-iters 1 without --mock-data",
     .check = check_empty_parts,
   },
   Rule{
