@@ -12,16 +12,23 @@ from .compose import compose
 from .generator import Generator, names_of
 from .program import Program
 
-EXAMPLE_BASE = """WORLD_SIZE={} --num-layers {} --global-batch-size {} --hidden-size {} --train-iters {}
-    --num-attention-heads 16 --eval-interval 1000 --lr 1e-4 --exit-interval 3 without --ffn-hidden-size"""
+EXAMPLE_BASE = """WORLD_SIZE={} --num-layers {} --global-batch-size {} --hidden-size {} --seq-length {} --train-iters {}
+    --max-position-embeddings 4096 --num-attention-heads 16 --eval-interval 1000 --lr 1e-4 --exit-interval 3
+    without --ffn-hidden-size"""
 EXAMPLE_SIZES = [(*sizes, iterations) for sizes in (
-    (1, 2, 2, 128), (1, 8, 8, 128), (2, 4, 4, 128), (2, 8, 8, 128), (4, 8, 8, 128), (8, 8, 32, 128), (8, 8, 32, 1024),
+    (1, 2, 2, 128, 64), (1, 8, 8, 128, 64), (2, 4, 4, 128, 64), (2, 8, 8, 128, 64), (1, 2, 2, 1024, 64),
+    (1, 2, 1, 128, 2048), (4, 8, 8, 128, 64), (2, 2, 2, 128, 2048), (8, 8, 32, 128, 64), (8, 8, 32, 1024, 4096),
 ) for iterations in (2, 100)]
-"""Devices, layers, batch, width and iterations, up to those of the config that the examples were written for. Only
-the short job reaches its last evaluation."""
+"""Devices, layers, batch, width, length and iterations. Only the short job reaches its last evaluation. The last sizes
+are those that the examples were written for, and too large to run."""
 FIXTURES = {"--data-path": "corpus", "--train-data-path": "corpus", "--valid-data-path": "a", "--test-data-path": "b",
             "--data-args-path": "blend.txt", "--tokenizer-name-or-path": "hf", "--tokenizer-model": "hf"}
 SAMPLE_FIXTURES = {"--is-instruction-dataset": "alpaca", "--is-pairwise-dataset": "pairs"}
+EXAMPLE_NEEDS = {"|".join(SAMPLE_FIXTURES): "--seq-length 128",
+                 "--load out": "--save out --save-interval 2 --train-iters 3",
+                 "--fp16": "--initial-loss-scale 1",
+                 "fsdp|--overlap-moe-expert-parallel-comm": "CUDA_DEVICE_MAX_CONNECTIONS=8"}
+"""What an example that matches takes for granted: room for the samples, an earlier run, a settled loss scale."""
 
 TIGHT_MEMORY = (0.999, 0.99, 0.9, 1.5)
 """Multiples of a job's own peak, so that proposals have to save memory in different ways."""
@@ -39,10 +46,8 @@ def _small(stack: str, example: str, sizes: tuple[int, ...]) -> Case:
         if flag == "--data-path":
             fixture = next((data for switch, data in SAMPLE_FIXTURES.items() if switch in example), fixture)
         example = re.sub(rf"{flag} [a-z./][\w./-]*(?= --| without|$)", f"{flag} {fixture}", example)
-    # The samples have up to 100 tokens.
-    length = "--seq-length 128 --max-position-embeddings 128" if any(it in example for it in SAMPLE_FIXTURES) else ""
-    resuming = "--save out --save-interval 2 --train-iters 3" if "--load out" in example else ""
-    return compose(stack, [], EXAMPLE_BASE.format(*sizes), length, resuming, example)
+    needs = [words for pattern, words in EXAMPLE_NEEDS.items() if re.search(pattern, example)]
+    return compose(stack, [], EXAMPLE_BASE.format(*sizes), *needs, example)
 
 
 def _of_example(stack: str, program: Program, rule: str, bad_example: str, good_example: str) -> Iterator[Json]:
@@ -51,7 +56,7 @@ def _of_example(stack: str, program: Program, rule: str, bad_example: str, good_
 
     if not (finding_at(EXAMPLE_SIZES[0]) or finding_at(EXAMPLE_SIZES[-1])):
         return
-    for sizes in EXAMPLE_SIZES:
+    for sizes in EXAMPLE_SIZES[:-2]:
         bad, good = _small(stack, bad_example, sizes), _small(stack, good_example, sizes)
         if not program.obstacles(good) and finding_at(sizes):
             yield {"id": f"good/{rule}", **good.as_json()}

@@ -32,7 +32,8 @@ constexpr Step k_steps[] = {
     .moment = Moment::train,
     .during = During::forward,
     .why = "The validator switches flash attention on, but only after the patches were chosen. The job prints it as on "
-           "and runs Megatron's unfused attention.",
+           "and runs Megatron's unfused attention. MindSpeed hands that the fused kernel's mask of 2048 tokens, which "
+           "stops the job at any other length unless the softmax is fused.",
     .upstream =
       "MindSpeed:mindspeed/features_manager/transformer/flash_attention/fusion_attention_v2_feature.py:validate_args",
     .bad = "--use-fusion-attn-v2",
