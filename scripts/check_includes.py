@@ -2,16 +2,20 @@
 """Compiles each source file and header by itself, since a unity build lets one file lean on another's includes."""
 
 import argparse
+import functools
 import json
 import os
 import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+PRECOMPILED = ["check/check.hpp", "engine/context.hpp", "engine/reader.hpp", "input/input.hpp", "base/text.hpp"]
+"""Parsing these takes most of the time. A file is given the first that it includes anyway, so none hides a fault."""
 
 
 def commands_by_file(build: Path) -> dict[Path, list[str]]:
@@ -40,8 +44,25 @@ def add_headers(commands: dict[Path, list[str]]) -> None:
                 commands[header] = commands[nearest]
 
 
-def errors_of(path: Path, command: list[str]) -> str:
-    done = subprocess.run([*command, "-w", "-fsyntax-only", "-x", "c++", str(path)], capture_output=True, text=True)
+@functools.cache
+def headers_of(path: Path) -> frozenset[str]:
+    """Those of lib/ that it includes, directly or not."""
+    names = [name for name in re.findall(r'^#include "(.+[.]hpp)"', path.read_text(), re.MULTILINE)
+             if (ROOT / "lib" / name).exists()]
+    return frozenset(names).union(*(headers_of(ROOT / "lib" / name) for name in names))
+
+
+def precompile(header: str, command: list[str], folder: Path) -> Path:
+    wrapper = folder / header.replace("/", "_")
+    wrapper.write_text(f'#include "{header}"\n')
+    subprocess.run([*command, "-w", "-O0", "-x", "c++-header", str(wrapper), "-o", f"{wrapper}.gch"], check=True)
+    return wrapper
+
+
+def errors_of(path: Path, command: list[str], wrappers: dict[str, Path]) -> str:
+    first = [f"-include{wrapper}" for header, wrapper in wrappers.items() if header in headers_of(path)][:1]
+    done = subprocess.run([*command, *first, "-w", "-O0", "-fsyntax-only", "-x", "c++", str(path)],
+                          capture_output=True, text=True)
     return f"{path.relative_to(ROOT)} does not compile by itself:\n{done.stderr}" if done.returncode else ""
 
 
@@ -52,8 +73,9 @@ def main() -> int:
     if not commands:
         sys.exit("that is no unity build")
     add_headers(commands)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        errors = [text for text in pool.map(errors_of, commands, commands.values()) if text]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        wrappers = {name: precompile(name, commands[ROOT / "lib/check/check.cpp"], Path(folder)) for name in PRECOMPILED}
+        errors = [text for text in pool.map(lambda path: errors_of(path, commands[path], wrappers), commands) if text]
     print(*errors, f"{len(commands) - len(errors)} of {len(commands)} files compile by themselves", sep="\n")
     return 1 if errors else 0
 

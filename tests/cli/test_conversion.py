@@ -13,7 +13,8 @@ JOB = ("export CUDA_DEVICE_MAX_CONNECTIONS=1\n"
        "  --max-position-embeddings 4096 --micro-batch-size 1 --global-batch-size 32 --train-iters 100 --lr 1e-4 \\\n"
        "  --hidden-dropout 0 --attention-dropout 0 --disable-bias-linear --padded-vocab-size 32000 --eval-iters 0 \\\n"
        "  --tokenizer-type PretrainedFromHF --tokenizer-name-or-path hf/qwen3-8b --split 100,0,0 --stage sft \\\n"
-       "  --finetune --is-instruction-dataset --use-rotary-position-embeddings --data-path out/chat --load out/weights ")
+       "  --finetune --is-instruction-dataset --use-rotary-position-embeddings --data-path out/chat "
+       "--load out/weights ")
 CONVERT = "python convert_ckpt_v2.py --load-dir hf/qwen3-8b --save-dir ./out/weights/ "
 OLD_CONVERT = ("python convert_ckpt.py --model-type GPT --load-model-type hf --save-model-type mg --load-dir hf "
                "--save-dir out/weights --tokenizer-model hf/tokenizer.json ")

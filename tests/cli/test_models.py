@@ -100,6 +100,11 @@ class InitTest(CommandTest):
                     extra = 27 * 2048 if (stack, name) == (MEGATRON, "deepseek-v2-lite") else 0
                     self.assertEqual(plan["total_parameters"], count + extra)
 
+    def test_latent_attention_keeps_the_fused_rope_only_with_yarn(self):
+        for changes, is_fused in (({}, True), ({"rope_scaling": None}, False)):
+            self.write("hf/config.json", model("deepseek-v3", **changes))
+            self.assertEqual(self.plan(self.init(MEGATRON, *ROOMY, "hf"))["args"]["apply_rope_fusion"], is_fused)
+
     def test_the_script_is_the_same_job_as_the_config_and_fits(self):
         self.write("my model/config.json", model("qwen3-moe"))
         job = ["--device", "Ascend910B3", "--nodes", "2", "my model"]

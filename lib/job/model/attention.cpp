@@ -1,9 +1,9 @@
 // The weights of each kind of attention.
 
 #include "flags/handles.hpp"
-#include "job/traits.hpp"
 #include "job/model/layer.hpp"
 #include "job/model/mamba.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::model {
 namespace {

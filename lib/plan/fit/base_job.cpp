@@ -6,8 +6,8 @@
 
 #include "base/error.hpp"
 #include "flags/handles.hpp"
-#include "job/rampup.hpp"
 #include "job/model/mamba.hpp"
+#include "job/rampup.hpp"
 
 namespace trainplan::fit {
 namespace {

@@ -6,10 +6,10 @@
 
 #include "check/check.hpp"
 #include "job/hybrid_pattern.hpp"
+#include "job/model/model.hpp"
 #include "job/schedule.hpp"
 #include "plan/fit/job_flags.hpp"
 #include "plan/memory/workload.hpp"
-#include "job/model/model.hpp"
 
 namespace trainplan::fit {
 

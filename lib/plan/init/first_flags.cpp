@@ -34,9 +34,10 @@ std::string why_not_built(const shape::Aspect& aspect, const Stack& stack, const
 
 void add_kernels(Draft& draft, const shape::Shape& model) {
   if (const Traits stack = traits_of(draft.flags().stack()); !stack.runs_on_npus) {
-    // The fused kernel learned latent attention together with --rope-type.
-    draft.set(Part::kernels,
-              {flag::apply_rope_fusion, !model.has(Field::latent_attention) || stack.latent_rope_has_type});
+    // The fused kernel for latent attention came with --rope-type, and does only YaRN.
+    const bool has_latent_kernel = stack.latent_rope_has_type && model.knows(Field::rope_scaling) &&
+                                   model.value(Field::rope_scaling).text() == "yarn";
+    draft.set(Part::kernels, {flag::apply_rope_fusion, !model.has(Field::latent_attention) || has_latent_kernel});
     return;
   }
   draft.set(Part::kernels, {flag::transformer_impl, "local"});

@@ -3,8 +3,8 @@
 #include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "job/architecture.hpp"
-#include "job/traits.hpp"
 #include "job/model/mamba.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::memory {
 namespace {

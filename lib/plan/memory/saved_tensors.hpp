@@ -3,8 +3,8 @@
 #include <array>
 #include <initializer_list>
 
-#include "plan/memory/workload.hpp"
 #include "job/model/model.hpp"
+#include "plan/memory/workload.hpp"
 
 namespace trainplan::memory {
 

@@ -6,9 +6,9 @@
 #include "flags/handles.hpp"
 #include "job/architecture.hpp"
 #include "job/cp_algorithm.hpp"
-#include "job/traits.hpp"
 #include "job/model/mamba.hpp"
 #include "job/model/model.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::memory {
 namespace {

@@ -3,8 +3,8 @@
 #include "base/text.hpp"
 #include "engine/resolution.hpp"
 #include "flags/handles.hpp"
-#include "job/optimizer_state.hpp"
 #include "job/model/model.hpp"
+#include "job/optimizer_state.hpp"
 
 namespace trainplan {
 namespace {

@@ -74,11 +74,12 @@ constexpr Rule k_loading{
 constexpr Step k_steps[] = {
   k_saving,
   // Until then MindSpeed-LLM always uses the torch format.
-  variant_of(k_saving,
-             {.stacks = k_llm,
-              .since = release::llm(26, 1),
-              .why = "The first rank lists one word embedding for both of its chunks. Its optimizer state is filed as "
-                     "a replica of nothing, or both entries become the main copy. The integrity check refuses either."}),
+  variant_of(
+    k_saving,
+    {.stacks = k_llm,
+     .since = release::llm(26, 1),
+     .why = "The first rank lists one word embedding for both of its chunks. Its optimizer state is filed as "
+            "a replica of nothing, or both entries become the main copy. The integrity check refuses either."}),
   k_loading,
 };
 
