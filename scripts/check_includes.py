@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-PRECOMPILED = ["check/check.hpp", "engine/context.hpp", "engine/reader.hpp", "input/input.hpp", "base/text.hpp"]
+PRECOMPILED = ["check/check.hpp", "engine/context.hpp", "engine/reader.hpp", "input/launch.hpp", "base/text.hpp"]
 """Parsing these takes most of the time. A file is given the first that it includes anyway, so none hides a fault."""
 
 

@@ -268,5 +268,10 @@ RUN_OPTIONS = [
 
 FEATURES = CORE + COMMON + LAYOUT_OPTIONS + MODEL_OPTIONS + EXPERT_OPTIONS + MEMORY_OPTIONS + RUN_OPTIONS
 
-STOPPING_WARNINGS = frozenset[str]()
+STOPPING_WARNINGS = frozenset("""
+    compress-activation-evaluation compress-activation-with-fused-accumulation dpo-pipeline-with-fixed-shapes
+    dpo-with-evaluation dualpipev-mtp-cannot-resume ema-adamw-cannot-resume fp16-with-unfused-engine-rmsnorm
+    packed-latent-attention-limits-documents sgd-cannot-resume stage-without-experts-cannot-resume
+    torch-adamw-cannot-resume
+""".split())
 """Warnings which say that the job may stop. A config that has one is not clean."""

@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/layer_roles.hpp"
 #include "rules/mindspeed/basic/engine_attention.hpp"
 
 namespace trainplan::features::lora_layers {
@@ -107,6 +108,45 @@ constexpr Step k_steps[] = {
                    stages > 1 ? "the adapters of the model's first chunk get" : "the adapters get")
             .fix(
               {{flag::recompute_method, Value("block")}, {flag::recompute_num_layers, c[flag::num_layers] / stages}});
+        }
+      },
+  },
+  Rule{
+    .name = "lora-with-selective-norm-recompute",
+    .moment = Moment::train,
+    .during = During::training,
+    .why = "A recomputed norm runs its backward pass by itself. Behind a frozen embedding, the first layer's norm has "
+           "none to end the recomputation, and a graph is run twice.",
+    .upstream = "Megatron-LM:megatron/core/tensor_parallel/random.py:CheckpointWithoutOutput._recompute",
+    .bad = "--lora-target-modules linear_qkv --recompute-granularity selective --recompute-modules layernorm",
+    .good = "--lora-target-modules linear_qkv --recompute-granularity selective",
+    .check =
+      [](Context& c) {
+        if (has_frozen_input(c) && recomputes_module(c, "layernorm") && !joins_norms_to_linears(c) &&
+            !c.on(flag::noop_layers)) {
+          c.report(flag::recompute_modules, "with LoRA, the first layer's norm cannot be recomputed")
+            .also(flag::lora_target_modules)
+            .fix_by_removing(flag::recompute_modules);
+        }
+      },
+  },
+  Rule{
+    .name = "lora-with-distributed-checkpoint",
+    .moment = Moment::train,
+    .during = During::saving,
+    .since = release::llm(26, 1),
+    .why = "An MLP asks each of its layers how it is sharded. Those with adapters cannot say, and grouped experts give "
+           "the shapes that they had without. Until this release the torch format was always used.",
+    .upstream = "Megatron-LM:megatron/core/transformer/mlp.py:MLP.sharded_state_dict",
+    .bad = "--lora-target-modules linear_fc1 --save out --save-interval 50",
+    .good = "--lora-target-modules linear_fc1 --save out --save-interval 50 --ckpt-format torch",
+    .check =
+      [](Context& c) {
+        if (adapts_known_model(c) && (adapts(c, "linear_fc1") || adapts(c, "linear_fc2")) &&
+            c.on(flag::use_dist_ckpt) && c.is(flag::ckpt_format, "torch_dist")) {
+          c.report(flag::lora_target_modules, "the MLP's adapters cannot be saved in the torch_dist format")
+            .missing(flag::ckpt_format)
+            .fix(flag::ckpt_format, "torch");
         }
       },
   },

@@ -2,8 +2,6 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
-#include "job/layer_roles.hpp"
-#include "job/placement.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::fsdp_training {
@@ -13,23 +11,6 @@ constexpr TextFlag k_strategy = flag::data_parallel_sharding_strategy;
 
 bool shards_weights(Reader& c) {
   return c.on(flag::use_custom_fsdp) && c.is(k_strategy, "optim_grads_params");
-}
-
-void check_every_chunk_has_layers(Context& c) {
-  if (!shards_weights(c) || c.has(flag::suggested_communication_unit_size) || !architecture::is_known_model(c)) {
-    return;
-  }
-  bool is_one_empty = false;
-  const Placement placement = place_layers(c);
-  for_each_chunk(placement, [&](const ChunkPlace& chunk) {
-    const bool predicts = c.on(flag::mtp_num_layers) && chunk.pp_rank == rank_with_mtp(c) &&
-                          chunk.vpp_rank + 1 == chunk.chunks_in_stage;
-    is_one_empty = is_one_empty || (!predicts && chunk.layers.count == noop_layers_in(c, chunk).size());
-  });
-  if (is_one_empty) {
-    c.report(flag::use_custom_fsdp, "--use-custom-fsdp cannot shard a pipeline stage that has no layers")
-      .help("give every stage a layer, or state --suggested-communication-unit-size");
-  }
 }
 
 constexpr Rule k_experts{
@@ -61,23 +42,6 @@ constexpr Rule k_experts{
 
 constexpr Step k_steps[] = {
   Rule{
-    .name = "custom-fsdp-with-empty-stage",
-    .moment = Moment::train,
-    .during = During::optimizer,
-    .before = release::megatron(0, 14),
-    .when = "when the model is sharded",
-    .why = "The size of a message defaults to that of two average layers, so a stage without any divides by zero.",
-    .upstream = "Megatron-LM:megatron/core/distributed/custom_fsdp/fully_sharded_data_parallel.py:"
-                "_init_fsdp_param_and_grad_buffer",
-    .bad = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
-           "--data-parallel-sharding-strategy optim_grads_params --pipeline-model-parallel-size 4 --num-layers 3 "
-           "--account-for-embedding-in-pipeline-split --untie-embeddings-and-output-weights",
-    .good = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
-            "--data-parallel-sharding-strategy optim_grads_params --pipeline-model-parallel-size 4 --num-layers 7 "
-            "--account-for-embedding-in-pipeline-split --untie-embeddings-and-output-weights",
-    .check = check_every_chunk_has_layers,
-  },
-  Rule{
     .name = "custom-fsdp-without-sharding",
     .moment = Moment::train,
     .during = During::forward,
@@ -86,14 +50,15 @@ constexpr Step k_steps[] = {
       "The default strategy, no_shard, makes no buffer for the weights, and every forward pass gathers that buffer.",
     .upstream = "Megatron-LM:megatron/core/distributed/custom_fsdp/param_and_grad_buffer.py:all_gather_params",
     .bad = "--use-custom-fsdp --use-distributed-optimizer",
-    .good = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim",
+    .good =
+      "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim --overlap-grad-reduce",
     .check =
       [](Context& c) {
         if (c.on(flag::use_custom_fsdp) && c.is(k_strategy, "no_shard")) {
           c.report(flag::use_custom_fsdp,
                    "--use-custom-fsdp needs a --data-parallel-sharding-strategy other than no_shard")
             .missing(k_strategy)
-            .fix(k_strategy, "optim")
+            .fix({{k_strategy, Value("optim")}, {flag::overlap_grad_reduce, true}})
             .fix_by_removing(flag::use_custom_fsdp);
         }
       },
@@ -103,6 +68,69 @@ constexpr Step k_steps[] = {
   variant_of(k_experts,
              {.stacks = k_llm,
               .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/moe/router.py:topk_router_gating_func"}),
+  Rule{
+    .name = "custom-fsdp-with-pipeline-parallel",
+    .moment = Moment::train,
+    .during = During::training,
+    .before = release::megatron(0, 14),
+    .why = "The wrapper's backward hook makes a stage's output a view of another tensor, which the pipeline schedule "
+           "refuses to free after sending it.",
+    .upstream = "Megatron-LM:megatron/core/distributed/custom_fsdp/fully_sharded_data_parallel.py:_register_fsdp_hooks",
+    .upstream_names = "_root_pre_backward",
+    .bad = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+           "--data-parallel-sharding-strategy optim_grads_params --pipeline-model-parallel-size 2",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+            "--data-parallel-sharding-strategy optim_grads_params",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_custom_fsdp)) {
+          c.require_equal(flag::use_custom_fsdp, flag::pipeline_model_parallel_size, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "custom-fsdp-optim-without-overlap",
+    .moment = Moment::train,
+    .during = During::training,
+    .before = release::megatron(0, 14),
+    .why = "This strategy reduces gradients after the last microbatch. Only an overlapped reduction tells the wrapper "
+           "which one that is, so the first backward pass is an AttributeError.",
+    .upstream = "Megatron-LM:megatron/core/distributed/custom_fsdp/fully_sharded_data_parallel.py:_register_fsdp_hooks",
+    .upstream_names = "is_last_microbatch",
+    .bad = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim",
+    .good =
+      "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim --overlap-grad-reduce",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_custom_fsdp) && c.is(k_strategy, "optim") && !c.on(flag::overlap_grad_reduce)) {
+          c.report(k_strategy, "--use-custom-fsdp with {} needs --overlap-grad-reduce", c.shown(k_strategy))
+            .missing(flag::overlap_grad_reduce)
+            .fix(flag::overlap_grad_reduce, true);
+        }
+      },
+  },
+  Rule{
+    .name = "custom-fsdp-with-fp16",
+    .moment = Moment::train,
+    .during = During::training,
+    .before = release::megatron(0, 14),
+    .why =
+      "A weight of which a rank holds no part has no gradient there, and undoing the loss scale expects one for each.",
+    .upstream = "Megatron-LM:megatron/core/distributed/custom_fsdp/param_and_grad_buffer.py:update_main_grads",
+    .bad = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+           "--data-parallel-sharding-strategy optim_grads_params --fp16 without --bf16",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+            "--data-parallel-sharding-strategy optim_grads_params",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_custom_fsdp) && c.on(flag::fp16) &&
+            c[flag::data_parallel_size] * c[flag::context_parallel_size] > 1) {
+          c.report(flag::fp16, "--use-custom-fsdp cannot scale the loss for --fp16")
+            .also(flag::use_custom_fsdp)
+            .fix({{flag::fp16, false}, {flag::bf16, true}});
+        }
+      },
+  },
 };
 
 const Registration k_registration(part::fsdp_training, k_steps);

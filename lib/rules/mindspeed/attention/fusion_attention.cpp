@@ -1,7 +1,9 @@
 // --use-flash-attn on Ascend: the fused attention kernel.
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 #include "job/cp_algorithm.hpp"
+#include "job/traits.hpp"
 
 namespace trainplan::features::fusion_attention {
 namespace {
@@ -28,7 +30,10 @@ void check_te_has_flash_attention(Context& c) {
     return;
   }
   // Another model or layer spec, or a mask from the data loader, never comes to generate this mask.
-  if (c.entry() != "pretrain_gpt.py" || c.has(flag::spec) || c.on(flag::use_legacy_models) ||
+  const architecture::Spec spec = architecture::layer_spec(c);
+  const bool is_engine_spec = traits(c).family_specs_use_engine &&
+                              (spec == architecture::Spec::qwen3 || spec == architecture::Spec::deepseek);
+  if (c.entry() != "pretrain_gpt.py" || (c.has(flag::spec) && !is_engine_spec) || c.on(flag::use_legacy_models) ||
       c.on(flag::full_attention_interval) || c.on(flag::create_attention_mask_in_dataloader)) {
     return;
   }

@@ -2,6 +2,8 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/cp_algorithm.hpp"
+#include "job/schedule.hpp"
 #include "job/training_run.hpp"
 #include "rules/variant.hpp"
 
@@ -52,6 +54,23 @@ void check_mtp_throughput_log(Context& c) {
   }
 }
 
+bool packs_samples(Reader& c) {
+  return packs(c) && training_run::posttrains(c) && c.is(flag::stage, "sft") && c.on(flag::is_instruction_dataset);
+}
+
+void check_middle_stages_have_positions(Context& c) {
+  // Under context parallelism the positions travel with the activations.
+  if (c.on(flag::reset_position_ids) && packs_samples(c) && c.is(flag::position_embedding_type, "rope") &&
+      c[flag::context_parallel_size] == 1 && schedule_kind(c) != Schedule::Kind::dualpipev &&
+      c[flag::pipeline_model_parallel_size] * c.value_or(flag::virtual_pipeline_model_parallel_size, 1) > 2 &&
+      c[flag::pipeline_model_parallel_size] > 1) {
+    c.report(flag::reset_position_ids,
+             "in fine-tuning, the middle of the pipeline never gets the positions of --reset-position-ids")
+      .also(flag::pipeline_model_parallel_size)
+      .fix_by_removing(flag::reset_position_ids);
+  }
+}
+
 constexpr Rule k_samples_with_mtp{
   .name = "packed-samples-with-mtp",
   .moment = Moment::train,
@@ -71,8 +90,7 @@ constexpr Rule k_samples_with_mtp{
     "--tokenizer-name-or-path . --use-flash-attn --position-embedding-type rope --mtp-num-layers 1 without --mock-data",
   .check =
     [](Context& c) {
-      if (packs_for_mtp(c) && training_run::posttrains(c) && c.is(flag::stage, "sft") &&
-          c.on(flag::is_instruction_dataset)) {
+      if (packs_for_mtp(c) && packs_samples(c)) {
         c.report(flag::mtp_num_layers, "multi-token prediction cannot be fine-tuned on packed samples")
           .also(flag::reset_attention_mask)
           .fix_by_removing(flag::mtp_num_layers);
@@ -216,6 +234,81 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(flag::use_glm_rope) && packs(c) && c.is(flag::position_embedding_type, "rope")) {
           c.require_off(flag::use_glm_rope, flag::reset_attention_mask);
+        }
+      },
+  },
+  Rule{
+    .name = "packed-sample-positions-with-middle-stages",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_llm,
+    .since = release::llm(2, 3),
+    .why = "Only the model's first and last chunk keep the positions of their batch. The rotary embedding of any other "
+           "looks for them and finds None.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/posttrain/sft/sft_trainer.py:get_batch",
+    .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF "
+           "--tokenizer-name-or-path . --use-flash-attn --position-embedding-type rope --reset-attention-mask "
+           "--reset-position-ids --pipeline-model-parallel-size 4 without --mock-data",
+    .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
+            "PretrainedFromHF --tokenizer-name-or-path . --use-flash-attn --position-embedding-type rope "
+            "--reset-attention-mask --pipeline-model-parallel-size 4 without --mock-data",
+    .check = check_middle_stages_have_positions,
+  },
+  Rule{
+    .name = "packed-samples-with-causal-ring",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_llm,
+    .since = release::llm(26, 0),
+    .why = "The list of a batch's document boundaries is filled up with -1. The padding for a causal ring takes those "
+           "for boundaries, and meets a document of negative length.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/posttrain/sft/sft_trainer.py:get_batch",
+    .upstream_names = "pad_data",
+    .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF "
+           "--tokenizer-name-or-path . --use-flash-attn --position-embedding-type rope --reset-attention-mask "
+           "--context-parallel-size 2 --context-parallel-algo megatron_cp_algo without --mock-data",
+    .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
+            "PretrainedFromHF --tokenizer-name-or-path . --use-flash-attn --position-embedding-type rope "
+            "--reset-attention-mask --context-parallel-size 2 --context-parallel-algo megatron_cp_algo "
+            "--attention-mask-type general without --mock-data",
+    .check =
+      [](Context& c) {
+        if (packs_samples(c) && uses_cp_algo(c, "megatron_cp_algo") && c.is(flag::attention_mask_type, "causal")) {
+          c.report(flag::reset_attention_mask, "a causal ring cannot split packed fine-tuning samples")
+            .also(flag::context_parallel_algo)
+            .missing(flag::attention_mask_type)
+            .fix(flag::attention_mask_type, "general")
+            .fix(flag::context_parallel_algo, "ulysses_cp_algo");
+        }
+      },
+  },
+  Rule{
+    .name = "varying-lengths-with-allgather-dispatcher",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_llm,
+    .since = release::llm(2, 3),
+    .when = "at the first batches whose lengths differ",
+    .why = "A causal ring pads each document, and --no-pad-to-seq-lengths pads nothing, so the data-parallel ranks "
+           "have different numbers of tokens. The allgather dispatcher takes them to be equal.",
+    .upstream =
+      "Megatron-LM:megatron/core/transformer/moe/token_dispatcher.py:MoEAllGatherTokenDispatcher.token_permutation",
+    .bad = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 4 --context-parallel-size 2 "
+           "--use-flash-attn --reset-attention-mask --moe-token-dispatcher-type allgather",
+    .good = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 4 --context-parallel-size 2 "
+            "--use-flash-attn --reset-attention-mask --moe-token-dispatcher-type alltoall",
+    .check =
+      [](Context& c) {
+        if (!c.on(flag::variable_seq_lengths) || !c.is(flag::moe_token_dispatcher_type, "allgather") ||
+            !architecture::has_moe_layers(c) || !(packs(c) || c.on(flag::is_instruction_dataset))) {
+          return;
+        }
+        const Int gathering = c[flag::expert_model_parallel_size] * architecture::expert_tensor_parallel_size(c);
+        if (c[flag::tensor_model_parallel_size] * c[flag::context_parallel_size] % gathering != 0) {
+          c.report(flag::expert_model_parallel_size,
+                   "the allgather dispatcher cannot gather batches of different lengths")
+            .missing(flag::moe_token_dispatcher_type)
+            .fix(flag::moe_token_dispatcher_type, "alltoall");
         }
       },
   },

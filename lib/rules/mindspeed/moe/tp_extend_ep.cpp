@@ -44,7 +44,7 @@ bool has_other_dispatcher(Reader& c) {
 
 bool splits_routing_twice(Reader& c) {
   return c.is_stack(k_llm) && c[flag::tensor_model_parallel_size] > 1 && !c.on(flag::moe_permute_fusion) &&
-         uses_megatron_moe_class(c);
+         (uses_megatron_moe_class(c) || c.is_installed(feature::moe_allgather_overlap_comm));
 }
 
 bool routes_experts(Reader& c) {
