@@ -95,6 +95,7 @@ private:
 
   std::string_view nearest_flag(std::string_view spelling) const {
     std::vector<std::string_view> known;
+    known.reserve(m_parser.flags.size());
     for (const ToolFlag& flag : m_parser.flags) {
       known.push_back(flag.spec.spelling);
     }

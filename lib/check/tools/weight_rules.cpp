@@ -103,6 +103,7 @@ void compare_expert_tp(Pair& p) {
 
 std::string listed(const std::vector<Int>& numbers) {
   std::vector<std::string> items;
+  items.reserve(numbers.size());
   for (const Int number : numbers) {
     items.push_back(std::to_string(number.value()));
   }

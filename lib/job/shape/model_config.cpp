@@ -37,7 +37,8 @@ void refuse_unless_json(const std::string& path, std::string_view text) {
 }
 
 /// A model for images or sound keeps its language model in a member.
-const Node& language_model_in(const Node& root) {
+const Node& language_model_in(const document::Yaml& document) {
+  const Node& root = *document.root;
   for (const std::string_view key : {"text_config", "llm_config", "language_config"}) {
     if (root.at(key).is_map()) {
       return root.at(key);
@@ -72,7 +73,7 @@ ModelConfig parse_model_config(const std::string& path, std::string bytes) {
     throw Error(fmt::format("cannot read {}: {}", path, refusal.finding.message));
   }
   const Node& root = *document.root;
-  const Node& model = language_model_in(root);
+  const Node& model = language_model_in(document);
   const Node& type = model.at("model_type").is_scalar() ? model.at("model_type") : root.at("model_type");
   config.type = type.text;
   config.type_place = type.is_scalar() ? type.where : file.span(model.where.offset, 1);

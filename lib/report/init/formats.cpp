@@ -142,6 +142,7 @@ std::string yaml_scalar(std::string_view text, bool is_in_list) {
 
 std::string yaml_value(const edit::Setting& setting) {
   std::vector<std::string> items;
+  items.reserve(setting.values.size());
   for (const std::string& value : setting.values) {
     items.push_back(yaml_scalar(value, setting.values.size() > 1));
   }

@@ -8,7 +8,7 @@ from dataclasses import replace
 from random import Random
 
 from ..case import Case, Json
-from .compose import compose
+from .compose import after_first_launch, compose
 from .generator import Generator, names_of
 from .program import Program
 
@@ -56,15 +56,18 @@ def _of_example(stack: str, program: Program, rule: str, bad_example: str, good_
 
     if not (finding_at(EXAMPLE_SIZES[0]) or finding_at(EXAMPLE_SIZES[-1])):
         return
-    for sizes in EXAMPLE_SIZES[:-2]:
-        bad, good = _small(stack, bad_example, sizes), _small(stack, good_example, sizes)
-        if not program.obstacles(good) and finding_at(sizes):
-            yield {"id": f"good/{rule}", **good.as_json()}
-            if (fixed := program.fixed(bad, rule)) and not program.obstacles(fixed):
-                yield {"id": f"fixed/{rule}", **fixed.as_json()}
-            if [found["rule"] for found in program.obstacles(bad)] == [rule]:
-                yield {"id": f"bad/{rule}", "rule": rule, **bad.as_json()}
-            return
+    def is_alone(sizes: tuple[int, ...]) -> bool:
+        return all(found["rule"] == rule for found in program.obstacles(_small(stack, bad_example, sizes)))
+
+    usable = [sizes for sizes in EXAMPLE_SIZES[:-2]
+              if finding_at(sizes) and not program.obstacles(_small(stack, good_example, sizes))]
+    for sizes in sorted(usable, key=is_alone, reverse=True)[:1]:
+        bad = _small(stack, bad_example, sizes)
+        yield {"id": f"good/{rule}", **_small(stack, good_example, sizes).as_json()}
+        if (fixed := program.fixed(bad, rule)) and not program.obstacles(fixed := after_first_launch(fixed)):
+            yield {"id": f"fixed/{rule}", **fixed.as_json()}
+        if is_alone(sizes) and program.obstacles(bad):
+            yield {"id": f"bad/{rule}", "rule": rule, **bad.as_json()}
 
 
 def of_rules(stack: str, program: Program, rules: Collection[str] = ()) -> Iterator[Json]:

@@ -6,7 +6,7 @@ import itertools
 import math
 import shlex
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..case import Case
 from .features import FEATURES, Feature
@@ -81,15 +81,22 @@ def compose(stack: str, features: Collection[Feature], *more_words: str) -> Case
                 entry = word
         flags = {name: words for name, words in flags.items() if name not in dropped.split()}
     world_size = int(env.pop("WORLD_SIZE", sizes.world_size))
-    after = []
-    if "--load" in flags and flags["--load"] == flags.get("--save"):
-        first = {name: words for name, words in flags.items() if name not in ("--load", "--skip-train")}
-        after.append(_argv(first | {"--exit-interval": ["2"]}))
-    return Case(stack, world_size, _argv(flags), env, entry, after=after)
+    argv = [word for name, values in flags.items() for word in (name, *values)]
+    return after_first_launch(Case(stack, world_size, argv, env, entry))
 
 
-def _argv(flags: dict[str, list[str]]) -> list[str]:
-    return [word for name, values in flags.items() for word in (name, *values)]
+def after_first_launch(case: Case) -> Case:
+    """A job that loads what it saves is first run for two steps."""
+    def words_of(flag: str) -> list[str]:
+        return case.argv[case.argv.index(flag):][:2] if flag in case.argv else []
+
+    if not words_of("--load") or words_of("--load")[1:] != words_of("--save")[1:]:
+        return case
+    load = case.argv.index("--load")
+    first = [word for word in case.argv[:load] + case.argv[load + 2:] if word != "--skip-train"]
+    if "--exit-interval" in first:
+        del first[first.index("--exit-interval"):first.index("--exit-interval") + 2]
+    return replace(case, after=[[*first, "--exit-interval", "2"]])
 
 
 def from_sketch(stack: str, words: Sequence[str]) -> Case:

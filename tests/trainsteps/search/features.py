@@ -270,7 +270,7 @@ FEATURES = CORE + COMMON + LAYOUT_OPTIONS + MODEL_OPTIONS + EXPERT_OPTIONS + MEM
 
 STOPPING_WARNINGS = frozenset("""
     compress-activation-evaluation compress-activation-with-fused-accumulation dpo-pipeline-with-fixed-shapes
-    dpo-with-evaluation dualpipev-mtp-cannot-resume ema-adamw-cannot-resume fp16-with-unfused-engine-rmsnorm
+    dpo-with-evaluation dualpipev-cannot-resume ema-adamw-cannot-resume fp16-with-unfused-engine-rmsnorm
     packed-latent-attention-limits-documents sgd-cannot-resume stage-without-experts-cannot-resume
     torch-adamw-cannot-resume
 """.split())

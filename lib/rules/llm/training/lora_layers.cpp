@@ -26,7 +26,9 @@ bool has_frozen_input(Reader& c) {
 }
 
 void check_engine_layers(Context& c) {
-  if (adapts_known_model(c) && !c.on(flag::tp_2d) && joins_norms_to_linears(c) &&
+  // MindSpore brings layers of its own.
+  if (adapts_known_model(c) && !c.on(flag::tp_2d) && !c.is(flag::ai_framework, "mindspore") &&
+      joins_norms_to_linears(c) &&
       (adapts(c, "linear_qkv") || (adapts(c, "linear_fc1") && architecture::has_dense_layers(c)))) {
     c.report(flag::lora_target_modules, "LoRA cannot adapt linear_qkv or linear_fc1 in Transformer Engine's layers")
       .also(flag::transformer_impl)

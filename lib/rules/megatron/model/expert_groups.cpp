@@ -17,10 +17,16 @@ constexpr IntFlag k_stages = flag::pipeline_model_parallel_size;
 constexpr std::string_view k_chain_state =
   "Megatron-LM:megatron/core/optimizer/optimizer.py:ChainedOptimizer.sharded_state_dict";
 
+bool has_expert_optimizer(Reader& c) {
+  return c[flag::expert_model_parallel_size] > 1 ||
+         (c.is_since(release::megatron(0, 17)) &&
+          architecture::expert_tensor_parallel_size(c) != c[flag::tensor_model_parallel_size]);
+}
+
 /// For each pipeline rank, whether it builds a second optimizer, for its experts. Empty if all ranks are alike.
 std::vector<bool> unlike_optimizers(Reader& c) {
   // LoRA may freeze the experts, and then no rank has that optimizer.
-  if (c[k_stages] == 1 || c[flag::expert_model_parallel_size] == 1 || !architecture::has_moe_layers(c) ||
+  if (c[k_stages] == 1 || !architecture::has_moe_layers(c) || !has_expert_optimizer(c) ||
       replaces_data_parallelism(c) || c.is_set(flag::lora_target_modules) || c.on(flag::tp_2d) ||
       uses_emerging_optimizer(c)) {
     return {};
@@ -83,7 +89,11 @@ void check_loaded_state(Context& c) {
   if (!c.is_set(flag::load) || c.on(flag::no_load_optim) || c.on(flag::finetune)) {
     return;
   }
-  if (const std::vector<bool> has_experts = unlike_optimizers(c); !has_experts.empty() && stores_state_by_weight(c)) {
+  const bool is_at_risk = c.is_since(release::megatron(0, 14))
+                            ? !c.on(flag::use_distributed_optimizer) && c.is(flag::ckpt_format, "torch_dist") &&
+                                (c.on(flag::bf16) || c.on(flag::fp16))
+                            : stores_state_by_weight(c);
+  if (const std::vector<bool> has_experts = unlike_optimizers(c); !has_experts.empty() && is_at_risk) {
     report_stage(c, has_experts, "the optimizer's state cannot be loaded in the torch_dist format")
       .fix(flag::ckpt_format, "torch")
       .fix(flag::no_load_optim, true);
@@ -173,6 +183,21 @@ constexpr Step k_steps[] = {
   k_statistics,
   k_saved_names,
   k_loaded_state,
+  variant_of(
+    k_loaded_state,
+    {
+      .stacks = k_megatron,
+      .since = release::megatron(0, 14),
+      .why =
+        "A stage without experts has an empty optimizer for them, whose empty state is left out of the checkpoint. "
+        "Only the distributed optimizer can load that, so the job stops as soon as --load finds optimizer state.",
+      .upstream = "Megatron-LM:megatron/core/optimizer/optimizer.py:Float16OptimizerWithFloat16Params.load_state_dict",
+      .upstream_names = "common_step",
+      .bad = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 2 --pipeline-model-parallel-size 4 "
+             "--num-layers 3 --account-for-embedding-in-pipeline-split --load out",
+      .good = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 2 --pipeline-model-parallel-size 4 "
+              "--num-layers 3 --account-for-embedding-in-pipeline-split --load out --use-distributed-optimizer",
+    }),
   // Until then MindSpeed-LLM always uses the torch format.
   variant_of(k_saved_names, {.stacks = k_llm, .since = release::llm(26, 1)}),
   variant_of(k_loaded_state, {.stacks = k_llm, .since = release::llm(26, 1)}),
@@ -190,6 +215,34 @@ constexpr Step k_steps[] = {
     .good = "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 2 --sequence-parallel "
             "--expert-tensor-parallel-size 1 --transformer-impl local --expert-model-parallel-size 2",
     .check = check_whole_experts,
+  },
+  Rule{
+    .name = "unspread-experts-cannot-save",
+    .moment = Moment::train,
+    .during = During::saving,
+    .stacks = k_megatron,
+    .before = release::megatron(0, 14),
+    .why = "Without expert parallelism the optimizer shards the experts like dense layers. Tensor-parallel ranks that "
+           "hold the same expert then each claim the same part of its state.",
+    .upstream = "Megatron-LM:megatron/core/dist_checkpointing/validation.py:_validate_sharding_for_key_flattened",
+    .bad =
+      "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 2 --sequence-parallel "
+      "--expert-tensor-parallel-size 1 --moe-grouped-gemm --use-distributed-optimizer --save out --save-interval 50",
+    .good = "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 2 --sequence-parallel "
+            "--expert-tensor-parallel-size 1 --moe-grouped-gemm --use-distributed-optimizer --save out --save-interval "
+            "50 --expert-model-parallel-size 2",
+    .check =
+      [](Context& c) {
+        if (c.is_given(flag::expert_tensor_parallel_size) && c[flag::expert_model_parallel_size] == 1 &&
+            c[flag::expert_tensor_parallel_size] < c[flag::tensor_model_parallel_size] &&
+            architecture::has_stock_moe_layers(c) && stores_state_by_weight(c) && !c.on(flag::no_save_optim) &&
+            !replaces_data_parallelism(c)) {
+          c.report(flag::expert_tensor_parallel_size,
+                   "without expert parallelism, torch_dist cannot save the state of experts that several ranks hold")
+            .fix_by_removing(flag::expert_tensor_parallel_size)
+            .fix(flag::expert_model_parallel_size, c[flag::tensor_model_parallel_size]);
+        }
+      },
   },
 };
 

@@ -26,7 +26,7 @@ constexpr Rule k_meta_device{
   .bad = "--init-model-with-meta-device",
   .good =
     "--init-model-with-meta-device --use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy "
-    "optim",
+    "optim_grads --no-gradient-accumulation-fusion",
   .check =
     [](Context& c) {
       if (c.on(flag::init_model_with_meta_device) && !replaces_data_parallelism(c)) {
@@ -162,7 +162,8 @@ constexpr Step k_steps[] = {
     .upstream = "Megatron-LM:megatron/core/distributed/custom_fsdp/fully_sharded_data_parallel.py:"
                 "_init_fsdp_param_and_grad_buffer",
     .bad = "--use-distributed-optimizer --use-custom-fsdp --ddp-average-in-collective",
-    .good = "--use-distributed-optimizer --use-custom-fsdp --data-parallel-sharding-strategy optim",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+            "--data-parallel-sharding-strategy optim_grads",
     .check =
       [](Context& c) {
         if (c.on(flag::ddp_average_in_collective) && c.on(flag::use_custom_fsdp) &&

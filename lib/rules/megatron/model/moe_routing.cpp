@@ -105,7 +105,9 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(flag::num_experts) && !c.on(flag::sequence_parallel) && c[flag::tensor_model_parallel_size] > 1 &&
             (c.is_since(release::megatron(0, 16)) || c[flag::expert_model_parallel_size] == 1) && !c.on(flag::tp_2d) &&
-            architecture::has_stock_moe_layers(c)) {
+            (architecture::has_stock_moe_layers(c) ||
+             (architecture::has_moe_layers(c) && architecture::spreads_experts_over_tp(c) &&
+              !c.on(flag::moe_alltoall_overlap_comm)))) {
           c.report(flag::tensor_model_parallel_size, "training experts with {} needs --sequence-parallel",
                    c.shown(flag::tensor_model_parallel_size))
             .missing(flag::sequence_parallel)

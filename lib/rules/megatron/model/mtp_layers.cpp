@@ -21,6 +21,10 @@ bool has_own_layer_class(Spec spec) {
   return spec == Spec::gemma2 || spec == Spec::grok || spec == Spec::hunyuan || spec == Spec::longcat;
 }
 
+bool recomputes_mtp(Reader& c) {
+  return has_mtp(c) && c.is(flag::recompute_granularity, "full") && architecture::is_known_model(c);
+}
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "mtp-with-custom-layer-class",
@@ -97,9 +101,77 @@ constexpr Step k_steps[] = {
             "--recompute-num-layers 1",
     .check =
       [](Context& c) {
-        if (has_mtp(c) && c.is(flag::recompute_granularity, "full") && c.is(flag::recompute_method, "uniform") &&
-            c.value_or(flag::recompute_num_layers, 1) > 1 && architecture::is_known_model(c)) {
+        if (recomputes_mtp(c) && c.is(flag::recompute_method, "uniform") &&
+            c.value_or(flag::recompute_num_layers, 1) > 1) {
           c.require_equal(flag::mtp_num_layers, flag::recompute_num_layers, 1);
+        }
+      },
+  },
+  Rule{
+    .name = "mtp-with-distributed-activations",
+    .moment = Moment::train,
+    .during = During::training,
+    .since = release::megatron(0, 14),
+    .why = "The checkpoint of a prediction layer cuts its input down to one rank's share. The block still needs the "
+           "first layer's output, which is the input of the second.",
+    .upstream =
+      "Megatron-LM:megatron/core/transformer/multi_token_prediction.py:MultiTokenPredictionLayer._checkpointed_forward",
+    .upstream_names = "distribute_saved_activations",
+    .bad = "--position-embedding-type rope --mtp-num-layers 2 --recompute-granularity full --recompute-method uniform "
+           "--recompute-num-layers 1 --tensor-model-parallel-size 2 --distribute-saved-activations",
+    .good = "--position-embedding-type rope --mtp-num-layers 2 --recompute-granularity full --recompute-method uniform "
+            "--recompute-num-layers 1 --tensor-model-parallel-size 2",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::distribute_saved_activations) && recomputes_mtp(c) && c.is(flag::recompute_method, "uniform") &&
+            c[flag::mtp_num_layers] > 1) {
+          c.require_off(flag::mtp_num_layers, flag::distribute_saved_activations);
+        }
+      },
+  },
+  Rule{
+    .name = "mtp-with-block-recompute",
+    .moment = Moment::train,
+    .during = During::training,
+    .since = release::megatron(0, 14),
+    .before = release::megatron(0, 16),
+    .why = "The prediction layer means to warn that it is not recomputed, and has not imported the module for that.",
+    .upstream =
+      "Megatron-LM:megatron/core/transformer/multi_token_prediction.py:MultiTokenPredictionLayer._checkpointed_forward",
+    .upstream_names = "warnings",
+    .bad = "--position-embedding-type rope --mtp-num-layers 1 --recompute-granularity full --recompute-method block "
+           "--recompute-num-layers 1",
+    .good = "--position-embedding-type rope --mtp-num-layers 1 --recompute-granularity full --recompute-method uniform "
+            "--recompute-num-layers 1",
+    .check =
+      [](Context& c) {
+        if (recomputes_mtp(c) && c.is(flag::recompute_method, "block")) {
+          c.report(flag::recompute_method, "this release cannot combine block recompute with prediction layers")
+            .also(flag::mtp_num_layers)
+            .fix({{flag::recompute_method, Value("uniform")}, {flag::recompute_num_layers, 1}});
+        }
+      },
+  },
+  Rule{
+    .name = "mtp-with-full-recompute",
+    .moment = Moment::train,
+    .during = During::training,
+    .since = release::megatron(0, 18),
+    .before = release::megatron(0, 19),
+    .why = "The prediction layer hands its checkpoint a padding mask, for which that function has no parameter.",
+    .upstream = "Megatron-LM:megatron/core/transformer/multi_token_prediction.py:MultiTokenPredictionLayer.forward",
+    .upstream_names = "_checkpointed_forward",
+    .bad = "--position-embedding-type rope --mtp-num-layers 1 --recompute-granularity full --recompute-method uniform "
+           "--recompute-num-layers 1",
+    .good = "--position-embedding-type rope --mtp-num-layers 1 --recompute-granularity selective",
+    .check =
+      [](Context& c) {
+        if (recomputes_mtp(c)) {
+          c.report(flag::recompute_granularity, "this release cannot combine full recompute with prediction layers")
+            .also(flag::mtp_num_layers)
+            .fix({{flag::recompute_granularity, Value("selective")},
+                  {flag::recompute_method, Value()},
+                  {flag::recompute_num_layers, Value()}});
         }
       },
   },

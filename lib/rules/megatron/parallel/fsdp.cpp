@@ -157,7 +157,8 @@ constexpr Step k_steps[] = {
     .upstream = k_validate_args,
     .upstream_names = "use_custom_fsdp",
     .bad = "--use-custom-fsdp",
-    .good = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+            "--data-parallel-sharding-strategy optim_grads",
     .check =
       [](Context& c) {
         if (c.on(flag::use_custom_fsdp)) {

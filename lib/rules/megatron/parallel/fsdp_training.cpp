@@ -50,15 +50,15 @@ constexpr Step k_steps[] = {
       "The default strategy, no_shard, makes no buffer for the weights, and every forward pass gathers that buffer.",
     .upstream = "Megatron-LM:megatron/core/distributed/custom_fsdp/param_and_grad_buffer.py:all_gather_params",
     .bad = "--use-custom-fsdp --use-distributed-optimizer",
-    .good =
-      "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim --overlap-grad-reduce",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim "
+            "--overlap-grad-reduce --no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
         if (c.on(flag::use_custom_fsdp) && c.is(k_strategy, "no_shard")) {
           c.report(flag::use_custom_fsdp,
                    "--use-custom-fsdp needs a --data-parallel-sharding-strategy other than no_shard")
             .missing(k_strategy)
-            .fix({{k_strategy, Value("optim")}, {flag::overlap_grad_reduce, true}})
+            .fix({{k_strategy, Value("optim_grads")}, {flag::gradient_accumulation_fusion, false}})
             .fix_by_removing(flag::use_custom_fsdp);
         }
       },
@@ -92,14 +92,16 @@ constexpr Step k_steps[] = {
     .name = "custom-fsdp-optim-without-overlap",
     .moment = Moment::train,
     .during = During::training,
+    .stacks = k_megatron | k_mindspeed,
     .before = release::megatron(0, 14),
     .why = "This strategy reduces gradients after the last microbatch. Only an overlapped reduction tells the wrapper "
            "which one that is, so the first backward pass is an AttributeError.",
     .upstream = "Megatron-LM:megatron/core/distributed/custom_fsdp/fully_sharded_data_parallel.py:_register_fsdp_hooks",
     .upstream_names = "is_last_microbatch",
-    .bad = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim",
-    .good =
-      "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim --overlap-grad-reduce",
+    .bad = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim "
+           "--no-gradient-accumulation-fusion",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim "
+            "--overlap-grad-reduce --no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
         if (c.on(flag::use_custom_fsdp) && c.is(k_strategy, "optim") && !c.on(flag::overlap_grad_reduce)) {
@@ -128,6 +130,72 @@ constexpr Step k_steps[] = {
           c.report(flag::fp16, "--use-custom-fsdp cannot scale the loss for --fp16")
             .also(flag::use_custom_fsdp)
             .fix({{flag::fp16, false}, {flag::bf16, true}});
+        }
+      },
+  },
+  Rule{
+    .name = "custom-fsdp-optim-with-fused-accumulation",
+    .moment = Moment::train,
+    .during = During::training,
+    .stacks = k_megatron | k_mindspeed,
+    .before = release::megatron(0, 13),
+    .why = "The fused kernel adds to a buffer that the wrapper hands out only later. Validation refuses the fusion "
+           "with the other two strategies alone.",
+    .upstream =
+      "Megatron-LM:megatron/core/tensor_parallel/layers.py:LinearWithGradAccumulationAndAsyncCommunication.backward",
+    .upstream_names = "main_grad",
+    .bad =
+      "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim --overlap-grad-reduce",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim "
+            "--overlap-grad-reduce --no-gradient-accumulation-fusion",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_custom_fsdp) && c.is(k_strategy, "optim") && architecture::is_known_model(c)) {
+          c.require_off(flag::use_custom_fsdp, flag::gradient_accumulation_fusion);
+        }
+      },
+  },
+  Rule{
+    .name = "custom-fsdp-with-torch-checkpoints",
+    .moment = Moment::train,
+    .during = During::saving,
+    .before = release::megatron(0, 14),
+    .why =
+      "The code that collects the optimizer's state for this format asks for a buffer by a name that it does not have.",
+    .upstream = "Megatron-LM:megatron/core/optimizer/distrib_optimizer.py:get_parameter_state_dp_zero",
+    .upstream_names = "master_weight_buffer",
+    .bad = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+           "--data-parallel-sharding-strategy optim_grads --save out --save-interval 50 --ckpt-format torch",
+    .good =
+      "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+      "--data-parallel-sharding-strategy optim_grads --save out --save-interval 50 --ckpt-format torch --no-save-optim",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_custom_fsdp) && !c.on(flag::use_dist_ckpt) && !c.on(flag::no_save_optim)) {
+          c.report(flag::use_custom_fsdp, "--use-custom-fsdp cannot save the optimizer in the torch format")
+            .also(flag::ckpt_format)
+            .fix(flag::ckpt_format, "torch_dist")
+            .fix(flag::no_save_optim, true);
+        }
+      },
+  },
+  Rule{
+    .name = "custom-fsdp-optim-in-llm-loop",
+    .moment = Moment::train,
+    .during = During::training,
+    .stacks = k_llm,
+    .why = "This strategy reduces gradients after the last microbatch. MindSpeed-LLM's training loop tells only the "
+           "ordinary wrapper which one that is, so the first backward pass is an AttributeError.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/training/training.py:train",
+    .upstream_names = "no_sync_func",
+    .bad = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+           "--data-parallel-sharding-strategy optim",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+            "--data-parallel-sharding-strategy optim_grads",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_custom_fsdp) && c.is(k_strategy, "optim")) {
+          c.require_one_of(flag::use_custom_fsdp, k_strategy, {"optim_grads", "optim_grads_params"});
         }
       },
   },

@@ -172,7 +172,8 @@ constexpr Step k_steps[] = {
     .why = "For Megatron's own FSDP the optimizer is always given a Gloo group, whether or not any were created.",
     .upstream = "Megatron-LM:megatron/core/optimizer/__init__.py:get_megatron_optimizer",
     .bad = "--use-custom-fsdp --use-distributed-optimizer --disable-gloo-process-groups",
-    .good = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+            "--data-parallel-sharding-strategy optim_grads",
     .check =
       [](Context& c) {
         if (c.on(flag::use_custom_fsdp)) {

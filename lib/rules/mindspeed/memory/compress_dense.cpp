@@ -76,6 +76,24 @@ void check_full_recompute(Context& c) {
   }
 }
 
+void check_recomputed_mlps(Context& c) {
+  if (!compresses_known_layers(c)) {
+    return;
+  }
+  Layers both;
+  for_each_chunk(place_layers(c), [&](const ChunkPlace& chunk) {
+    if (const Recompute recompute = recomputed_layers(c, chunk);
+        recompute.scope == "mlp" || recomputes_module(c, "mlp")) {
+      std::ranges::set_intersection(recompute.layers, dense_layers_in(c, chunk), std::back_inserter(both));
+    }
+  });
+  if (!both.empty()) {
+    c.report(flag::compress_dense, "--compress-dense cannot be used in layer {}, whose MLP is recomputed",
+             std::ranges::min(both))
+      .fix_by_removing(flag::compress_dense);
+  }
+}
+
 constexpr Step k_steps[] = {
   Patches{
     .apply =
@@ -144,6 +162,18 @@ constexpr Step k_steps[] = {
     .bad = "--compress-dense level0 --recompute-granularity full --recompute-method block --recompute-num-layers 1",
     .good = "--compress-dense level0",
     .check = check_full_recompute,
+  },
+  Rule{
+    .name = "compress-dense-with-mlp-recompute",
+    .moment = Moment::train,
+    .during = During::training,
+    .when = "in the second step",
+    .why = "The first step notes the order of the MLPs' passes. An MLP that runs twice upsets it, and the second step "
+           "raises an IndexError.",
+    .upstream = "MindSpeed:mindspeed/core/memory/compress_dense/compress_tensor.py:CompressTensorManager.compress",
+    .bad = "--compress-dense level0 --swap-attention --recompute-num-layers 1 --disable-bias-linear",
+    .good = "--compress-dense level0 --swap-attention --disable-bias-linear",
+    .check = check_recomputed_mlps,
   },
 };
 

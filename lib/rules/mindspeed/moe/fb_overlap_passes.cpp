@@ -128,9 +128,9 @@ void find_meeting(Reader& c, const Reports& reports) {
 template <typename Reports>
 void find_layer_pair(Reader& c, const Reports& reports) {
   find_meeting(c, [&](const Meeting& meeting) {
-    auto backward = meeting.backward->rbegin();
-    for (const Layer& forward : *meeting.forward) {
-      if (backward != meeting.backward->rend() && reports(forward, *backward++, meeting)) {
+    const std::size_t backward_layers = meeting.backward->size();
+    for (std::size_t turn = 0; turn < std::min(meeting.forward->size(), backward_layers); ++turn) {
+      if (reports((*meeting.forward)[turn], (*meeting.backward)[backward_layers - 1 - turn], meeting)) {
         return true;
       }
     }

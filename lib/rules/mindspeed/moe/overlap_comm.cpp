@@ -143,6 +143,34 @@ constexpr Step k_allgather_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "allgather-overlap-with-wide-router",
+    .moment = Moment::train,
+    .during = During::forward,
+    .why = "The layer weighs the experts' output by the router's probabilities and keeps their type. The next stage "
+           "then expects half as many bytes as it is sent.",
+    .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/overlap/"
+                "token_dispatcher.py:MoEAllGatherOverLapDispatcher.token_unpermutation",
+    .bad = "--num-experts 8 --disable-bias-linear --swiglu --moe-grouped-gemm --moe-token-dispatcher-type allgather "
+           "--moe-permutation-async-comm --moe-allgather-overlap-comm --expert-model-parallel-size 2 "
+           "--pipeline-model-parallel-size 2 --moe-router-dtype fp32",
+    .good = "--num-experts 8 --disable-bias-linear --swiglu --moe-grouped-gemm --moe-token-dispatcher-type allgather "
+            "--moe-permutation-async-comm --moe-allgather-overlap-comm --expert-model-parallel-size 2 "
+            "--pipeline-model-parallel-size 2",
+    .check =
+      [](Context& c) {
+        if (c.is_installed(feature::moe_allgather_overlap_comm) &&
+            c.is_one_of(flag::moe_router_dtype, {"fp32", "fp64"}) && (c.on(flag::bf16) || c.on(flag::fp16)) &&
+            !c.on(flag::fp32_residual_connection) && c[flag::pipeline_model_parallel_size] > 1 &&
+            architecture::is_known_model(c) && architecture::is_moe_layer(c, 0)) {
+          c.report(flag::moe_router_dtype, "with {}, --moe-allgather-overlap-comm sends the next stage the wrong type",
+                   c.shown(flag::moe_router_dtype))
+            .also(k_allgather)
+            .fix_by_removing(flag::moe_router_dtype)
+            .fix_by_removing(k_allgather);
+        }
+      },
+  },
 };
 
 constexpr Step k_alltoall_steps[] = {

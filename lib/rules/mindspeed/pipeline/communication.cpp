@@ -3,6 +3,7 @@
 
 #include "engine/context.hpp"
 #include "job/hybrid_pattern.hpp"
+#include "job/schedule.hpp"
 #include "rules/mindspeed/pipeline/batched_sends.hpp"
 #include "rules/variant.hpp"
 
@@ -39,7 +40,44 @@ constexpr Rule k_packed_without_overlap{
   .check = check_documents_can_be_sent,
 };
 
+constexpr Rule k_packed_with_prefetch{
+  .name = "packed-documents-with-warmup-flush-overlap",
+  .moment = Moment::train,
+  .during = During::forward,
+  .stacks = k_mindspeed,
+  .why =
+    "The documents' boundaries and positions are kept in one place, which a receive replaces as soon as it is posted. "
+    "Receiving ahead leaves the pass that is about to run with buffers that are not filled yet.",
+  .upstream = "MindSpeed:mindspeed/core/transformer/flash_attention/reset_attention_mask/adaptor.py:_p2p_ops_eod",
+  .bad =
+    "--reset-attention-mask --use-flash-attn --position-embedding-type rope --pipeline-model-parallel-size 2 "
+    "--num-layers-per-virtual-pipeline-stage 1 --overlap-p2p-communication-warmup-flush",
+  .good =
+    "--reset-attention-mask --use-flash-attn --position-embedding-type rope --pipeline-model-parallel-size 2 "
+    "--num-layers-per-virtual-pipeline-stage 1",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::overlap_p2p_comm_warmup_flush) &&
+          c.replacement_of("megatron.core.pipeline_parallel.p2p_communication._p2p_ops") == "_p2p_ops_eod" &&
+          runs_megatron_interleaving(c)) {
+        c.require_off(flag::reset_attention_mask, flag::overlap_p2p_comm_warmup_flush);
+      }
+    },
+};
+
 constexpr Step k_p2p_steps[] = {
+  k_packed_with_prefetch,
+  variant_of(
+    k_packed_with_prefetch,
+    {
+      .stacks = k_llm,
+      .since = release::llm(2, 3),
+      .bad =
+        "--reset-attention-mask --use-flash-attn --position-embedding-type rope --pipeline-model-parallel-size 2 "
+        "--num-layers-per-virtual-pipeline-stage 1 --context-parallel-size 2 --overlap-p2p-communication-warmup-flush",
+      .good = "--reset-attention-mask --use-flash-attn --position-embedding-type rope --pipeline-model-parallel-size 2 "
+              "--num-layers-per-virtual-pipeline-stage 1 --context-parallel-size 2",
+    }),
   k_packed_without_overlap,
   // MindSpeed-LLM sends the lengths only under context parallelism.
   variant_of(

@@ -7,23 +7,19 @@
 namespace trainplan::features::dualpipev_passes {
 namespace {
 
-/// Whether both chunks of the first rank list the word embedding in a torch_dist checkpoint.
-bool lists_embedding_twice(Reader& c) {
-  return c.is_installed(feature::dualpipev) && c.on(flag::mtp_num_layers) && c.on(flag::use_dist_ckpt) &&
-         c.is(flag::ckpt_format, "torch_dist") && architecture::builds_gpt(c);
-}
-
-void report_format(Context& c, std::string_view verb) {
-  c.report(flag::mtp_num_layers, "under DualPipeV, prediction layers cannot be {} in the torch_dist format", verb)
-    .also(flag::schedules_method)
-    .missing(flag::ckpt_format)
-    .fix(flag::ckpt_format, "torch");
+bool uses_torch_dist(Reader& c) {
+  return c.is_installed(feature::dualpipev) && c.on(flag::use_dist_ckpt) && c.is(flag::ckpt_format, "torch_dist") &&
+         architecture::builds_gpt(c);
 }
 
 void check_saving(Context& c) {
-  if (lists_embedding_twice(c) && ((c.on(flag::ckpt_fully_parallel_save) && c[flag::data_parallel_size] > 1) ||
-                                   (c.is_stack(k_llm) && !c.on(flag::no_save_optim)))) {
-    report_format(c, "saved");
+  if (c.on(flag::mtp_num_layers) && uses_torch_dist(c) &&
+      ((c.on(flag::ckpt_fully_parallel_save) && c[flag::data_parallel_size] > 1) ||
+       (c.is_stack(k_llm) && !c.on(flag::no_save_optim)))) {
+    c.report(flag::mtp_num_layers, "under DualPipeV, prediction layers cannot be saved in the torch_dist format")
+      .also(flag::schedules_method)
+      .missing(flag::ckpt_format)
+      .fix(flag::ckpt_format, "torch");
   }
 }
 
@@ -48,25 +44,26 @@ constexpr Rule k_saving{
 };
 
 constexpr Rule k_loading{
-  .name = "dualpipev-mtp-cannot-resume",
+  .name = "dualpipev-cannot-resume",
   .severity = Severity::warning,
   .moment = Moment::train,
   .stacks = k_mindspeed,
   .when = "when the checkpoint is loaded",
   .why =
-    "The first rank asks for the word embedding twice under one name, once for each chunk. PyTorch refuses the "
-    "overlap as soon as --load finds a checkpoint in this format.",
-  .upstream = "Megatron-LM:megatron/core/dist_checkpointing/strategies/torch.py:mcore_to_pyt_state_dict",
+    "The torch_dist format finds a layer by its distance from the stage's first. That is negative in the second chunk, "
+    "so the job stops as soon as --load finds a checkpoint in this format.",
+  .upstream = "Megatron-LM:megatron/core/transformer/transformer_block.py:TransformerBlock.sharded_state_dict",
   .bad =
-    "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
-    "--position-embedding-type rope --mtp-num-layers 1 --load out",
+    "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights --load out",
   .good =
-    "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
-    "--position-embedding-type rope --mtp-num-layers 1 --load out --ckpt-format torch",
+    "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights --load out "
+    "--ckpt-format torch",
   .check =
     [](Context& c) {
-      if (c.is_set(flag::load) && lists_embedding_twice(c)) {
-        report_format(c, "loaded");
+      if (c.is_set(flag::load) && uses_torch_dist(c)) {
+        c.report(flag::schedules_method, "DualPipeV cannot load a checkpoint in the torch_dist format")
+          .missing(flag::ckpt_format)
+          .fix(flag::ckpt_format, "torch");
       }
     },
 };
@@ -81,6 +78,7 @@ constexpr Step k_steps[] = {
      .why = "The first rank lists one word embedding for both of its chunks. Its optimizer state is filed as "
             "a replica of nothing, or both entries become the main copy. The integrity check refuses either."}),
   k_loading,
+  variant_of(k_loading, {.stacks = k_llm, .since = release::llm(26, 1)}),
 };
 
 const Registration k_registration(part::dualpipev_passes, k_steps);

@@ -158,7 +158,12 @@ constexpr Rule k_with_latent_attention{
       const bool rotates_too_few = c.is_stack(k_llm) && c[flag::tp_x] > 1 &&
                                    c.is(flag::position_embedding_type, "rope") &&
                                    (!c.on(flag::reset_attention_mask) || c.on(flag::reset_position_ids));
-      if (c[flag::tp_y] > 1 || rotates_too_few) {
+      // Its uncompressed queries are whole, and are read as one rank's heads.
+      const bool has_whole_queries = c.is_stack(k_llm) && c[flag::tp_x] > 1 && !c.on(flag::q_lora_rank);
+      // MindSpeed's is given the documents of the whole sequence.
+      const bool has_other_documents = c.is_stack(k_mindspeed) && c[flag::tp_x] > 1 &&
+                                       c.is_installed(feature::reset_attention_mask);
+      if (c[flag::tp_y] > 1 || rotates_too_few || has_whole_queries || has_other_documents) {
         c.report(flag::tp_2d, "latent attention cannot work with --tp-2d and {}",
                  c.shown(c[flag::tp_y] > 1 ? flag::tp_y : flag::tp_x))
           .help("use ordinary tensor parallelism: replace --tp-2d and its options with --sequence-parallel");
