@@ -82,8 +82,10 @@ void check_recomputed_mlps(Context& c) {
   }
   Layers both;
   for_each_chunk(place_layers(c), [&](const ChunkPlace& chunk) {
+    // check_full_recompute has the whole layers of the other kind.
     if (const Recompute recompute = recomputed_layers(c, chunk);
-        recompute.scope == "mlp" || recomputes_module(c, "mlp")) {
+        recompute.scope == "layer" ? architecture::uses_transformer_engine(c)
+                                   : recompute.scope == "mlp" || recomputes_module(c, "mlp")) {
       std::ranges::set_intersection(recompute.layers, dense_layers_in(c, chunk), std::back_inserter(both));
     }
   });
@@ -170,7 +172,7 @@ constexpr Step k_steps[] = {
     .when = "in the second step",
     .why = "The first step notes the order of the MLPs' passes. An MLP that runs twice upsets it, and the second step "
            "raises an IndexError.",
-    .upstream = "MindSpeed:mindspeed/core/memory/compress_dense/compress_tensor.py:CompressTensorManager.compress",
+    .upstream = "MindSpeed:mindspeed/core/memory/compress_dense/compress_tensor.py:_compress",
     .bad = "--compress-dense level0 --swap-attention --recompute-num-layers 1 --disable-bias-linear",
     .good = "--compress-dense level0 --swap-attention --disable-bias-linear",
     .check = check_recomputed_mlps,

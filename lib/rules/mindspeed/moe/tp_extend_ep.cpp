@@ -220,6 +220,30 @@ constexpr Step k_steps[] = {
             "--moe-router-score-function sigmoid",
     .check = check_router_options,
   },
+  Rule{
+    .name = "tp-extend-ep-with-cpu-initialization",
+    .moment = Moment::train,
+    .before = release::mindspeed(26, 1),
+    .when = "while the model is built",
+    .why = "The experts are built as if their tensor-parallel group had one rank, but keep their own number in it. "
+           "Every rank but the first then finds no slice to copy from the host.",
+    .upstream =
+      "MindSpeed:mindspeed/core/transformer/moe/moe_feature/tp_extend_ep/experts.py:TpExtendEpGmmExpertsImpl.__init__",
+    .bad = "--num-experts 8 --disable-bias-linear --swiglu --moe-grouped-gemm --tensor-model-parallel-size 2 "
+           "--sequence-parallel --moe-token-dispatcher-type alltoall_seq --moe-permutation-async-comm "
+           "--moe-tp-extend-ep --use-cpu-initialization",
+    .good =
+      "--num-experts 8 --disable-bias-linear --swiglu --moe-grouped-gemm --tensor-model-parallel-size 2 "
+      "--sequence-parallel --moe-token-dispatcher-type alltoall_seq --moe-permutation-async-comm --moe-tp-extend-ep",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_cpu_initialization) && c.on(flag::perform_initialization) && routes_experts(c) &&
+            c[flag::tensor_model_parallel_size] > 1 && c.on(flag::moe_grouped_gemm) &&
+            architecture::has_moe_layers(c)) {
+          c.require_off(k_switch, flag::use_cpu_initialization);
+        }
+      },
+  },
 };
 
 const Registration k_registration({

@@ -16,8 +16,16 @@ bool has_chunk_size(Reader& c) {
 }
 
 void check_documents_can_be_sent(Context& c) {
-  if (c.replacement_of("megatron.core.pipeline_parallel.p2p_communication._batched_p2p_ops") == "_p2p_ops_eod" &&
-      c.is_given(flag::overlap_p2p_comm) && has_chunk_size(c) && batches_sends(c)) {
+  if (c.replacement_of("megatron.core.pipeline_parallel.p2p_communication._batched_p2p_ops") != "_p2p_ops_eod" ||
+      !has_chunk_size(c) || !batches_sends(c)) {
+    return;
+  }
+  if (!c.has(flag::virtual_pipeline_model_parallel_size)) {
+    c.report(flag::num_layers_per_virtual_pipeline_stage,
+             "packed documents cannot be sent by a pipeline that has a chunk size and one chunk a stage")
+      .also(flag::reset_attention_mask)
+      .fix_by_removing(flag::num_layers_per_virtual_pipeline_stage);
+  } else if (c.is_given(flag::overlap_p2p_comm)) {
     c.require_on(flag::reset_attention_mask, flag::overlap_p2p_comm);
   }
 }
