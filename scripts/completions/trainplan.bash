@@ -9,19 +9,20 @@ _trainplan_words() {
     mindspeed-llm@26.0.0 mindspeed-llm@26.1.0 mindspeed@2.2.0 mindspeed@2.3.0 mindspeed@26.0.0 mindspeed@26.1.0' ;;
   check:) echo '
     --arg --baseline --check-paths --color --config --device --device-memory --devices-per-node --entry --env
-    --format --help --ignore --launch --master-addr --master-port --memory-margin --no-config --node-rank --nodes
-    --output --partial --skip-unrelated --source --stack --strict --tokenizer-size --with-feature --world-size
-    --write-baseline' ;;
+    --format --help --ignore --launch --master-addr --master-port --memory-margin --model-config --no-config
+    --node-rank --nodes --output --partial --skip-unrelated --source --stack --strict --tokenizer-size
+    --with-feature --world-size --write-baseline' ;;
   check:--color) echo '
     always auto never' ;;
   check:--format) echo '
     github json junit line sarif text' ;;
   commands:) echo '
-    check diff explain fit plan reference verify' ;;
+    check diff explain fit init plan reference verify' ;;
   diff:) echo '
     --arg --check-paths --color --config --device --device-memory --devices-per-node --entry --env --exit-code
-    --format --help --ignore --launch --master-addr --master-port --memory-margin --no-config --node-rank --nodes
-    --output --partial --source --stack --strict --to-stack --tokenizer-size --with-feature --world-size' ;;
+    --format --help --ignore --launch --master-addr --master-port --memory-margin --model-config --no-config
+    --node-rank --nodes --output --partial --source --stack --strict --to-stack --tokenizer-size --with-feature
+    --world-size' ;;
   diff:--color) echo '
     always auto never' ;;
   diff:--format) echo '
@@ -34,12 +35,19 @@ _trainplan_words() {
     --help' ;;
   fit:) echo '
     --allow --arg --assume --check-paths --color --config --device --device-memory --devices-per-node --entry --env
-    --format --help --ignore --keep --launch --master-addr --master-port --memory-margin --no-config --node-rank
-    --nodes --output --partial --source --stack --tokenizer-size --top --with-feature --world-size' ;;
+    --format --help --ignore --keep --launch --master-addr --master-port --memory-margin --model-config --no-config
+    --node-rank --nodes --output --partial --source --stack --tokenizer-size --top --with-feature --world-size' ;;
   fit:--color) echo '
     always auto never' ;;
   fit:--format) echo '
     json text' ;;
+  init:) echo '
+    --color --device --device-memory --devices-per-node --format --from-scratch --help --memory-margin --nodes
+    --output --stack --world-size' ;;
+  init:--color) echo '
+    always auto never' ;;
+  init:--format) echo '
+    shell yaml' ;;
   job:) echo '
     --account-for-embedding-in-pipeline-split --account-for-loss-in-pipeline-split
     --accumulate-allreduce-grads-in-fp32 --activation-func-clamp-value --activation-offload-fraction --adam-beta1
@@ -639,8 +647,8 @@ _trainplan_words() {
     constant cosine linear' ;;
   plan:) echo '
     --arg --check-paths --color --config --device --device-memory --devices-per-node --entry --env --format --help
-    --ignore --launch --master-addr --master-port --memory-margin --no-config --node-rank --nodes --output --partial
-    --source --stack --strict --tokenizer-size --with-feature --world-size' ;;
+    --ignore --launch --master-addr --master-port --memory-margin --model-config --no-config --node-rank --nodes
+    --output --partial --source --stack --strict --tokenizer-size --with-feature --world-size' ;;
   plan:--color) echo '
     always auto never' ;;
   plan:--format) echo '
@@ -650,8 +658,8 @@ _trainplan_words() {
   verify:) echo '
     --arg --backend --check-paths --config --device --device-memory --devices-per-node --dtype --entry --env
     --fixed-ratio --format --full-size --help --ignore --launch --master-addr --master-port --memory-margin
-    --no-config --node-rank --nodes --output --partial --source --stack --strict --tensor --timeout --tokenizer-size
-    --vector-cores --with-feature --world-size' ;;
+    --model-config --no-config --node-rank --nodes --output --partial --source --stack --strict --tensor --timeout
+    --tokenizer-size --vector-cores --with-feature --world-size' ;;
   verify:--backend) echo '
     ascend auto cpu' ;;
   verify:--format) echo '
