@@ -44,7 +44,7 @@ class Examples(CommandTest):
         # One of verify.md's is a formula.
         self.assertEqual({page: len(blocks(page)) for page in pages if blocks(page)},
                          {"README.md": 1, "docs/architecture.md": 3, "docs/ci.md": 4, "docs/configs.md": 4,
-                          "docs/fixes.md": 1, "docs/secrets.md": 1, "docs/verify.md": 3})
+                          "docs/conversion.md": 1, "docs/fixes.md": 1, "docs/secrets.md": 1, "docs/verify.md": 3})
 
     def test_ci_runs_the_first_commands_of_the_readme(self):
         steps = [line.split()[0] for line in (ROOT / ".ci/run").read_text().splitlines() if line]
@@ -66,6 +66,14 @@ class Examples(CommandTest):
             words = block("docs/architecture.md", marker).strip().replace("../", "").replace("26.1.0", "26.0.0")
             self.assertIn(answer, self.shell(f"{ROOT}/{words} --releases releases 2>&1", status, TRAINPLAN=PROGRAM,
                                              PYTHONDONTWRITEBYTECODE="1"))
+
+    def test_the_finding_that_pairs_two_scripts(self):
+        self.write("convert.sh", "python convert_ckpt_v2.py --load-dir hf \\\n"
+                   "    --target-pipeline-parallel-size 4 \\\n    --save-dir ./out/weights/\n")
+        self.write("tune.sh", "torchrun --nproc_per_node 8 posttrain_gpt.py \\\n    --stage sft \\\n"
+                   "    --finetune --load out/weights \\\n    --pipeline-model-parallel-size 2 \\\n    --bf16\n")
+        report = self.trainplan("check", "--stack", "mindspeed-llm", "--partial", "convert.sh", "tune.sh", status=1)
+        self.assertIn(block("docs/conversion.md", "converted-layout-differs"), report.stdout)
 
     def test_the_fix_in_a_report(self):
         shown = yaml.safe_load(block("docs/fixes.md", '"fixes"'))

@@ -51,8 +51,9 @@ class StoredFiles(CommandTest):
                              ("unknown.plan.json", "unknown.sh"), ("grid.plan.json", "grid.json")):
             validate(self.stored(plan), "plan")
             self.assertEqual(self.changes(plan, plan), {})
-            # Estimates get better, and new rules come.
-            changes = {(section, name): values for (section, name), values in self.changes(plan, config).items()
+            # Estimates get better, and new rules come: the job of grid.json stops in its first step.
+            found = self.changes("--ignore", "tp-2d-y-without-flash-attention", plan, config)
+            changes = {(section, name): values for (section, name), values in found.items()
                        if section != "memory" and name != "warnings"}
             self.assertEqual(changes, {}, config)
 

@@ -91,9 +91,9 @@ std::vector<MemoryOption> npu_options(const memory::Workload& work) {
                                               light);
   merge(options.emplace_back(whole_layers()).edits, {{flag::swap_layer_input, true}});
   // Compression covers every layer: the busiest stage would pay for it even if the others were spared.
-  options.insert(
-    options.end(),
-    {{{{flag::compress_activation, "0"}}}, {{{flag::compress_dense, "level0"}}}, {{{flag::compress_dense, "level1"}}}});
+  options.insert(options.end(), {{{{flag::compress_activation, "0"}, {flag::gradient_accumulation_fusion, false}}},
+                                 {{{flag::compress_dense, "level0"}}},
+                                 {{{flag::compress_dense, "level1"}}}});
   if (work.latent.key_rank > 0) {
     options = crossed(options, {{}, {{flag::recompute_mla_up_proj, true}}});
   }

@@ -24,7 +24,11 @@ testing::Example with_paths(std::string_view stack, const std::string& flags) {
 void check_rows(std::span<const Row> rows, const std::string& before = "", const std::string& after = "") {
   for (const Row& row : rows) {
     INFO(std::string(row.stack), ": ", row.flags);
-    const testing::Example example = with_paths(row.stack, fmt::format("{} {} {}", before, row.flags, after));
+    // A row may replace a flag that all have, and other warnings are not the point.
+    const testing::Example example = testing::check_example(
+      row.stack, fmt::format("{} {} {}", before, row.flags, after),
+      {.ignored = {"flag-repeated", "finetuning-without-weights", "layernorm-with-sequence-parallel"},
+       .checks_paths = true});
     CHECK(example.rules(Severity::error) + example.rules(Severity::warning) == std::string(row.rules));
   }
 }
@@ -33,7 +37,7 @@ constexpr const char* k_short_run = "--seq-length 64 --global-batch-size 8 --tra
 constexpr const char* k_real_data = " without --mock-data";
 constexpr const char* k_tuning =
   "posttrain_gpt.py --stage sft --is-instruction-dataset --tokenizer-type "
-  "PretrainedFromHF --tokenizer-name-or-path . --split 100,0,0";
+  "PretrainedFromHF --tokenizer-name-or-path . --split 100,0,0 --position-embedding-type rope";
 
 TEST_CASE("--check-paths finds each dataset that flags or blend files name") {
   const Row rows[] = {

@@ -60,8 +60,8 @@ TEST_CASE("the swap policy is that of MindSpeed's own unit test") {
   };
   for (const PolicyCase& row : cases) {
     INFO(std::string(row.name));
-    const Example example = check_example("mindspeed",
-                                          "--swap-attention --use-flash-attn --recompute-num-layers 4 " + row.flags);
+    const Example example = check_example(
+      "mindspeed", "--swap-attention --use-flash-attn --disable-bias-linear --recompute-num-layers 4 " + row.flags);
     REQUIRE(example.rules(Severity::error) == "");
     Reader c(example.checked.resolution);
     for (std::size_t rank = 0; rank < row.swap.size(); ++rank) {

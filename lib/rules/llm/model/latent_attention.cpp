@@ -148,9 +148,9 @@ constexpr Step k_steps[] = {
            "all heads and takes them for its own share.",
     .upstream = k_forward,
     .bad = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
-           "--position-embedding-type rope --tensor-model-parallel-size 2",
+           "--position-embedding-type rope --tensor-model-parallel-size 2 --use-flash-attn",
     .good = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
-            "--position-embedding-type rope --tensor-model-parallel-size 2 --q-lora-rank 64",
+            "--position-embedding-type rope --tensor-model-parallel-size 2 --q-lora-rank 64 --use-flash-attn",
     .check =
       [](Context& c) {
         if (keeps_all_query_heads(c) && !c.on(flag::sequence_parallel)) {
@@ -169,9 +169,10 @@ constexpr Step k_steps[] = {
            "of the heads for all tokens. The sizes agree, so the job runs with each query at another token's place.",
     .upstream = k_forward,
     .bad = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
-           "--position-embedding-type rope --tensor-model-parallel-size 2 --sequence-parallel",
+           "--position-embedding-type rope --tensor-model-parallel-size 2 --sequence-parallel --use-flash-attn",
     .good = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
-            "--position-embedding-type rope --tensor-model-parallel-size 2 --sequence-parallel --q-lora-rank 64",
+            "--position-embedding-type rope --tensor-model-parallel-size 2 --sequence-parallel --q-lora-rank 64 "
+            "--use-flash-attn",
     .check =
       [](Context& c) {
         if (keeps_all_query_heads(c) && c.on(flag::sequence_parallel)) {
@@ -189,10 +190,10 @@ constexpr Step k_steps[] = {
     .upstream = k_overlap,
     .bad = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
            "--position-embedding-type rope --tensor-model-parallel-size 2 --sequence-parallel --mla-mm-split "
-           "--mla-up-proj-tp-overlap",
+           "--mla-up-proj-tp-overlap --use-flash-attn",
     .good = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
             "--position-embedding-type rope --tensor-model-parallel-size 2 --sequence-parallel --mla-mm-split "
-            "--mla-up-proj-tp-overlap --q-lora-rank 64",
+            "--mla-up-proj-tp-overlap --q-lora-rank 64 --use-flash-attn",
     .check =
       [](Context& c) {
         if (c.on(flag::mla_up_proj_tp_overlap) && has_plain_form(c)) {
@@ -272,6 +273,33 @@ constexpr Step k_steps[] = {
             "--position-embedding-type rope --use-flash-attn --transformer-impl transformer_engine "
             "--context-parallel-size 2 --context-parallel-algo kvallgather_cp_algo --mla-fa-without-pad",
     .check = check_padded_heads,
+  },
+  Rule{
+    .name = "dense-deepseek-engine-layers-cannot-save",
+    .moment = Moment::train,
+    .during = During::saving,
+    .stacks = k_llm,
+    .since = release::llm(26, 1),
+    .why = "The spec keeps its own norm before an MLP that has one inside. Both are saved under one name, which the "
+           "integrity check of torch_dist refuses.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/spec/deepseek_spec.py",
+    .bad = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
+           "--position-embedding-type rope --use-flash-attn --transformer-impl transformer_engine --save out "
+           "--save-interval 50",
+    .good = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
+            "--position-embedding-type rope --use-flash-attn --save out --save-interval 50",
+    .check =
+      [](Context& c) {
+        if (architecture::layer_spec(c) == architecture::Spec::deepseek && architecture::uses_transformer_engine(c) &&
+            !c.on(flag::num_experts) && c.on(flag::use_dist_ckpt) && c.is(flag::ckpt_format, "torch_dist")) {
+          c.report(flag::transformer_impl,
+                   "without experts, this spec's Transformer Engine layers cannot be saved as torch_dist")
+            .also(flag::spec)
+            .missing(flag::ckpt_format)
+            .fix(flag::transformer_impl, "local")
+            .fix(flag::ckpt_format, "torch");
+        }
+      },
   },
 };
 

@@ -75,11 +75,11 @@ constexpr Step k_steps[] = {
            "entry raises an IndexError.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/training/arguments.py:get_layer_offset",
     .bad = "--layerwise-disaggregated-training --pipeline-model-parallel-size 2 --num-layer-list 2,4,2 "
-           "--num-virtual-stages-per-pipeline-rank 2",
+           "--num-virtual-stages-per-pipeline-rank 2 --position-embedding-type rope",
     .good = "posttrain_gpt.py --stage sft --layerwise-disaggregated-training --pipeline-model-parallel-size 2 "
-            "--untie-embeddings-and-output-weights "
-            "--num-layer-list 2,4,2 --num-virtual-stages-per-pipeline-rank 2 --is-instruction-dataset "
-            "--data-path alpaca --tokenizer-type PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+            "--untie-embeddings-and-output-weights --num-layer-list 2,4,2 --num-virtual-stages-per-pipeline-rank 2 "
+            "--is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF --tokenizer-name-or-path . "
+            "--position-embedding-type rope without --mock-data",
     .check = check_trainer,
   },
   Rule{
@@ -88,14 +88,14 @@ constexpr Step k_steps[] = {
     .why = "The two ends of the model are the first rank's two virtual stages, and the layer list is indexed by them.",
     .upstream =
       "MindSpeed-LLM:mindspeed_llm/core/layerwise_disaggregated_training/num_layer_list.py:get_num_layers_to_build",
-    .bad = "posttrain_gpt.py --stage sft --layerwise-disaggregated-training --pipeline-model-parallel-size 2 "
-           "--untie-embeddings-and-output-weights "
-           "--num-layer-list 2,4,2 --is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF "
-           "--tokenizer-name-or-path . without --mock-data",
+    .bad =
+      "posttrain_gpt.py --stage sft --layerwise-disaggregated-training --pipeline-model-parallel-size 2 "
+      "--untie-embeddings-and-output-weights --num-layer-list 2,4,2 --is-instruction-dataset --data-path alpaca "
+      "--tokenizer-type PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .good = "posttrain_gpt.py --stage sft --layerwise-disaggregated-training --pipeline-model-parallel-size 2 "
-            "--untie-embeddings-and-output-weights "
-            "--num-layer-list 2,4,2 --num-virtual-stages-per-pipeline-rank 2 --is-instruction-dataset "
-            "--data-path alpaca --tokenizer-type PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+            "--untie-embeddings-and-output-weights --num-layer-list 2,4,2 --num-virtual-stages-per-pipeline-rank 2 "
+            "--is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF --tokenizer-name-or-path . "
+            "--position-embedding-type rope without --mock-data",
     .check =
       [](Context& c) {
         if (splits_by_list(c)) {
@@ -110,14 +110,14 @@ constexpr Step k_steps[] = {
            "last rank holds neither and never joins it, so the first one waits for ever.",
     .upstream = "Megatron-LM:megatron/core/models/common/language_module/"
                 "language_module.py:setup_embeddings_and_output_layer",
-    .bad = "posttrain_gpt.py --stage sft --layerwise-disaggregated-training --pipeline-model-parallel-size 2 "
-           "--num-layer-list 2,4,2 --num-virtual-stages-per-pipeline-rank 2 "
-           "--is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF --tokenizer-name-or-path . "
-           "without --mock-data",
+    .bad =
+      "posttrain_gpt.py --stage sft --layerwise-disaggregated-training --pipeline-model-parallel-size 2 "
+      "--num-layer-list 2,4,2 --num-virtual-stages-per-pipeline-rank 2 --is-instruction-dataset --data-path alpaca "
+      "--tokenizer-type PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .good = "posttrain_gpt.py --stage sft --layerwise-disaggregated-training --pipeline-model-parallel-size 2 "
             "--num-layer-list 2,4,2 --num-virtual-stages-per-pipeline-rank 2 --untie-embeddings-and-output-weights "
             "--is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF --tokenizer-name-or-path . "
-            "without --mock-data",
+            "--position-embedding-type rope without --mock-data",
     .check =
       [](Context& c) {
         if (has_two_chunks(c)) {
@@ -135,13 +135,13 @@ constexpr Step k_steps[] = {
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/layerwise_disaggregated_training/"
                 "schedules.py:forward_backward_pipelining_without_interleaving",
     .bad = "posttrain_gpt.py --stage sft --layerwise-disaggregated-training --pipeline-model-parallel-size 2 "
-           "--num-virtual-stages-per-pipeline-rank 2 --untie-embeddings-and-output-weights "
-           "--is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF --tokenizer-name-or-path . "
-           "without --mock-data",
+           "--num-virtual-stages-per-pipeline-rank 2 --untie-embeddings-and-output-weights --is-instruction-dataset "
+           "--data-path alpaca --tokenizer-type PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type "
+           "rope without --mock-data",
     .good = "posttrain_gpt.py --stage sft --layerwise-disaggregated-training --pipeline-model-parallel-size 2 "
             "--num-layer-list 2,4,2 --num-virtual-stages-per-pipeline-rank 2 --untie-embeddings-and-output-weights "
             "--is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF --tokenizer-name-or-path . "
-            "without --mock-data",
+            "--position-embedding-type rope without --mock-data",
     .check = check_idle_chunks,
   },
   Rule{
@@ -149,15 +149,15 @@ constexpr Step k_steps[] = {
     .severity = Severity::warning,
     .why = "The manual says that the split does not yet support experts or LoRA, and nothing checks it.",
     .upstream = "MindSpeed-LLM:docs/zh/pytorch/features/mcore/layerwise_disaggregated_training.md",
-    .bad = "posttrain_gpt.py --stage sft --layerwise-disaggregated-training --pipeline-model-parallel-size 2 "
-           "--untie-embeddings-and-output-weights "
-           "--num-layer-list 2,4,2 --num-virtual-stages-per-pipeline-rank 2 --num-experts 8 --disable-bias-linear "
-           "--swiglu --is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF "
-           "--tokenizer-name-or-path . without --mock-data",
+    .bad =
+      "posttrain_gpt.py --stage sft --layerwise-disaggregated-training --pipeline-model-parallel-size 2 "
+      "--untie-embeddings-and-output-weights --num-layer-list 2,4,2 --num-virtual-stages-per-pipeline-rank 2 "
+      "--num-experts 8 --disable-bias-linear --swiglu --is-instruction-dataset --data-path alpaca --tokenizer-type "
+      "PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .good = "posttrain_gpt.py --stage sft --layerwise-disaggregated-training --pipeline-model-parallel-size 2 "
-            "--untie-embeddings-and-output-weights "
-            "--num-layer-list 2,4,2 --num-virtual-stages-per-pipeline-rank 2 --is-instruction-dataset "
-            "--data-path alpaca --tokenizer-type PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+            "--untie-embeddings-and-output-weights --num-layer-list 2,4,2 --num-virtual-stages-per-pipeline-rank 2 "
+            "--is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF --tokenizer-name-or-path . "
+            "--position-embedding-type rope without --mock-data",
     .check =
       [](Context& c) {
         if (c.on(k_switch)) {

@@ -93,9 +93,9 @@ constexpr Step k_steps[] = {
     .why = "Without one of the two switches the script builds the pretraining dataset, whose batches lack the fields "
            "that the trainers read.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/posttrain/utils.py:train_valid_test_datasets_provider",
-    .bad = "posttrain_gpt.py --stage sft",
+    .bad = "posttrain_gpt.py --stage sft --position-embedding-type rope",
     .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
-            "PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+            "PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .check =
       [](Context& c) {
         if (training_run::posttrains(c) && c.is_one_of(flag::stage, {"sft", "dpo"}) && !sample_switch(c)) {
@@ -114,10 +114,10 @@ constexpr Step k_steps[] = {
       "DPO takes the first half of a microbatch as chosen answers and the second half as rejected ones. On "
       "instruction samples it stops at a wrong shape, or compares samples that have nothing to do with each other.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/posttrain/dpo/dpo_trainer.py:DPOTrainer._compute_log_probs",
-    .bad = "posttrain_gpt.py --stage dpo --is-instruction-dataset --data-path pairs --tokenizer-type "
-           "PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
-    .good = "posttrain_gpt.py --stage dpo --is-pairwise-dataset --data-path pairs --tokenizer-type "
-            "PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+    .bad = "posttrain_gpt.py --stage dpo --is-instruction-dataset --data-path pairs --tokenizer-type PretrainedFromHF "
+           "--tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
+    .good = "posttrain_gpt.py --stage dpo --is-pairwise-dataset --data-path pairs --tokenizer-type PretrainedFromHF "
+            "--tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .check =
       [](Context& c) {
         if (posttraining_sample_switch(c) && c.is(flag::stage, "dpo")) {
@@ -132,9 +132,9 @@ constexpr Step k_steps[] = {
     .why = "Instruction and pairwise datasets are read from --data-path alone. They have no mock form and no path for "
            "each split.",
     .upstream = k_instruction_builder,
-    .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset",
+    .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --position-embedding-type rope",
     .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
-            "PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+            "PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .check =
       [](Context& c) {
         const auto asked = posttraining_sample_switch(c);
@@ -154,9 +154,10 @@ constexpr Step k_steps[] = {
     .why = "Samples are padded through Hugging Face's tokenizer interface, which Megatron's own tokenizers do not "
            "have.",
     .upstream = k_instruction_builder,
-    .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca without --mock-data",
+    .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --position-embedding-type rope "
+           "without --mock-data",
     .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
-            "PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+            "PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .check =
       [](Context& c) {
         // With a prompt type the job has stopped at the same cause already.
@@ -181,9 +182,9 @@ constexpr Step k_steps[] = {
     .why = "An instruction or pairwise dataset is built from the first word of --data-path, and the rest is dropped.",
     .upstream = k_instruction_builder,
     .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca dolly --tokenizer-type "
-           "PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+           "PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
-            "PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+            "PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .check =
       [](Context& c) {
         if (posttraining_sample_switch(c) && c.has(flag::data_path) && c[flag::data_path].size() > 1) {

@@ -48,6 +48,20 @@ void check_2d_layers(Context& c) {
   }
 }
 
+void check_chunks_have_layers(Context& c) {
+  if (!adapts_known_model(c) || adapts(c, "word_embeddings") || adapts(c, "output_layer") ||
+      c.on(flag::mtp_num_layers)) {
+    return;
+  }
+  bool is_one_empty = false;
+  for_each_chunk(place_layers(c),
+                 [&](const ChunkPlace& chunk) { is_one_empty = is_one_empty || chunk.layers.count == 0; });
+  if (is_one_empty) {
+    c.report(flag::lora_target_modules, "a chunk of the pipeline has no layers, so LoRA has nothing to adapt in it")
+      .help("give every stage and chunk a layer");
+  }
+}
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "lora-with-transformer-engine",
@@ -151,6 +165,19 @@ constexpr Step k_steps[] = {
             .fix(flag::ckpt_format, "torch");
         }
       },
+  },
+  Rule{
+    .name = "lora-chunk-without-layers",
+    .moment = Moment::train,
+    .when = "while the model is built",
+    .why = "Adapters are added to each chunk of the model on its own, and the peft library refuses a chunk with none "
+           "of the modules.",
+    .upstream = k_adapter_builder,
+    .bad = "--lora-target-modules linear_qkv --pipeline-model-parallel-size 4 --account-for-loss-in-pipeline-split "
+           "--num-layers 3",
+    .good = "--lora-target-modules linear_qkv --pipeline-model-parallel-size 4 --account-for-loss-in-pipeline-split "
+            "--num-layers 7",
+    .check = check_chunks_have_layers,
   },
 };
 

@@ -142,10 +142,11 @@ constexpr Step k_steps[] = {
     .why = "Instructions and pairs are found by adding _packed_*_document to --data-path. A path that has such an "
            "ending already matches nothing, and the job stops with a bare IndexError.",
     .upstream = k_search,
-    .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path chat_packed_input_ids_document "
-           "--tokenizer-type PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+    .bad =
+      "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path chat_packed_input_ids_document "
+      "--tokenizer-type PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path chat --tokenizer-type PretrainedFromHF "
-            "--tokenizer-name-or-path . without --mock-data",
+            "--tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .check = check_prefix,
   },
   Rule{
@@ -157,9 +158,9 @@ constexpr Step k_steps[] = {
            "and pairs need the chosen and the rejected ids. This is checked only with --check-paths.",
     .upstream = k_search,
     .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path corpus --tokenizer-type PretrainedFromHF "
-           "--tokenizer-name-or-path . without --mock-data",
+           "--tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path chat --tokenizer-type PretrainedFromHF "
-            "--tokenizer-name-or-path . without --mock-data",
+            "--tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .check = check_fields,
   },
   Rule{
@@ -170,9 +171,9 @@ constexpr Step k_steps[] = {
            "must have the same number of samples. This is checked only with --check-paths.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/preprocess/mtf_dataset.py:MTFDataset.__init__",
     .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path mixed --tokenizer-type PretrainedFromHF "
-           "--tokenizer-name-or-path . without --mock-data",
+           "--tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path chat --tokenizer-type PretrainedFromHF "
-            "--tokenizer-name-or-path . without --mock-data",
+            "--tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .check = check_counts,
   },
   Rule{
@@ -184,10 +185,12 @@ constexpr Step k_steps[] = {
            "checked only with --check-paths.",
     .upstream =
       "MindSpeed-LLM:mindspeed_llm/tasks/preprocess/decoder_packed_mtf_dataset.py:_build_train_valid_test_datasets",
-    .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path chat --split 999,1,0 --eval-iters 1 "
-           "--tokenizer-type PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
-    .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path chat --split 90,10,0 --eval-iters 1 "
-            "--tokenizer-type PretrainedFromHF --tokenizer-name-or-path . without --mock-data",
+    .bad =
+      "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path chat --split 999,1,0 --eval-iters 1 "
+      "--tokenizer-type PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
+    .good =
+      "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path chat --split 90,10,0 --eval-iters 1 "
+      "--tokenizer-type PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope without --mock-data",
     .check = check_split,
   },
 };

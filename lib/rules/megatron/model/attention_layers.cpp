@@ -250,19 +250,22 @@ constexpr Step k_steps[] = {
       },
   },
   k_latent_without_sequence_parallel,
-  variant_of(k_latent_without_sequence_parallel,
-             {
-               .stacks = k_llm,
-               .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/multi_latent_attention.py:"
-                           "CustomMLASelfAttention.forward",
-               .bad = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
-                      "--position-embedding-type rope --normalization RMSNorm --use-flash-attn --kv-lora-rank 64 "
-                      "--qk-head-dim 64 --qk-pos-emb-head-dim 32 --v-head-dim 64 --tensor-model-parallel-size 2",
-               .good = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
-                       "--position-embedding-type rope --normalization RMSNorm --use-flash-attn --kv-lora-rank 64 "
-                       "--qk-head-dim 64 --qk-pos-emb-head-dim 32 --v-head-dim 64 --tensor-model-parallel-size 2 "
-                       "--sequence-parallel",
-             }),
+  variant_of(
+    k_latent_without_sequence_parallel,
+    {
+      .stacks = k_llm,
+      .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/multi_latent_attention.py:"
+                  "CustomMLASelfAttention.forward",
+      .bad =
+        "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
+        "--position-embedding-type rope --normalization RMSNorm --use-flash-attn --kv-lora-rank 64 "
+        "--kv-channels 32 --qk-head-dim 64 --qk-pos-emb-head-dim 32 --v-head-dim 64 --tensor-model-parallel-size 2",
+      .good =
+        "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
+        "--position-embedding-type rope --normalization RMSNorm --use-flash-attn --kv-lora-rank 64 "
+        "--kv-channels 32 --qk-head-dim 64 --qk-pos-emb-head-dim 32 --v-head-dim 64 --tensor-model-parallel-size 2 "
+        "--sequence-parallel",
+    }),
 };
 
 const Registration k_registration(part::attention_layers, k_steps);

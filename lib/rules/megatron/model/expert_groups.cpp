@@ -182,6 +182,8 @@ constexpr Rule k_loaded_state{
 constexpr Step k_steps[] = {
   k_statistics,
   k_saved_names,
+  // Until then MindSpeed-LLM always uses the torch format.
+  variant_of(k_saved_names, {.stacks = k_llm, .since = release::llm(26, 1)}),
   k_loaded_state,
   variant_of(
     k_loaded_state,
@@ -198,8 +200,6 @@ constexpr Step k_steps[] = {
       .good = "--num-experts 8 --disable-bias-linear --expert-model-parallel-size 2 --pipeline-model-parallel-size 4 "
               "--num-layers 3 --account-for-embedding-in-pipeline-split --load out --use-distributed-optimizer",
     }),
-  // Until then MindSpeed-LLM always uses the torch format.
-  variant_of(k_saved_names, {.stacks = k_llm, .since = release::llm(26, 1)}),
   variant_of(k_loaded_state, {.stacks = k_llm, .since = release::llm(26, 1)}),
   Rule{
     .name = "whole-sequential-experts-without-expert-parallel",

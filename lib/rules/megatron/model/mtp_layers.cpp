@@ -25,6 +25,61 @@ bool recomputes_mtp(Reader& c) {
   return has_mtp(c) && c.is(flag::recompute_granularity, "full") && architecture::is_known_model(c);
 }
 
+constexpr Rule k_grouped_recompute{
+  .name = "mtp-with-grouped-recompute",
+  .moment = Moment::train,
+  .during = During::training,
+  .since = release::megatron(0, 14),
+  // See mtp-with-full-recompute.
+  .before = release::megatron(0, 18),
+  .why = "Uniform recompute takes the layers in groups, and each prediction layer can only be recomputed by itself.",
+  .upstream =
+    "Megatron-LM:megatron/core/transformer/multi_token_prediction.py:"
+    "MultiTokenPredictionLayer._checkpointed_forward",
+  .upstream_names = "recompute_num_layers",
+  .bad =
+    "--position-embedding-type rope --mtp-num-layers 1 --recompute-granularity full --recompute-method uniform "
+    "--recompute-num-layers 2",
+  .good =
+    "--position-embedding-type rope --mtp-num-layers 1 --recompute-granularity full --recompute-method uniform "
+    "--recompute-num-layers 1",
+  .check =
+    [](Context& c) {
+      if (recomputes_mtp(c) && c.is(flag::recompute_method, "uniform") &&
+          c.value_or(flag::recompute_num_layers, 1) > 1) {
+        c.require_equal(flag::mtp_num_layers, flag::recompute_num_layers, 1);
+      }
+    },
+};
+
+constexpr Rule k_distributed_activations{
+  .name = "mtp-with-distributed-activations",
+  .moment = Moment::train,
+  .during = During::training,
+  .since = release::megatron(0, 14),
+  // See mtp-with-full-recompute.
+  .before = release::megatron(0, 18),
+  .why =
+    "The checkpoint of a prediction layer cuts its input down to one rank's share. The block still needs the "
+    "first layer's output, which is the input of the second.",
+  .upstream =
+    "Megatron-LM:megatron/core/transformer/multi_token_prediction.py:MultiTokenPredictionLayer._checkpointed_forward",
+  .upstream_names = "distribute_saved_activations",
+  .bad =
+    "--position-embedding-type rope --mtp-num-layers 2 --recompute-granularity full --recompute-method uniform "
+    "--recompute-num-layers 1 --tensor-model-parallel-size 2 --distribute-saved-activations",
+  .good =
+    "--position-embedding-type rope --mtp-num-layers 2 --recompute-granularity full --recompute-method uniform "
+    "--recompute-num-layers 1 --tensor-model-parallel-size 2",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::distribute_saved_activations) && recomputes_mtp(c) && c.is(flag::recompute_method, "uniform") &&
+          c[flag::mtp_num_layers] > 1) {
+        c.require_off(flag::mtp_num_layers, flag::distribute_saved_activations);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Rule{
     .name = "mtp-with-custom-layer-class",
@@ -86,49 +141,10 @@ constexpr Step k_steps[] = {
         }
       },
   },
-  Rule{
-    .name = "mtp-with-grouped-recompute",
-    .moment = Moment::train,
-    .during = During::training,
-    .since = release::megatron(0, 14),
-    .why = "Uniform recompute takes the layers in groups, and each prediction layer can only be recomputed by itself.",
-    .upstream = "Megatron-LM:megatron/core/transformer/multi_token_prediction.py:"
-                "MultiTokenPredictionLayer._checkpointed_forward",
-    .upstream_names = "recompute_num_layers",
-    .bad = "--position-embedding-type rope --mtp-num-layers 1 --recompute-granularity full --recompute-method uniform "
-           "--recompute-num-layers 2",
-    .good = "--position-embedding-type rope --mtp-num-layers 1 --recompute-granularity full --recompute-method uniform "
-            "--recompute-num-layers 1",
-    .check =
-      [](Context& c) {
-        if (recomputes_mtp(c) && c.is(flag::recompute_method, "uniform") &&
-            c.value_or(flag::recompute_num_layers, 1) > 1) {
-          c.require_equal(flag::mtp_num_layers, flag::recompute_num_layers, 1);
-        }
-      },
-  },
-  Rule{
-    .name = "mtp-with-distributed-activations",
-    .moment = Moment::train,
-    .during = During::training,
-    .since = release::megatron(0, 14),
-    .why = "The checkpoint of a prediction layer cuts its input down to one rank's share. The block still needs the "
-           "first layer's output, which is the input of the second.",
-    .upstream =
-      "Megatron-LM:megatron/core/transformer/multi_token_prediction.py:MultiTokenPredictionLayer._checkpointed_forward",
-    .upstream_names = "distribute_saved_activations",
-    .bad = "--position-embedding-type rope --mtp-num-layers 2 --recompute-granularity full --recompute-method uniform "
-           "--recompute-num-layers 1 --tensor-model-parallel-size 2 --distribute-saved-activations",
-    .good = "--position-embedding-type rope --mtp-num-layers 2 --recompute-granularity full --recompute-method uniform "
-            "--recompute-num-layers 1 --tensor-model-parallel-size 2",
-    .check =
-      [](Context& c) {
-        if (c.on(flag::distribute_saved_activations) && recomputes_mtp(c) && c.is(flag::recompute_method, "uniform") &&
-            c[flag::mtp_num_layers] > 1) {
-          c.require_off(flag::mtp_num_layers, flag::distribute_saved_activations);
-        }
-      },
-  },
+  k_grouped_recompute,
+  variant_of(k_grouped_recompute, {.since = release::megatron(0, 19)}),
+  k_distributed_activations,
+  variant_of(k_distributed_activations, {.since = release::megatron(0, 19)}),
   Rule{
     .name = "mtp-with-block-recompute",
     .moment = Moment::train,

@@ -50,8 +50,8 @@ constexpr Step k_steps[] = {
       "The default strategy, no_shard, makes no buffer for the weights, and every forward pass gathers that buffer.",
     .upstream = "Megatron-LM:megatron/core/distributed/custom_fsdp/param_and_grad_buffer.py:all_gather_params",
     .bad = "--use-custom-fsdp --use-distributed-optimizer",
-    .good = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim "
-            "--overlap-grad-reduce --no-gradient-accumulation-fusion",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim_grads "
+            "--no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
         if (c.on(flag::use_custom_fsdp) && c.is(k_strategy, "no_shard")) {

@@ -265,7 +265,7 @@ constexpr Rule k_unequal_chunks{
   .bad =
     "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
     "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "
-    "--num-layers-per-virtual-pipeline-stage 1 --num-layers 7 --account-for-loss-in-pipeline-split",
+    "--num-virtual-stages-per-pipeline-rank 4 --num-layers 7 --account-for-loss-in-pipeline-split",
   .good =
     "--num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear --swiglu --moe-grouped-gemm "
     "--moe-token-dispatcher-type alltoall --moe-fb-overlap --pipeline-model-parallel-size 2 "

@@ -1,6 +1,7 @@
 // --optimizer muon on Ascend: MindSpeed's own copy of Muon, and of the layer-wise optimizer that spreads it over ranks.
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::muon_optimizer {
@@ -39,6 +40,20 @@ void check_iteration(Context& c) {
   // "custom" passes the first check, and then asks for coefficients that no flag supplies.
   c.require_one_of(flag::optimizer, flag::muon_coefficient_type, {"quintic", "simple", "polar_express", "aol"});
   c.require_at_least(flag::optimizer, flag::muon_num_ns_steps, 1);
+}
+
+void check_latent_projection_splits(Context& c) {
+  if (!c.is(flag::optimizer, "muon") || !c.on(flag::muon_split_qkv) || c.on(flag::lora_target_modules) ||
+      architecture::layer_spec(c) != architecture::Spec::deepseek || !c.on(flag::q_lora_rank)) {
+    return;
+  }
+  const Int rows = c[flag::q_lora_rank] + c[flag::kv_lora_rank] + c[flag::qk_pos_emb_head_dim];
+  const Int group = (c[flag::num_attention_heads] / architecture::query_groups(c) + 2) * c[flag::kv_channels];
+  if (rows < group || rows * c[flag::hidden_size] % (rows / group * group) != 0) {
+    c.report(flag::optimizer, "Muon cannot cut latent attention's {} rows into groups of {}", rows, group)
+      .missing(flag::muon_split_qkv)
+      .fix(flag::muon_split_qkv, false);
+  }
 }
 
 // The validator's demands on --overlap-param-gather are left out: Megatron has made the same ones by then.
@@ -146,6 +161,21 @@ constexpr Step k_steps[] = {
             .fix_by_removing(flag::muon_scalar_optimizer);
         }
       },
+  },
+  Rule{
+    .name = "ascend-muon-splits-latent-projection",
+    .moment = Moment::train,
+    .during = During::training,
+    .stacks = k_llm,
+    .since = release::llm(26, 1),
+    .why = "Muon cuts every linear_qkv into queries, keys and values. In latent attention that name belongs to the "
+           "down projection, which has another shape.",
+    .upstream = "MindSpeed:mindspeed/core/optimizer/muon/emerging_optimizers.py:orthogonalize",
+    .bad = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
+           "--position-embedding-type rope --use-flash-attn --q-lora-rank 384 --optimizer muon",
+    .good = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
+            "--position-embedding-type rope --use-flash-attn --q-lora-rank 384 --optimizer muon --muon-no-split-qkv",
+    .check = check_latent_projection_splits,
   },
 };
 

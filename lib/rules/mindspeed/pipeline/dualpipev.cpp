@@ -374,16 +374,17 @@ constexpr Step k_steps[] = {
            "the passes of --moe-fb-overlap record that, so the question raises an AssertionError.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/"
                 "mla_up_proj_overlap_tp_comm.py:should_recompute_mla_up_proj",
-    .bad = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
-           "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
-           "--position-embedding-type rope --normalization RMSNorm --disable-bias-linear --use-flash-attn "
-           "--qk-layernorm --q-lora-rank 256 --kv-lora-rank 128 --qk-head-dim 64 --qk-pos-emb-head-dim 32 "
-           "--v-head-dim 64 --mla-mm-split --tensor-model-parallel-size 2 --sequence-parallel --mla-up-proj-tp-overlap",
+    .bad =
+      "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights --spec "
+      "mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention --position-embedding-type "
+      "rope --normalization RMSNorm --disable-bias-linear --use-flash-attn --qk-layernorm --q-lora-rank 256 "
+      "--kv-lora-rank 128 --qk-head-dim 64 --qk-pos-emb-head-dim 32 --v-head-dim 64 --mla-mm-split "
+      "--tensor-model-parallel-size 2 --sequence-parallel --mla-up-proj-tp-overlap --kv-channels 32",
     .good = "--schedules-method dualpipev --pipeline-model-parallel-size 2 --untie-embeddings-and-output-weights "
             "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
             "--position-embedding-type rope --normalization RMSNorm --disable-bias-linear --use-flash-attn "
             "--qk-layernorm --q-lora-rank 256 --kv-lora-rank 128 --qk-head-dim 64 --qk-pos-emb-head-dim 32 "
-            "--v-head-dim 64 --mla-mm-split --tensor-model-parallel-size 2 --sequence-parallel",
+            "--v-head-dim 64 --mla-mm-split --tensor-model-parallel-size 2 --sequence-parallel --kv-channels 32",
     .check =
       [](Context& c) {
         if (c.on(flag::mla_up_proj_tp_overlap) && c.on(k_switch) && !c.on(flag::moe_fb_overlap) &&

@@ -268,8 +268,10 @@ constexpr Step k_steps[] = {
     .name = "tp-2d-grid-mismatch",
     .why = "The tensor-parallel ranks are laid out as a grid, so their number must be exactly --tp-x times --tp-y.",
     .upstream = k_validator,
-    .bad = "--tensor-model-parallel-size 8 --tp-2d --tp-x 3 --tp-y 2 --context-parallel-algo ulysses_cp_algo",
-    .good = "--tensor-model-parallel-size 8 --tp-2d --tp-x 4 --tp-y 2 --context-parallel-algo ulysses_cp_algo",
+    .bad = "--tensor-model-parallel-size 8 --tp-2d --tp-x 3 --tp-y 2 --context-parallel-algo ulysses_cp_algo "
+           "--use-flash-attn",
+    .good = "--tensor-model-parallel-size 8 --tp-2d --tp-x 4 --tp-y 2 --context-parallel-algo ulysses_cp_algo "
+            "--use-flash-attn",
     .check = check_grid,
   },
   Rule{
@@ -290,8 +292,9 @@ constexpr Step k_steps[] = {
     .severity = Severity::warning,
     .why = "Every 2D patch hangs on --tp-2d. The grid and overlap flags are accepted without it and build no 2D layer.",
     .upstream = "MindSpeed:mindspeed/features_manager/tensor_parallel/tp_2d.py:register_patches",
-    .bad = "--tensor-model-parallel-size 4 --tp-x 2 --tp-y 2 --context-parallel-algo ulysses_cp_algo",
-    .good = "--tensor-model-parallel-size 4 --tp-x 2 --tp-y 2 --context-parallel-algo ulysses_cp_algo --tp-2d",
+    .bad = "--tensor-model-parallel-size 4 --tp-x 2 --tp-y 2 --context-parallel-algo ulysses_cp_algo --use-flash-attn",
+    .good = "--tensor-model-parallel-size 4 --tp-x 2 --tp-y 2 --context-parallel-algo ulysses_cp_algo --tp-2d "
+            "--use-flash-attn",
     .check = check_options_have_switch,
   },
   Rule{

@@ -146,9 +146,11 @@ constexpr Rule k_with_latent_attention{
     "handed 1/y of the features and 1/x of the tokens.",
   .upstream = "Megatron-LM:megatron/core/transformer/multi_latent_attention.py:MLASelfAttention.__init__",
   .bad =
-    "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --position-embedding-type rope "
-    "--multi-latent-attention",
-  .good = "--tensor-model-parallel-size 4 --position-embedding-type rope --multi-latent-attention",
+    "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --position-embedding-type rope --multi-latent-attention "
+    "--use-flash-attn --q-lora-rank 64",
+  .good =
+    "--tensor-model-parallel-size 4 --position-embedding-type rope --multi-latent-attention --use-flash-attn "
+    "--q-lora-rank 64",
   .check =
     [](Context& c) {
       if (!builds_2d_layers(c) || !architecture::has_latent_attention(c) || !architecture::is_known_model(c)) {
@@ -226,9 +228,10 @@ constexpr Step k_steps[] = {
     .moment = Moment::model,
     .why = "The y axis splits the features of the residual stream, and with them the norms and the linear layers.",
     .upstream = "MindSpeed:mindspeed/core/tensor_parallel/tp_2d/parallel_linear_2d.py:ParallelLinear2D",
-    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-y 4 --kv-channels 64 --hidden-size 1022 --ffn-hidden-size 4096",
-    .good =
-      "--tensor-model-parallel-size 4 --tp-2d --tp-y 4 --kv-channels 64 --hidden-size 1024 --ffn-hidden-size 4096",
+    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-y 4 --kv-channels 64 --hidden-size 1022 --ffn-hidden-size 4096 "
+           "--use-flash-attn",
+    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-y 4 --kv-channels 64 --hidden-size 1024 --ffn-hidden-size "
+            "4096 --use-flash-attn",
     .check =
       [](Context& c) {
         if (builds_2d_layers(c)) {
@@ -242,8 +245,10 @@ constexpr Step k_steps[] = {
     .why = "TP-2D's config asks only that --tp-x divide the heads and query groups, but core attention is still built "
            "by Megatron's constructor, which divides both by the whole tensor-parallel size.",
     .upstream = "Megatron-LM:megatron/core/transformer/dot_product_attention.py:DotProductAttention.__init__",
-    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --group-query-attention --num-query-groups 2",
-    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --group-query-attention --num-query-groups 4",
+    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --group-query-attention --num-query-groups 2 "
+           "--use-flash-attn",
+    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --group-query-attention --num-query-groups 4 "
+            "--use-flash-attn",
     .check = check_heads_over_grid,
   },
   Rule{
@@ -295,9 +300,10 @@ constexpr Step k_steps[] = {
                            "CustomMLASelfAttention.__init__",
                .upstream_names = "linear_qkv linear_proj",
                .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --position-embedding-type rope "
-                      "--multi-latent-attention --spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec",
+                      "--multi-latent-attention --spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec "
+                      "--use-flash-attn --q-lora-rank 64",
                .good = "--tensor-model-parallel-size 4 --position-embedding-type rope --multi-latent-attention --spec "
-                       "mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec",
+                       "mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --use-flash-attn --q-lora-rank 64",
              }),
   k_with_qk_layernorm,
   variant_of(k_with_qk_layernorm,

@@ -66,8 +66,8 @@ constexpr Rule k_several_forward_overlaps{
   .upstream = "MindSpeed:docs/zh/features/tensor-parallel-2d.md",
   .bad =
     "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-ag-with-matmul "
-    "--enable-overlap-matmul-with-rs",
-  .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-ag-with-matmul",
+    "--enable-overlap-matmul-with-rs --use-flash-attn",
+  .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-ag-with-matmul --use-flash-attn",
   .check = check_one_forward_option,
 };
 
@@ -81,8 +81,8 @@ constexpr Step k_steps[] = {
       "and the last are both even, so one sends where the other does not listen, and the job hangs.",
     .upstream = k_forward,
     .bad = "WORLD_SIZE=3 --tensor-model-parallel-size 3 --tp-2d --tp-y 3 --hidden-size 1536 --num-attention-heads 24 "
-           "--seq-length 3072 --enable-overlap-ag-with-matmul",
-    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-ag-with-matmul",
+           "--seq-length 3072 --enable-overlap-ag-with-matmul --use-flash-attn",
+    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-ag-with-matmul --use-flash-attn",
     .check =
       [](Context& c) {
         if (is_in_effect(c, flag::enable_overlap_ag_with_matmul) && c[flag::tp_y] > 1 && c[flag::tp_y] % 2 == 1) {
@@ -99,8 +99,9 @@ constexpr Step k_steps[] = {
     .why = "The fused forward sizes its output from the sequence length and leaves out the batch, so the buffer is too "
            "small for more than one sample.",
     .upstream = k_forward,
-    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --coc-fused-kernel --micro-batch-size 2",
-    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --coc-fused-kernel",
+    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --coc-fused-kernel --micro-batch-size 2 "
+           "--use-flash-attn",
+    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --coc-fused-kernel --use-flash-attn",
     .check =
       [](Context& c) {
         if (is_in_effect(c, flag::coc_fused_kernel)) {
@@ -118,8 +119,8 @@ constexpr Step k_steps[] = {
       "fails, but the MLP's output is added to the wrong tokens.",
     .upstream = k_forward,
     .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-matmul-with-rs "
-           "--micro-batch-size 2",
-    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-matmul-with-rs",
+           "--micro-batch-size 2 --use-flash-attn",
+    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-matmul-with-rs --use-flash-attn",
     .check =
       [](Context& c) {
         if (is_in_effect(c, flag::enable_overlap_matmul_with_rs) && c[flag::tp_y] > 1 &&
@@ -140,8 +141,8 @@ constexpr Step k_steps[] = {
     .why = "A piece is copied into the result only when its reduce-scatter returns a handle, and a group of one rank "
            "returns none.",
     .upstream = k_forward,
-    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --enable-overlap-matmul-with-rs",
-    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-matmul-with-rs",
+    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --enable-overlap-matmul-with-rs --use-flash-attn",
+    .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-matmul-with-rs --use-flash-attn",
     .check =
       [](Context& c) {
         if (is_in_effect(c, flag::enable_overlap_matmul_with_rs) && c[flag::tp_y] == 1) {
@@ -160,9 +161,9 @@ constexpr Step k_steps[] = {
     .why = "Every rank adds the bias to its partial product before these are summed, and the caller adds it once more. "
            "Biases start at zero, which hides this in the first step.",
     .upstream = k_forward,
-    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-ag-with-matmul",
+    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-ag-with-matmul --use-flash-attn",
     .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-overlap-ag-with-matmul "
-            "--disable-bias-linear",
+            "--disable-bias-linear --use-flash-attn",
     .check = check_bias,
   },
   k_several_forward_overlaps,
@@ -176,9 +177,10 @@ constexpr Step k_steps[] = {
     .why = "The overlapped backward exists only as a fused kernel. Alone, the flag creates extra communicators and "
            "changes nothing else.",
     .upstream = k_backward,
-    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-backward-overlap-ag-with-matmul",
+    .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-backward-overlap-ag-with-matmul "
+           "--use-flash-attn",
     .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-backward-overlap-ag-with-matmul "
-            "--coc-fused-kernel",
+            "--coc-fused-kernel --use-flash-attn",
     .check =
       [](Context& c) {
         if (is_in_effect(c, flag::enable_backward_overlap_ag_with_matmul) && !c.on(flag::coc_fused_kernel)) {
@@ -200,9 +202,9 @@ constexpr Step k_steps[] = {
       "node. What it does on another grid has not been confirmed.",
     .upstream = k_backward,
     .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --enable-backward-overlap-ag-with-matmul "
-           "--coc-fused-kernel",
+           "--coc-fused-kernel --use-flash-attn",
     .good = "WORLD_SIZE=16 --tensor-model-parallel-size 16 --tp-2d --tp-x 8 --tp-y 2 "
-            "--enable-backward-overlap-ag-with-matmul --coc-fused-kernel",
+            "--enable-backward-overlap-ag-with-matmul --coc-fused-kernel --use-flash-attn",
     .check = check_fused_backward_grid,
   },
 };

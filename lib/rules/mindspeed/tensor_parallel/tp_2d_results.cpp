@@ -32,8 +32,8 @@ constexpr Rule k_one_dimensional_grid{
     "The feature's guide asks for both sides above 1. A single row or column saves no communication over "
     "ordinary tensor parallelism, and still brings all of TP-2D's limits.",
   .upstream = "MindSpeed:docs/zh/features/tensor-parallel-2d.md",
-  .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4",
-  .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2",
+  .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --use-flash-attn",
+  .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --use-flash-attn",
   .check =
     [](Context& c) {
       if (is_2d(c) && (c[flag::tp_x] == 1 || c[flag::tp_y] == 1)) {
