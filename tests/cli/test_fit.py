@@ -107,7 +107,8 @@ class FitTest(CommandTest):
                          ["compress-activation-revalidated"])
         allowed = self.fit(*device, *job, "--allow", "compress-activation-revalidated", *flags)
         self.assert_holds(allowed, device)
-        self.assertEqual(changed(allowed["proposals"][0]), {"--compress-activation": "0", "--no-gradient-accumulation-fusion": True})
+        self.assertEqual(changed(allowed["proposals"][0]),
+                         {"--compress-activation": "0", "--no-gradient-accumulation-fusion": ""})
         self.assertFalse(allowed["proposals"][0]["starts_on_stock"])
 
     def test_when_nothing_fits_it_says_by_how_much(self):

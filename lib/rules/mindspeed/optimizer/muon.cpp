@@ -172,9 +172,9 @@ constexpr Step k_steps[] = {
            "down projection, which has another shape.",
     .upstream = "MindSpeed:mindspeed/core/optimizer/muon/emerging_optimizers.py:orthogonalize",
     .bad = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
-           "--position-embedding-type rope --use-flash-attn --q-lora-rank 384 --optimizer muon",
+           "--position-embedding-type rope --use-flash-attn --q-lora-rank 1024 --optimizer muon",
     .good = "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --multi-latent-attention "
-            "--position-embedding-type rope --use-flash-attn --q-lora-rank 384 --optimizer muon --muon-no-split-qkv",
+            "--position-embedding-type rope --use-flash-attn --q-lora-rank 1024 --optimizer muon --muon-no-split-qkv",
     .check = check_latent_projection_splits,
   },
 };
