@@ -158,9 +158,11 @@ constexpr Step k_steps[] = {
     .good = "--lora-target-modules linear_fc1 --save out --save-interval 50 --ckpt-format torch",
     .check =
       [](Context& c) {
-        if (adapts_known_model(c) && (adapts(c, "linear_fc1") || adapts(c, "linear_fc2")) &&
+        if (adapts_known_model(c) &&
+            (adapts(c, "linear_fc1") || adapts(c, "linear_fc2") ||
+             (c.on(flag::moe_grouped_gemm) && architecture::has_moe_layers(c))) &&
             c.on(flag::use_dist_ckpt) && c.is(flag::ckpt_format, "torch_dist")) {
-          c.report(flag::lora_target_modules, "the MLP's adapters cannot be saved in the torch_dist format")
+          c.report(flag::lora_target_modules, "the MLPs of a LoRA model cannot be saved in the torch_dist format")
             .missing(flag::ckpt_format)
             .fix(flag::ckpt_format, "torch");
         }

@@ -306,6 +306,31 @@ constexpr Step k_bubble_steps[] = {
     .good = "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2 --recompute-in-bubble",
     .check = check_gradients_are_averaged,
   },
+  Rule{
+    .name = "ripipe-with-one-chunk",
+    .moment = Moment::train,
+    .during = During::training,
+    .stacks = k_llm,
+    .why = "The validator asks only for a chunk size. If that leaves each stage one chunk, the pipeline is not "
+           "interleaved, and the schedule has None for their number.",
+    .upstream = "MindSpeed:mindspeed/core/tensor_parallel/checkpoint_manager.py:PipelineCheckpointManager.__init__",
+    .bad = "--recompute-in-advance --recompute-granularity full --recompute-method block --recompute-num-layers 1 "
+           "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 1 --num-layers 3 "
+           "--account-for-embedding-in-pipeline-split",
+    .good = "--recompute-in-advance --recompute-granularity full --recompute-method block --recompute-num-layers 1 "
+            "--pipeline-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 1 --num-layers 4",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::recompute_in_advance) && c[flag::optimization_level] >= 2 &&
+            c.has(flag::num_layers_per_virtual_pipeline_stage) && c[flag::pipeline_model_parallel_size] > 1 &&
+            !c.has(flag::virtual_pipeline_model_parallel_size)) {
+          c.report(flag::num_layers_per_virtual_pipeline_stage,
+                   "--recompute-in-advance needs two or more chunks on each stage")
+            .also(flag::recompute_in_advance)
+            .fix_by_removing(flag::recompute_in_advance);
+        }
+      },
+  },
 };
 
 constexpr Step k_advance_steps[] = {
