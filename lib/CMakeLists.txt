@@ -14,7 +14,7 @@ endif()
 # An object library, because features register themselves and nothing else refers to them.
 add_library(trainplan_core OBJECT)
 foreach(unit IN ITEMS flags input input/python input/document input/shell input/shell/launch input/shell/run input/shell/replay engine
-                      job job/shape check check/code plan plan/fit plan/init report report/plan workspace rules/megatron rules/megatron/model
+                      job job/shape check check/code plan plan/fit plan/init report report/plan workspace server rules/megatron rules/megatron/model
                       rules/megatron/training rules/mindspeed rules/llm)
   trainplan_sources(trainplan_core ${unit})
 endforeach()
@@ -27,7 +27,7 @@ if(TRAINPLAN_STATIC AND YAML_ARCHIVE)
 else()
   set(yaml_library ${YAML_LIBRARY})
 endif()
-target_include_directories(trainplan_core SYSTEM PRIVATE ${YAML_INCLUDE_DIR})
+target_include_directories(trainplan_core SYSTEM PRIVATE ${YAML_INCLUDE_DIR} ${DTL_INCLUDE_DIR})
 target_link_libraries(trainplan_core PUBLIC trainplan_base ${yaml_library} Threads::Threads)
 
 if(TRAINPLAN_VERIFY)

@@ -10,6 +10,7 @@ std::span<const Command> all_commands() {
     {"diff", "compare two configs or plans after resolution", diff_usage, run_diff},
     {"fit", "search for layouts that are valid and fit in memory", fit_usage, run_fit},
     {"init", "write a launch from a Hugging Face config.json", init_usage, run_init},
+    {"server", "serve an editor through the Language Server Protocol", server_usage, run_server},
     {"explain", "say why a rule exists, or what a flag is", explain_usage, run_explain},
     {"reference", "write the rule reference, a schema, the man page or completions", reference_usage, run_reference},
   };

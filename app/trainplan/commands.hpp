@@ -33,6 +33,8 @@ Usage fit_usage();
 Exit run_fit(const CommandLine& line);
 Usage init_usage();
 Exit run_init(const CommandLine& line);
+Usage server_usage();
+Exit run_server(const CommandLine& line);
 Usage explain_usage();
 Exit run_explain(const CommandLine& line);
 Usage reference_usage();

@@ -7,12 +7,14 @@
 #include "base/error.hpp"
 #include "base/output.hpp"
 #include "base/text.hpp"
+#include "base/unicode.hpp"
 #include "check/rule_list.hpp"
 #include "commands.hpp"
 #include "flags/keys.hpp"
 #include "job_options.hpp"
+#include "mending.hpp"
 #include "plan/memory/budget.hpp"
-#include "report/fit/formats.hpp"
+#include "report/fit/changes.hpp"
 #include "terminal.hpp"
 
 namespace trainplan::app {
@@ -25,6 +27,8 @@ constexpr Option k_fit_options[] = {
   {"allow", "NAME,...", "admit proposals that bring this warning or side effect"},
   {"assume", "NAME=VALUE", "override a figure of the time estimate; the report lists them with their units"},
   {"top", "N", "the most proposals to show (default 5)"},
+  {"apply", "N", "write proposal N into the file"},
+  {"diff", "", "with --apply, print the patch and change no file"},
   {"format", "F", "the report's form", "text json"},
 };
 
@@ -82,6 +86,47 @@ fit::Request request_from(const CommandLine& line, const Device& device, const C
   return request;
 }
 
+/// The file may keep a size that the command line has replaced.
+void tell_of_other_cluster(const Mender& mender, const std::string& path, std::int64_t fitted) {
+  Settings settings = mender.settings();
+  settings.overrides.cluster = {};
+  const CheckedInput result = mender.workspace().check(path, settings);
+  if (const auto own = result.launches.size() == 1 ? result.launches.front().world_size() : std::nullopt;
+      own && *own != fitted) {
+    complain(fmt::format("the layout is for {} devices, and {} still asks for {}", fitted, path, *own));
+  }
+}
+
+Exit apply_proposal(const CommandLine& line, const FitReport& report, const CheckedInput& loaded, Mender& mender,
+                    const std::string& piped) {
+  const std::vector<fit::Proposal>& proposals = report.result.proposals;
+  const auto number = static_cast<std::size_t>(line.integer("apply", 1, k_most_proposals + 1).value_or(1));
+  if (number > proposals.size()) {
+    throw Error(fmt::format("--apply {}: the search gives {}", number, counted(std::ssize(proposals), "proposal")));
+  }
+  const fit::Proposal& proposal = proposals[number - 1];
+  // A file that others share is barred by a failed attempt, and the next finds another place.
+  std::optional<WrittenChange> change;
+  do {
+    change = written_form_of(proposal, report);
+  } while (change && !mender.apply(loaded, change->fix.edits));
+  if (!change) {
+    std::ranges::for_each(mender.refusals(), complain);
+    throw Error(
+      fmt::format("no edit of {} gives exactly proposal {} and leaves other launches alone; make its changes by hand",
+                  report.source, number));
+  }
+  if (!hand_over(mender, line, piped)) {
+    return Exit::could_not_check;
+  }
+  const std::string text = proposal_as_text(proposal, report, wants_colour(line, Stream::error));
+  tell(text + (line.has("diff") || mender.changes().empty() || !piped.empty()
+                 ? ""
+                 : "written to " + printable(report.source) + "\n"));
+  tell_of_other_cluster(mender, report.source, report.checked.world_size().value_or(0));
+  return Exit::clean;
+}
+
 }  // namespace
 
 Usage fit_usage() {
@@ -92,22 +137,33 @@ Usage fit_usage() {
     "an estimate of their step time. It needs a world size, and --device or --device-memory.",
     {job_options(), k_fit_options, k_output_options},
     R"(  trainplan fit --device Ascend910B3 pretrain.sh
+  trainplan fit --device Ascend910B3 --apply 1 pretrain.sh
   trainplan fit --device-memory 64GiB --world-size 256 --keep tp,swap-attention config.yaml
   trainplan fit --device H100 --assume network-bandwidth=25 --format json config.yaml
 )"};
 }
 
 Exit run_fit(const CommandLine& line) {
-  const Workspace workspace;
+  if (line.has("diff") && (!line.has("apply") || line.has("format"))) {
+    throw Error("--diff needs --apply N, and has no --format");
+  }
+  if (line.has("apply") && (line.job_flags() || line.has("without"))) {
+    throw Error(
+      "--apply edits the job that the file describes, so it goes with neither --without nor flags after `--`");
+  }
+  Workspace workspace;
+  const std::string path = only_path(line);
+  const std::string piped = take_standard_input(line, workspace);
   const OutputGuard guard = guard_output(line, workspace, {"layouts_tried"});
   Settings settings = settings_from(line, workspace);
-  const std::string path = only_path(line);
   // The search judges the memory itself.
-  const std::optional<Device> device = std::exchange(settings.device, {});
+  settings.checks_memory = false;
+  Mender mender(workspace, settings, {.only_file = piped});
+  const CheckedInput loaded = workspace.check_one(path, line.has("apply") ? mender.settings() : settings);
+  const std::optional<Device>& device = loaded.device;
   if (!device) {
     throw Error("fit needs a device: give --device CHIP or --device-memory SIZE");
   }
-  const CheckedInput loaded = workspace.check_one(path, std::move(settings));
   guard.protect(loaded.dependencies);
   const Checked& checked = loaded.launches.front();
   if (!checked.world_size() && !checked.job->launch->is_unreadable) {
@@ -116,8 +172,17 @@ Exit run_fit(const CommandLine& line) {
   const fit::Request request = request_from(line, *device, checked);
   const fit::Result result = fit::search(checked, loaded.options, request);
 
-  const FitReport report{loaded.input.path, checked, request, result};
-  if (line.text("format") == "json") {
+  const FitReport report{loaded.input.path, checked, request, result, loaded.options};
+  if (line.has("apply") && !result.proposals.empty()) {
+    const Exit status = apply_proposal(line, report, loaded, mender, piped);
+    if (line.text("format") == "json" && piped.empty()) {
+      write_output(line.text("output"), fit_as_json(report));
+    }
+    return status;
+  }
+  if (line.has("diff")) {
+    tell(fit_as_text(report, wants_colour(line, Stream::error)));
+  } else if (line.text("format") == "json") {
     write_output(line.text("output"), fit_as_json(report));
   } else {
     if (!checked.diagnostics.empty() || !checked.stack_reason.empty()) {

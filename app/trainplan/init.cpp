@@ -30,7 +30,7 @@ constexpr Option k_init_options[] = {
 };
 
 const Stack& stack_for(const Settings& settings) {
-  const StackSet possible = settings.check.device_stacks;
+  const StackSet possible = settings.device.value_or(Device()).stacks();
   if (settings.check.stack.empty()) {
     return *std::ranges::find_if(all_stacks() | std::views::reverse,
                                  [&](const Stack& stack) { return stack.is(possible); });
@@ -67,9 +67,11 @@ Exit run_init(const CommandLine& line) {
   const std::string output = line.text("output");
   const bool is_script = line.has("format") ? line.text("format") == "shell" : has_script_ending(output);
   const auto files = std::make_shared<RecordingFiles>(workspace.files());
+  Device device = settings.device.value_or(device_named(usual_chip(stack)));
+  device.margin = settings.memory_margin;
   const init::Request request{.stack = &stack,
                               .model = shape::read_model_config(*files, line.operands().front()),
-                              .device = settings.device.value_or(device_named(usual_chip(stack))),
+                              .device = device,
                               .cluster = settings.overrides.cluster,
                               .job_flags = settings.overrides.job_flags,
                               .is_from_scratch = line.has("from-scratch"),

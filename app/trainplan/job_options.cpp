@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
+#include "flags/keys.hpp"
 
 namespace trainplan::app {
 namespace {
@@ -21,6 +22,7 @@ constexpr Option k_job_options[] = {
   {"devices-per-node", "N", "devices on each node"},
   {"env", "NAME=VALUE", "a variable of the job's environment"},
   {"arg", "VALUE", "the next positional parameter of a script"},
+  {"without", "FLAG,...", "take flags out of the job, to see what that would change"},
   {"entry", "FILE", "the entry script, for bare flags and YAML (default pretrain_gpt.py)"},
   {"master-addr", "HOST", "for the launch command"},
   {"master-port", "PORT", "for the launch command"},
@@ -68,17 +70,11 @@ Cluster cluster_from(const CommandLine& line) {
 
 std::optional<Device> device_from(const CommandLine& line) {
   if (!line.has("device") && !line.has("device-memory")) {
-    if (line.has("memory-margin")) {
-      throw Error("--memory-margin needs --device or --device-memory");
-    }
     return std::nullopt;
   }
   Device device = line.has("device") ? device_named(line.text("device")) : Device();
   if (line.has("device-memory")) {
     device.memory_bytes = parse_device_memory(line.text("device-memory"));
-  }
-  if (const auto percent = line.integer("memory-margin", 0, 100)) {
-    device.margin = static_cast<double>(*percent) / 100;
   }
   return device;
 }
@@ -109,8 +105,11 @@ Settings settings_from(const CommandLine& line, const Workspace& workspace) {
                     .model_config = text_of("model-config"),
                     .project_file = text_of("config"),
                     .uses_project_file = !line.has("no-config")};
-  if (line.has("device")) {
-    settings.check.device_stacks = device_named(line.text("device")).is_gpu() ? k_megatron : k_ascend;
+  if (const auto percent = line.integer("memory-margin", 0, 100)) {
+    settings.memory_margin = static_cast<double>(*percent) / 100;
+  }
+  for (const std::string& name : line.names("without")) {
+    settings.overrides.removed_flags.push_back(spelling_for_key(name));
   }
   if (line.has("stack") && line.text("stack").empty()) {
     throw Error("--stack takes a stack's name");

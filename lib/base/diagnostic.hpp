@@ -60,7 +60,7 @@ struct Diagnostic {
   std::string help;
   /// Each has been tried, and mends the finding by itself. `help` is worded from the first.
   std::vector<Fix> fixes;
-  /// For an unknown flag, the spelling that the help suggests.
+  /// For a misspelt flag or value, the spelling that the help suggests.
   std::string meant;
   /// The flags that led to the finding, in their long spelling.
   std::vector<std::string> flags;

@@ -19,7 +19,15 @@ std::size_t saved_offset(const SourceFile& file, std::size_t offset) {
 
 FileEdit in_saved_file(const TextEdit& edit) {
   const SourceFile& file = *edit.where.file;
-  return {file.path, saved_offset(file, edit.where.offset), saved_offset(file, edit.where.end()), edit.text};
+  const Location end = file.span(edit.where.end(), 0);
+  return {file.path,
+          saved_offset(file, edit.where.offset),
+          saved_offset(file, end.offset),
+          edit.text,
+          edit.where.line(),
+          edit.where.column(),
+          end.line(),
+          end.column()};
 }
 
 bool put_in_order(std::vector<TextEdit>& edits) {

@@ -32,6 +32,11 @@ struct FileEdit {
   std::size_t start = 0;
   std::size_t end = 0;
   std::string text;
+  /// The same place as Location counts it.
+  int line = 0;
+  int column = 0;
+  int end_line = 0;
+  int end_column = 0;
 };
 
 FileEdit in_saved_file(const TextEdit& edit);

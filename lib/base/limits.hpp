@@ -17,6 +17,15 @@ inline constexpr std::size_t k_json_values = 500'000;
 /// What trying fixes may take: candidates for each launch, and for each input the work of reading it again.
 inline constexpr int k_fix_candidates = 400;
 inline constexpr std::size_t k_fix_work_bytes = std::size_t{64} << 20;
+/// `--fix` goes over its inputs this often at most, and each time applies this many fixes to one.
+inline constexpr std::size_t k_mending_passes = 5;
+inline constexpr int k_fixes_in_a_pass = 200;
+/// The search for other launches that read an edited file.
+inline constexpr std::size_t k_sharer_entries = 50'000;
+inline constexpr std::size_t k_sharer_bytes = std::size_t{64} << 20;
+/// One message to the language server.
+inline constexpr std::size_t k_message_bytes = std::size_t{32} << 20;
+
 /// A checkout's Python. What lies past these is not read, and a flag that it may declare is then no error.
 inline constexpr std::size_t k_python_file_bytes = std::size_t{2} << 20;
 /// These hold for each package and each entry script.

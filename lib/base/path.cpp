@@ -1,6 +1,9 @@
 #include "base/path.hpp"
 
+#include <fmt/core.h>
+
 #include <unistd.h>
+#include <filesystem>
 
 #include <array>
 #include <climits>
@@ -39,6 +42,20 @@ std::string absolute_path(const std::string& path) {
   std::array<char, PATH_MAX> buffer;
   const char* start = ::getcwd(buffer.data(), buffer.size());
   return tidy_path(std::string(start != nullptr ? start : "").append("/").append(path));
+}
+
+std::string path_from_here(const std::string& path) {
+  return std::filesystem::path(absolute_path(path)).lexically_relative(absolute_path("."));
+}
+
+std::string uri_of(std::string_view path) {
+  constexpr std::string_view k_unreserved = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~/";
+  std::string uri = path.starts_with('/') ? "file://" : "";
+  for (const char c : path.starts_with("./") ? path.substr(2) : path) {
+    uri += k_unreserved.find(c) != std::string_view::npos ? std::string(1, c)
+                                                          : fmt::format("%{:02X}", static_cast<unsigned char>(c));
+  }
+  return uri;
 }
 
 }  // namespace trainplan

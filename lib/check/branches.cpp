@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "check/suppressions.hpp"
 #include "input/ways.hpp"
 
 namespace trainplan {
@@ -33,6 +34,7 @@ std::vector<Checked> check_launches(Input& input, const CheckOptions& options,
       }
     }
   }
+  find_unused_suppressions(results, input.path);
   return results;
 }
 

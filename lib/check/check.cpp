@@ -1,13 +1,13 @@
 #include "check/check.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/text.hpp"
 #include "check/fixes.hpp"
-#include "check/launch_rules.hpp"
 #include "check/reconcile.hpp"
-#include "check/rule_list.hpp"
 #include "check/stack_choice.hpp"
+#include "check/suppressions.hpp"
 #include "check/unknown_flags.hpp"
 #include "engine/reader.hpp"
 #include "flags/handles.hpp"
@@ -18,7 +18,6 @@
 namespace trainplan {
 namespace {
 
-constexpr int k_most_suppression_faults = 20;
 constexpr std::int64_t k_most_replicas_guessed = 1024;
 
 /// The fewest devices on which the world size causes no error of its own.
@@ -40,21 +39,6 @@ std::optional<std::int64_t> smallest_world_size(const Checked& checked) {
     }
     return replica.value();
   });
-}
-
-void check_suppressions(Checked& checked) {
-  int faults_left = k_most_suppression_faults;
-  for (const Suppression& suppression : checked.job->launch->suppressions) {
-    if (suppression.names.empty()) {
-      checked.add({launch_rules::k_unknown_suppression, suppression.comment, "this comment names no rule to ignore"});
-    }
-    for (const std::string& name : suppression.names) {
-      if (std::string fault = faults_left > 0 ? why_not_ignorable(name) : ""; !fault.empty()) {
-        --faults_left;
-        checked.add({launch_rules::k_unknown_suppression, suppression.comment, std::move(fault)});
-      }
-    }
-  }
 }
 
 /// A file that lacks most of what every job needs is likelier a part of a config than one with that many mistakes.
@@ -169,6 +153,7 @@ bool Checked::hides(const Diagnostic& diagnostic) const {
 
 void Checked::add(Diagnostic diagnostic) {
   if (hides(diagnostic)) {
+    hidden.push_back(std::move(diagnostic));
     return;
   }
   if (const Location& test = job->launch->condition; test && diagnostic.severity == Severity::error) {
@@ -208,6 +193,9 @@ Checked check_launch(const Launch& launch, const CheckOptions& options, const La
     Job& job = *checked.job;
     std::ranges::fill(job.arguments.values, Value::unknown());
     checked.resolution = {.job = &job, .values = job.arguments.values, .validated = job.arguments.values};
+    if (origin) {
+      offer_fixes(checked, options);
+    }
     return checked;
   }
   if (options.guesses_world_size && (!launch.cluster.world_size || launch.cluster.is_doubtful)) {
@@ -222,6 +210,7 @@ Checked check_launch(const Launch& launch, const CheckOptions& options, const La
   for (Diagnostic& diagnostic : reconciled.diagnostics) {
     checked.add(std::move(diagnostic));
   }
+  std::ranges::move(reconciled.hidden, std::back_inserter(checked.hidden));
 
   for (const Finding& finding : checked.resolution.findings) {
     const RuleInfo& rule = finding.step->info;

@@ -33,6 +33,8 @@ struct Checked {
   bool is_world_size_guessed = false;
   /// In the order of their places, without those that are ignored or suppressed.
   std::vector<Diagnostic> diagnostics;
+  /// Those that are, on any possible release.
+  std::vector<Diagnostic> hidden;
   std::vector<Unchecked> unchecked;
   std::vector<std::string> ignored;
   /// The rules whose findings on the planned release do not stand as they are, because the job may run other code.

@@ -11,6 +11,7 @@
 #include "base/text.hpp"
 #include "check/flag_words.hpp"
 #include "flags/handles.hpp"
+#include "input/edit/slips.hpp"
 
 namespace trainplan {
 namespace {
@@ -104,7 +105,7 @@ std::vector<FixStep> steps_for(const Job& job, std::span<const Edit> edits, std:
     const Edit& edit = ordered[index];
     steps.push_back(
       {edit.flag == flag::world_size ? edit::Revisions() : revisions_for(job, edit, edits, related, editors),
-       edited_launch(job, std::span(ordered).first(index + 1))});
+       edited_launch(job, std::span(ordered).first(index + 1)), edit.flag});
   }
   return steps;
 }
@@ -114,6 +115,33 @@ FixStep step_to_respell(const Job& job, const Word& word, std::string_view spell
   const auto index = static_cast<std::size_t>(&word - job.launch->argv.data());
   step.intended.argv[index].text.replace(0, spelling_in(word).size(), spelling);
   return step;
+}
+
+FixStep step_to_retype_value(const Job& job, const Word& value, const std::string& text, const edit::Editors& editors) {
+  FixStep step{.intended = *job.launch};
+  for (const Occurrence& given : all_occurrences(job.launch->argv, job.setup->flags())) {
+    if (&given.value_word() == &value && given.words.size() <= 2 && given.words.front().where) {
+      step.revisions = editors.of(given.words.front())
+                         .set(given.words, {given.spec->spelling, {text}, given.spec->is_list()});
+      step.intended.argv[static_cast<std::size_t>(&value - job.launch->argv.data())]
+        .text = given.words.size() == 1 ? std::string(given.spec->spelling) + "=" + text : text;
+    }
+  }
+  return step;
+}
+
+FixStep step_to_remove(const Job& job, std::span<const Word> words, const edit::Editors& editors) {
+  FixStep step{editors.of(words.front()).remove(words), *job.launch};
+  const auto first = step.intended.argv.begin() + (words.data() - job.launch->argv.data());
+  step.intended.argv.erase(first, first + std::ssize(words));
+  return step;
+}
+
+FixStep step_to_export(Launch launch, const Variable& variable) {
+  const std::string line = "export " + variable.name + "=" + shell_quote(variable.value.text);
+  const edit::Revision revision{line, {edit::line_above_command(launch.where, line)}};
+  launch.env.push_back(variable);
+  return {{revision}, std::move(launch)};
 }
 
 }  // namespace trainplan

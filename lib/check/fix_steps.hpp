@@ -16,5 +16,11 @@ std::vector<FixStep> steps_for(const Job& job, std::span<const Edit> edits, std:
 
 /// The same for another spelling of one of the launch's words.
 FixStep step_to_respell(const Job& job, const Word& word, std::string_view spelling, const edit::Editors& editors);
+/// For other text in the one value of a flag.
+FixStep step_to_retype_value(const Job& job, const Word& value, const std::string& text, const edit::Editors& editors);
+/// The words must have places.
+FixStep step_to_remove(const Job& job, std::span<const Word> words, const edit::Editors& editors);
+/// For a variable that a script is to export. `launch` is what the steps before have made of it.
+FixStep step_to_export(Launch launch, const Variable& variable);
 
 }  // namespace trainplan

@@ -9,6 +9,8 @@
 #include "base/text.hpp"
 #include "check/launch_change.hpp"
 #include "input/flag_file.hpp"
+#include "input/shell/launch/rules.hpp"
+#include "input/text_rules.hpp"
 
 namespace trainplan {
 namespace {
@@ -59,7 +61,8 @@ FixTrial::FixTrial(const Checked& checked, const CheckOptions& options)
       m_origin(checked.origin),
       m_work_bytes_left(limits::k_fix_work_bytes / checked.origin.count) {}
 
-FixTrial::Verdict FixTrial::run(std::span<const FixStep> steps, const RuleInfo& rule) {
+FixTrial::Verdict FixTrial::run(std::span<const FixStep> steps, const RuleInfo* rule) {
+  m_may_change_others = rule != nullptr;
   if (m_origin.request->overrides.launch && !take_in_other_launches()) {
     return {};
   }
@@ -72,7 +75,7 @@ FixTrial::Verdict FixTrial::run(std::span<const FixStep> steps, const RuleInfo& 
       draft.edits.insert(draft.edits.end(), revision.edits.begin(), revision.edits.end());
       draft.variables.push_back(revision.variable);
       if (put_in_order(draft.edits)) {
-        outcome = try_draft(draft, step.intended, &step == &steps.back() ? &rule : nullptr);
+        outcome = try_draft(draft, step.intended, &step == &steps.back() ? rule : nullptr);
       }
       if (outcome != Outcome::miswritten) {
         done = std::move(draft);
@@ -83,7 +86,28 @@ FixTrial::Verdict FixTrial::run(std::span<const FixStep> steps, const RuleInfo& 
       return {.is_refuted = outcome == Outcome::refuted};
     }
   }
-  return {Fix{.title = join_prose(done.titles, "and"), .edits = std::move(done.edits)}};
+  return {.fix = Fix{.title = join_prose(done.titles, "and"), .edits = std::move(done.edits)},
+          .variables = std::move(done.variables)};
+}
+
+bool FixTrial::clears(std::span<const TextEdit> edits, const Diagnostic& slip) {
+  std::optional<Input> edited = read_with(edits);
+  if (!edited || !spend(k_check_work_bytes)) {
+    return false;
+  }
+  const Checked after = check_launch(edited->launches[m_origin.index], m_options);
+  const auto count_in = [&](const Checked& checked) {
+    return std::ranges::count_if(checked.diagnostics, [&](const Diagnostic& finding) {
+      const Location& where = finding.primary.where;
+      return finding.rule == slip.rule && where && where.line_text() == slip.primary.where.line_text();
+    });
+  };
+  return count_in(after) < count_in(m_checked) && !has_new(
+                                                    m_checked, after,
+                                                    [](const Diagnostic& finding) {
+                                                      return finding.rule == &shell::k_shell_syntax ||
+                                                             finding.rule == &text_rules::k_config_syntax;
+                                                    });
 }
 
 bool FixTrial::take_in_other_launches() {
@@ -148,7 +172,7 @@ bool FixTrial::spares_other_launches(const Input& edited, const Draft& draft, co
     if (change.is_empty()) {
       continue;
     }
-    if (change != own_change) {
+    if (!m_may_change_others || change != own_change) {
       return false;
     }
     if (rule != nullptr &&
@@ -161,7 +185,10 @@ bool FixTrial::spares_other_launches(const Input& edited, const Draft& draft, co
 }
 
 std::optional<Input> FixTrial::read_with(std::span<const TextEdit> edits) {
-  if (!spend(m_origin.work_bytes)) {
+  const auto is_barred = [&](const TextEdit& edit) {
+    return m_options.may_edit && (edit.where.file->is_command_line || !m_options.may_edit(edit.where.file->path));
+  };
+  if (std::ranges::any_of(edits, is_barred) || !spend(m_origin.work_bytes)) {
     return std::nullopt;
   }
   FileTexts texts;
@@ -170,7 +197,7 @@ std::optional<Input> FixTrial::read_with(std::span<const TextEdit> edits) {
     const SourceFile& file = *edit.where.file;
     if (file.is_command_line) {
       overrides.job_flags = words_in(edited_bytes(file, edits));
-    } else {
+    } else if (!texts.contains(file.path)) {
       texts[file.path] = edited_bytes(file, edits);
     }
   }

@@ -17,6 +17,8 @@ struct FixStep {
   edit::Revisions revisions;
   /// What the launch is to be after this step and those before it.
   Launch intended;
+  /// The flag that it changes, if it changes one.
+  std::optional<Flag> flag;
 };
 
 /// Tries edits by laying them over the files of a checked launch and reading those again. It stops trying once it has
@@ -27,6 +29,8 @@ public:
     std::optional<Fix> fix;
     /// There is no fix because the change itself leaves the finding or brings an error, however it is written.
     bool is_refuted = false;
+    /// For each step, the variable that the fix assigns, or nothing.
+    std::vector<std::string> variables;
   };
 
   /// The launch must have an origin, and have been checked with these options.
@@ -34,8 +38,12 @@ public:
 
   /// Takes for each step the first revision that changes the launch exactly as intended. After the last, a finding of
   /// the rule must be gone and no error be new. Another launch of the input may change only in the same way, and with
-  /// the same gain.
-  Verdict run(std::span<const FixStep> steps, const RuleInfo& rule);
+  /// the same gain. With no rule, nothing is judged and no other launch may change.
+  Verdict run(std::span<const FixStep> steps, const RuleInfo* rule);
+
+  /// For a slip in the text, whose mending brings back flags that nobody has seen yet. The finding must be gone, and
+  /// the text still be well formed.
+  bool clears(std::span<const TextEdit> edits, const Diagnostic& slip);
 
 private:
   enum class Outcome { passed, miswritten, refuted };
@@ -58,6 +66,7 @@ private:
   const CheckOptions& m_options;
   LaunchOrigin m_origin;
   std::size_t m_work_bytes_left;
+  bool m_may_change_others = true;
   /// The input as it is, for its other launches. It is read when they are first needed.
   std::optional<Input> m_unedited;
 };

@@ -19,6 +19,7 @@
 #include "flags/handles.hpp"
 #include "flags/keys.hpp"
 #include "flags/parse_rules.hpp"
+#include "input/edit/slips.hpp"
 
 namespace trainplan {
 namespace {
@@ -91,7 +92,8 @@ public:
     if (finding.flag) {
       related.push_back(*finding.flag);
     }
-    auto [fix, is_refuted] = m_trial.run(steps_for(m_job, change.edits, related, m_editors), *diagnostic.rule);
+    auto [fix, is_refuted, variables] = m_trial.run(steps_for(m_job, change.edits, related, m_editors),
+                                                    diagnostic.rule);
     if (is_refuted) {
       return;
     }
@@ -107,16 +109,46 @@ public:
     }
   }
 
-  /// The help stays the question that it is.
-  void respell(Diagnostic& diagnostic) {
-    const auto word = std::ranges::find(m_job.launch->argv, diagnostic.primary.where, &Word::origin);
-    if (word == m_job.launch->argv.end() || !word->where) {
+  /// The help of these two stays the advice that it is.
+  bool mend_text(Diagnostic& diagnostic) {
+    std::optional<Fix> fix = edit::repair_of(diagnostic, m_job.launch->spelling == Launch::Spelling::keys);
+    if (fix && put_in_order(fix->edits) && m_trial.clears(fix->edits, diagnostic)) {
+      diagnostic.fixes.push_back(std::move(*fix));
+    }
+    return !diagnostic.fixes.empty();
+  }
+
+  void mend_word(Diagnostic& diagnostic) {
+    const std::vector<Word>& argv = m_job.launch->argv;
+    const auto word = std::ranges::find(argv, diagnostic.primary.where, &Word::origin);
+    if (word == argv.end() || !word->where) {
       return;
     }
-    const FixStep step = step_to_respell(m_job, *word, diagnostic.meant, m_editors);
-    if (auto fix = m_trial.run({&step, 1}, *diagnostic.rule).fix) {
-      fix->is_safe = is_only_match(spelling_in(*word), diagnostic.meant, m_job.setup->flags());
-      diagnostic.fixes.push_back(std::move(*fix));
+    const auto offer = [&](const FixStep& step, bool is_safe) {
+      if (auto fix = m_trial.run({&step, 1}, diagnostic.rule).fix) {
+        fix->is_safe = is_safe;
+        diagnostic.fixes.push_back(std::move(*fix));
+      }
+    };
+    const RuleInfo* rule = diagnostic.rule;
+    const std::string& meant = diagnostic.meant;
+    const FlagSpec* previous = word == argv.begin() || !word[-1].where ? nullptr
+                                                                       : m_job.setup->flags().find(word[-1].text);
+    const std::string lower = to_lower(word->text);
+    if (rule == &parse_rules::k_unknown_flag && !meant.empty() &&
+        (unknown_flags::is_near_miss(diagnostic) || meant == other_name_of(diagnostic.flags.front()))) {
+      offer(step_to_respell(m_job, *word, meant, m_editors),
+            is_only_match(spelling_in(*word), meant, m_job.setup->flags()));
+    } else if (rule == &parse_rules::k_stray_word && !meant.empty()) {
+      offer(step_to_respell(m_job, *word, meant, m_editors), false);
+    } else if (rule == &parse_rules::k_stray_word && previous != nullptr && previous->is_switch() &&
+               is_one_of(lower, "true false")) {
+      offer(step_to_remove(m_job, {word - (lower == "true" ? 0 : 1), word + 1}, m_editors), lower == "true");
+    } else if ((rule == &parse_rules::k_invalid_value || rule == &parse_rules::k_invalid_choice) && !meant.empty()) {
+      // A choice that differs by more than its case may be another thing altogether.
+      offer(step_to_retype_value(m_job, *word, meant, m_editors), rule == &parse_rules::k_invalid_value ||
+                                                                    lower == to_lower(meant) ||
+                                                                    lower.ends_with("=" + to_lower(meant)));
     }
   }
 
@@ -140,12 +172,31 @@ void offer_fixes(Checked& checked, const CheckOptions& options) {
     });
     if (finding != findings.end()) {
       offers.change_flags(diagnostic, *finding);
-    } else if (diagnostic.rule == &parse_rules::k_unknown_flag && !diagnostic.meant.empty() &&
-               (unknown_flags::is_near_miss(diagnostic) ||
-                diagnostic.meant == other_name_of(diagnostic.flags.front()))) {
-      offers.respell(diagnostic);
+    } else if (!offers.mend_text(diagnostic) && diagnostic.rule->phase == Phase::parse) {
+      offers.mend_word(diagnostic);
     }
   }
+}
+
+std::optional<WrittenChange> write_change(const Checked& checked, const CheckOptions& options,
+                                          std::span<const Edit> edits, std::span<const Variable> exports) {
+  const Launch& launch = *checked.job->launch;
+  std::vector<FixStep> steps = steps_for(*checked.job, edits, {}, edit::Editors(launch));
+  // A plan supplies the variables of any other input.
+  for (const Variable& variable : launch.script ? exports : std::span<const Variable>()) {
+    steps.push_back(step_to_export(steps.empty() ? launch : steps.back().intended, variable));
+  }
+  FixTrial::Verdict verdict = FixTrial(checked, options).run(steps, nullptr);
+  if (!verdict.fix) {
+    return std::nullopt;
+  }
+  WrittenChange change{std::move(*verdict.fix)};
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    if (const std::optional<Flag> flag = steps[index].flag; flag && !verdict.variables[index].empty()) {
+      change.variables.emplace_back(*flag, verdict.variables[index]);
+    }
+  }
+  return change;
 }
 
 }  // namespace trainplan

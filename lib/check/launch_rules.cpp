@@ -44,7 +44,18 @@ constexpr RuleInfo k_unknown_suppression{
   .why = "A suppression comment that names no rule or phase suppresses nothing.",
   .upstream = "trainplan",
   .bad = "--seed 1  # trainplan: ignore flag-repeat\n",
-  .good = "--seed 1  # trainplan: ignore flag-repeated\n",
+  .good = "--seed 1 --seed 2  # trainplan: ignore flag-repeated\n",
+  .example_file = "train.flags",
+};
+
+constexpr RuleInfo k_unused_suppression{
+  .name = "unused-suppression",
+  .severity = Severity::warning,
+  .phase = Phase::input,
+  .why = "A suppression that has outlived its finding would hide the next one.",
+  .upstream = "trainplan",
+  .bad = "--seed 1  # trainplan: ignore flag-repeated\n",
+  .good = "--seed 1 --seed 2  # trainplan: ignore flag-repeated\n",
   .example_file = "train.flags",
 };
 

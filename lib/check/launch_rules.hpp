@@ -9,6 +9,7 @@ extern const RuleInfo k_flags_fit_no_stack;
 extern const RuleInfo k_flag_unknown_to_stock;
 extern const RuleInfo k_fails_on_other_releases;
 extern const RuleInfo k_unknown_suppression;
+extern const RuleInfo k_unused_suppression;
 extern const RuleInfo k_stage_may_not_fit;
 extern const RuleInfo k_memory_not_estimated;
 

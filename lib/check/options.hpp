@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -41,6 +42,8 @@ struct CheckOptions {
   bool guesses_world_size = false;
   /// Whether one finding may stand for the rest in a fragment. In a baseline it would hide new ones.
   bool may_hold_back = true;
+  /// Whether a fix may change the file at a path. Without it, any may be changed.
+  std::function<bool(const std::string&)> may_edit;
   /// Where checkouts are read, and what rules see with `checks_paths`.
   std::shared_ptr<const Files> files = no_files();
   /// Copies of the options share it, and a workspace puts its own here.

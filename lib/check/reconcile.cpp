@@ -43,6 +43,7 @@ public:
     for (std::size_t index = 0; index < own.size(); ++index) {
       const Finding* finding = index < first_finding ? nullptr : &m_checked.resolution.findings[index - first_finding];
       if (m_checked.hides(own[index])) {
+        m_result.hidden.push_back(std::move(own[index]));
         continue;
       }
       const Standing standing = finding == nullptr ? Standing() : standing_of(*finding, m_job, m_choice, m_options);
@@ -65,7 +66,9 @@ private:
       const auto job = job_on(stack, m_choice, *m_job.launch, m_options);
       const Edit world_size(flag::world_size, m_job.arguments.values[flag::world_size.index]);
       known->second = diagnose_all(resolve(*job, {&world_size, 1}));
-      std::erase_if(known->second, [&](const Diagnostic& finding) { return m_checked.hides(finding); });
+      const auto is_hidden = [&](const Diagnostic& finding) { return m_checked.hides(finding); };
+      std::ranges::copy_if(known->second, std::back_inserter(m_result.hidden), is_hidden);
+      std::erase_if(known->second, is_hidden);
     }
     return known->second;
   }

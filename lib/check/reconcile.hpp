@@ -9,6 +9,7 @@ namespace trainplan {
 
 struct Reconciled {
   std::vector<Diagnostic> diagnostics;
+  std::vector<Diagnostic> hidden;
   std::vector<Unchecked> unchecked;
 };
 

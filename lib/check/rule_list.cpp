@@ -61,6 +61,7 @@ const std::vector<ListedRule>& all_rules() {
       found.push_back({info, "input", k_all_stacks});
     }
     found.push_back({&k_unknown_suppression, "input", k_all_stacks});
+    found.push_back({&k_unused_suppression, "input", k_all_stacks});
     for (const RuleInfo* info : parse_rules::all()) {
       found.push_back({info, "command-line", k_all_stacks});
     }

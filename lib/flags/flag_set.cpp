@@ -151,4 +151,19 @@ std::string_view FlagSet::spelling_of(Flag flag) const {
   return elsewhere == all_flag_specs().end() ? all_attributes()[flag.index].name : elsewhere->spelling;
 }
 
+std::vector<const FlagSpec*> FlagSet::all_specs() const {
+  std::vector<const FlagSpec*> specs;
+  for (const FlagSpec& spec : all_flag_specs()) {
+    if (find(spec.spelling) == &spec) {
+      specs.push_back(&spec);
+    }
+  }
+  for (const auto& [spelling, spec] : m_fork_specs) {
+    if (find(spelling) == &spec) {
+      specs.push_back(&spec);
+    }
+  }
+  return specs;
+}
+
 }  // namespace trainplan

@@ -21,6 +21,8 @@ public:
   const Stack& stack() const { return m_stack; }
   /// Null if this parser does not know the spelling.
   const FlagSpec* find(std::string_view spelling) const;
+  /// One for each spelling that it knows.
+  std::vector<const FlagSpec*> all_specs() const;
   /// The fork's definition of the spelling, or null. For a stock flag it holds where the stock one refuses the words.
   const FlagSpec* find_in_fork(std::string_view spelling) const;
   bool is_forks(const FlagSpec& spec) const { return find_in_fork(spec.spelling) == &spec; }

@@ -102,6 +102,7 @@ Diagnostic stray_words(std::span<const Word> words, const FlagSpec* previous) {
     finding.help = "quotes make one word of these flags; remove the quotes";
   } else if (!specs_spelled("--" + words.front().text).empty()) {
     finding.help = fmt::format("did you mean --{}?", words.front().text);
+    finding.meant = "--" + words.front().text;
   } else if (previous != nullptr && previous->is_switch() && (lower == "false" || lower == "0")) {
     finding.help = fmt::format("remove both words to leave {} off", previous->spelling);
   } else if (previous != nullptr && previous->is_switch()) {
@@ -138,8 +139,10 @@ Diagnostic bad_value(const FlagSpec& spec, const Word& word, std::string_view te
   const auto number = parse_python_float(text);
   if (has_choices && !meant.empty() && spec.kind != Kind::Int) {
     finding.help = fmt::format("did you mean {}?", meant);
+    finding.meant = meant;
   } else if (!has_choices && number && std::abs(*number) < 1e18 && *number == std::floor(*number)) {
-    finding.help = fmt::format("write {}", static_cast<std::int64_t>(*number));
+    finding.meant = std::to_string(static_cast<std::int64_t>(*number));
+    finding.help = "write " + finding.meant;
   } else if (spec.is_list() && contains(text, ",")) {
     finding.help = "put blanks between the items, not commas";
   }

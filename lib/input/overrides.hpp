@@ -15,8 +15,12 @@ struct Overrides {
   std::optional<std::size_t> launch;
   /// The words after `--`.
   std::vector<std::string> job_flags;
+  /// The spellings of flags to take out of the file's.
+  std::vector<std::string> removed_flags;
   std::optional<std::string> entry;
   Cluster cluster;
+  /// The project's sizes, which count only where nothing else gives the world size.
+  Cluster default_cluster;
   /// The client works on one launch and means it to run, so its errors count whatever test it stands under.
   bool is_meant_to_run = false;
 };

@@ -80,9 +80,19 @@ CheckedPaths report_target(const Workspace& workspace, const Target& target, con
 
 }  // namespace
 
+std::vector<Target> targets_of(const Workspace& workspace, const std::vector<std::string>& paths,
+                               const Settings& settings, bool skips_unrelated) {
+  const auto is_excluded = [&](const std::string& path) { return workspace.excludes(path, settings); };
+  std::vector<Target> targets = expand_folders(*workspace.files(), paths, is_excluded);
+  // A hook names every file that has changed.
+  std::erase_if(targets,
+                [&](const Target& target) { return skips_unrelated && target.is_named && is_excluded(target.path); });
+  return targets;
+}
+
 CheckedPaths check_all(const Workspace& workspace, const std::vector<std::string>& paths, const Settings& settings,
                        const CheckAllOptions& options) {
-  const std::vector<Target> targets = expand_folders(*workspace.files(), paths);
+  const std::vector<Target> targets = targets_of(workspace, paths, settings, options.skips_unrelated);
   Settings shared = settings;
   shared.check.library = std::make_shared<CodeLibrary>();
   std::vector<CheckedPaths> parts(targets.size());

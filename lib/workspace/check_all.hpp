@@ -6,6 +6,7 @@
 
 #include "report/findings/report.hpp"
 #include "workspace/parallel.hpp"
+#include "workspace/search.hpp"
 #include "workspace/workspace.hpp"
 
 namespace trainplan {
@@ -26,6 +27,10 @@ struct CheckedPaths {
   /// Or a run of a tool.
   bool has_checked_launch = false;
 };
+
+/// The files among the paths, and all that a search finds in the folders.
+std::vector<Target> targets_of(const Workspace& workspace, const std::vector<std::string>& paths,
+                               const Settings& settings, bool skips_unrelated);
 
 /// Checks files, and all that a search finds in folders. Throws Error for a faulty project file.
 CheckedPaths check_all(const Workspace& workspace, const std::vector<std::string>& paths, const Settings& settings,

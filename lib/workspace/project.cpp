@@ -8,6 +8,7 @@
 
 #include "base/encoding.hpp"
 #include "base/error.hpp"
+#include "base/number.hpp"
 #include "base/path.hpp"
 #include "base/text.hpp"
 #include "flags/keys.hpp"
@@ -21,7 +22,9 @@ namespace {
 using document::Node;
 
 constexpr std::string_view k_project_keys[] = {"stack",  "source",         "model_config", "with_features",
-                                               "ignore", "ignore_by_path", "extra_flags",  "schema_version"};
+                                               "ignore", "ignore_by_path", "extra_flags",  "exclude",
+                                               "device", "device_memory",  "cluster",      "schema_version"};
+constexpr std::string_view k_size_keys[] = {"nodes", "devices_per_node", "world_size"};
 constexpr std::string_view k_extra_flag_keys[] = {"type", "nargs"};
 constexpr std::string_view k_type_names[] = {"switch", "int", "float", "str"};
 constexpr Kind k_single_kinds[] = {Kind::On, Kind::Int, Kind::Real, Kind::Text};
@@ -108,6 +111,44 @@ void read_models(const Node::Entry& entry, Project& project) {
   }
 }
 
+void read_device(const Node::Entry& entry, bool is_memory, Project& project) {
+  try {
+    const std::optional<Device> earlier = project.device;
+    project.device = is_memory ? earlier.value_or(Device()) : device_named(entry.value->text);
+    if (is_memory || earlier) {
+      project.device->memory_bytes = is_memory ? parse_device_memory(entry.value->text) : earlier->memory_bytes;
+    }
+  } catch (const Error& error) {
+    reject_project(entry.key->where, error.what());
+  }
+}
+
+Cluster read_sizes(const Node::Entry& entry) {
+  Cluster cluster;
+  for (const auto& [key, value] : entries_in(entry, "nodes: 2")) {
+    const std::string name = document::setting_name(*key);
+    if (std::ranges::count(k_size_keys, name) == 0) {
+      reject_project(key->where, fmt::format("a project's cluster has no key `{}`", abridged(key->text)),
+                     document::help_among(name, k_size_keys));
+    }
+    const auto size = parse_python_int(value->text);
+    if (!size || *size < 1 || *size > limits::k_world_size) {
+      reject_project(key->where, fmt::format("`{}` takes a number from 1 to {}", name, limits::k_world_size));
+    }
+    (name == "nodes" ? cluster.nodes : name == "world_size" ? cluster.world_size : cluster.devices_per_node) = size;
+  }
+  const std::int64_t product = cluster.nodes.value_or(1) * cluster.devices_per_node.value_or(1);
+  const bool has_both = cluster.nodes && cluster.devices_per_node;
+  if (product > limits::k_world_size) {
+    reject_project(entry.key->where,
+                   fmt::format("{} devices are more than the limit of {}", product, limits::k_world_size));
+  }
+  if (cluster.world_size && (has_both ? *cluster.world_size != product : *cluster.world_size % product != 0)) {
+    reject_project(entry.key->where, "`world_size` does not agree with `nodes` and `devices_per_node`");
+  }
+  return cluster;
+}
+
 void read_project_key(const Node::Entry& entry, Project& project) {
   const auto& [key, value] = entry;
   const std::string name = document::setting_name(*key);
@@ -122,6 +163,12 @@ void read_project_key(const Node::Entry& entry, Project& project) {
     }
   } else if (name == "model_config") {
     read_models(entry, project);
+  } else if (name == "exclude") {
+    project.excluded = names_in(entry);
+  } else if (name == "device" || name == "device_memory") {
+    read_device(entry, name == "device_memory", project);
+  } else if (name == "cluster") {
+    project.cluster = read_sizes(entry);
   } else if (name == "with_features") {
     project.added_features = names_in(entry);
   } else if (name == "ignore") {
@@ -166,12 +213,15 @@ bool glob_covers(std::string_view pattern, std::span<const std::string_view> par
   return std::find(reached.begin(), reached.end(), true) != reached.end();
 }
 
-bool covers_input(const Project& project, std::string_view pattern, const std::string& input_path) {
-  const std::string relative = std::filesystem::path(absolute_path(input_path))
-                                 .lexically_relative(folder_of(absolute_path(project.path)))
-                                 .string();
+bool covers_from(const std::string& folder, std::string_view pattern, const std::string& path) {
+  const std::string relative =
+    std::filesystem::path(absolute_path(path)).lexically_relative(absolute_path(folder)).string();
   const auto parts = split(relative, '/');
   return parts.front() != ".." && glob_covers(pattern, parts);
+}
+
+bool covers_input(const Project& project, std::string_view pattern, const std::string& input_path) {
+  return covers_from(folder_of(project.path), pattern, input_path);
 }
 
 }  // namespace
@@ -192,6 +242,19 @@ std::optional<std::string> Project::model_config_for(const std::string& input_pa
     return model.pattern.empty() || (has_place && covers_input(*this, model.pattern, input_path));
   });
   return found == models.rend() ? std::nullopt : std::optional(found->model_config);
+}
+
+bool matches_any(std::span<const std::string> patterns, const std::string& folder, const std::string& path) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    if (pattern.starts_with('/')) {
+      return covers_from("/", pattern, path);
+    }
+    if (pattern.find('/') < pattern.size() - 1) {
+      return covers_from(folder, pattern, path);
+    }
+    const bool is_inside = covers_from(folder, "**", path);
+    return !pattern.empty() && covers_from(is_inside ? folder : "/", "**/" + pattern, path);
+  });
 }
 
 std::optional<std::string> find_project_file(const Files& files, const std::string& folder) {

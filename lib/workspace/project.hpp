@@ -1,11 +1,14 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/files.hpp"
 #include "flags/flag_set.hpp"
+#include "input/launch.hpp"
+#include "plan/memory/device.hpp"
 
 namespace trainplan {
 
@@ -34,12 +37,21 @@ struct Project {
   std::vector<std::string> ignored;
   std::vector<PathIgnore> ignored_by_path;
   std::vector<PathModel> models;
+  /// Patterns for `matches_any`, from the project file's folder.
+  std::vector<std::string> excluded;
+  std::optional<Device> device;
+  /// For the launches that do not say how large they are.
+  Cluster cluster;
 
   /// `ignored`, and what the patterns add for this input.
   std::vector<std::string> ignored_for(const std::string& input_path) const;
   /// That of the last pattern that covers the input.
   std::optional<std::string> model_config_for(const std::string& input_path) const;
 };
+
+/// Whether a glob covers the path or a folder on it. One with a slash before its end counts from the folder, and one
+/// without matches a name at any depth.
+bool matches_any(std::span<const std::string> patterns, const std::string& folder, const std::string& path);
 
 /// The nearest `.trainplan.yaml` in the folder or above it.
 std::optional<std::string> find_project_file(const Files& files, const std::string& folder);

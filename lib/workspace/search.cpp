@@ -10,7 +10,8 @@
 namespace trainplan {
 namespace {
 
-void search_folder(const Files& files, const std::string& folder, std::vector<Target>& targets) {
+void search_folder(const Files& files, const std::string& folder, const Exclusion& is_excluded,
+                   std::vector<Target>& targets) {
   std::vector<FolderEntry> entries;
   try {
     entries = files.list(folder);
@@ -19,19 +20,25 @@ void search_folder(const Files& files, const std::string& folder, std::vector<Ta
   }
   std::ranges::sort(entries, {}, &FolderEntry::name);
   for (const FolderEntry& entry : entries) {
-    if (entry.name.starts_with('.') || entry.name == "node_modules") {
+    if (is_left_out_of_search(entry.name)) {
       continue;
     }
     const std::string path = folder + (folder.ends_with('/') ? "" : "/") + entry.name;
     if (entry.is_folder) {
-      search_folder(files, path, targets);
-    } else if (is_searched_for(files, path)) {
+      if (!is_excluded(path)) {
+        search_folder(files, path, is_excluded, targets);
+      }
+    } else if (is_searched_for(files, path) && !is_excluded(path)) {
       targets.push_back({path, false});
     }
   }
 }
 
 }  // namespace
+
+bool is_left_out_of_search(std::string_view name) {
+  return name.starts_with('.') || name == "node_modules";
+}
 
 bool is_searched_for(const Files& files, const std::string& path) {
   // Linux reads no more of a `#!` line.
@@ -46,11 +53,12 @@ bool is_searched_for(const Files& files, const std::string& path) {
   }
 }
 
-std::vector<Target> expand_folders(const Files& files, const std::vector<std::string>& paths) {
+std::vector<Target> expand_folders(const Files& files, const std::vector<std::string>& paths,
+                                   const Exclusion& is_excluded) {
   std::vector<Target> targets;
   for (const std::string& path : paths) {
     if (path != "-" && files.is_folder(path)) {
-      search_folder(files, path, targets);
+      search_folder(files, path, is_excluded, targets);
     } else {
       targets.push_back({path});
     }

@@ -17,8 +17,14 @@ struct Settings {
   ReadOptions read;
   Overrides overrides;
   CheckOptions check;
-  /// The job's memory is checked against it.
+  /// Takes the place of the project's.
   std::optional<Device> device;
+  /// The share of the estimate to leave free on either.
+  std::optional<double> memory_margin;
+  /// Whether the job's memory is checked against the device.
+  bool checks_memory = true;
+  /// Globs for what a search is to pass over, besides the project's.
+  std::vector<std::string> excluded;
   /// A Hugging Face config.json or its folder, which takes the place of the project's.
   std::optional<std::string> model_config;
   /// Takes the place of the nearest `.trainplan.yaml`.

@@ -68,10 +68,22 @@ void add_project(const Project& project, ReadRequest& request, CheckOptions& opt
   };
   request.options.extra_flags = options.extra_flags = project.extra_flags;
   options.default_stack = project.stack;
+  request.overrides.default_cluster = project.cluster;
   append(options.sources, project.sources);
   append(options.added_features, project.added_features);
   const bool has_no_place = request.path.empty() || request.path == "-";
   append(options.ignored, has_no_place ? project.ignored : project.ignored_for(request.path));
+}
+
+void settle_device(const Settings& settings, CheckedInput& result) {
+  if (!result.device) {
+    if (settings.memory_margin) {
+      throw Error("--memory-margin needs --device or --device-memory");
+    }
+    return;
+  }
+  result.device->margin = settings.memory_margin;
+  result.options.device_stacks = result.device->stacks();
 }
 
 /// What words a key makes depends on the kind of its flag, and only the config tells which code declares that.
@@ -94,19 +106,47 @@ std::string read_named(const Files& files, const std::string& path, std::size_t 
 
 Workspace::Workspace() : m_disk(std::make_shared<Disk>()) {}
 
+Workspace::Workspace(const Workspace& other) : m_disk(other.m_disk), m_setups(other.m_setups) {
+  const std::scoped_lock lock(other.m_mutex);
+  m_unsaved = other.m_unsaved;
+  m_standard_input = other.m_standard_input;
+}
+
 void Workspace::set_unsaved(const std::string& path, std::string bytes) {
   const std::scoped_lock lock(m_mutex);
+  if (path == "-") {
+    m_standard_input = std::move(bytes);
+    return;
+  }
+  // The file may have text already under another of its names.
+  if (const FileStatus file = m_disk->status(path); file.exists()) {
+    std::erase_if(m_unsaved, [&](const auto& entry) { return m_disk->status(entry.first).identity == file.identity; });
+  }
   m_unsaved[absolute_path(path)] = std::move(bytes);
+  m_overlay = nullptr;
 }
 
 void Workspace::drop_unsaved(const std::string& path) {
   const std::scoped_lock lock(m_mutex);
   m_unsaved.erase(absolute_path(path));
+  m_overlay = nullptr;
 }
 
 std::shared_ptr<const Files> Workspace::files() const {
   const std::scoped_lock lock(m_mutex);
-  return m_unsaved.empty() ? m_disk : std::make_shared<Overlay>(m_disk, m_unsaved);
+  if (m_overlay == nullptr) {
+    m_overlay = m_unsaved.empty() ? m_disk : std::make_shared<Overlay>(m_disk, m_unsaved);
+  }
+  return m_overlay;
+}
+
+bool Workspace::excludes(const std::string& path, const Settings& settings) const {
+  if (path.empty() || path == "-") {
+    return false;
+  }
+  const auto project = project_for(*files(), path, settings);
+  return matches_any(settings.excluded, ".", path) ||
+         (project && matches_any(project->excluded, folder_of(project->path), path));
 }
 
 void Workspace::validate(const Settings& settings) const {
@@ -125,14 +165,15 @@ void Workspace::validate(const Settings& settings) const {
 }
 
 std::string Workspace::read(const std::string& path, std::size_t most_bytes) const {
-  return read_named(*files(), path, most_bytes);
+  return path == "-" && m_standard_input ? *m_standard_input : read_named(*files(), path, most_bytes);
 }
 
 CheckedInput Workspace::check(const std::string& path, const Settings& settings,
                               std::optional<std::string> bytes) const {
   const auto recording = std::make_shared<RecordingFiles>(files());
   const auto request = std::make_shared<ReadRequest>(ReadRequest{path, {}, settings.read, settings.overrides});
-  CheckedInput result{.input = {.path = path}, .options = settings.check, .is_project_faulty = true};
+  CheckedInput result{
+    .input = {.path = path}, .options = settings.check, .device = settings.device, .is_project_faulty = true};
   result.options.setups = m_setups;
   if (result.options.library == nullptr) {
     result.options.library = std::make_shared<CodeLibrary>();
@@ -143,7 +184,9 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
     if (const auto project = project_for(*recording, path, settings)) {
       add_project(*project, *request, result.options);
       model = model ? model : project->model_config_for(path);
+      result.device = result.device ? result.device : project->device;
     }
+    settle_device(settings, result);
     if (model) {
       result.options.model = shape::read_model_config(*recording, *model);
     }
@@ -151,7 +194,7 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
     request->options.stack = result.options.stack.empty() ? result.options.default_stack : result.options.stack;
     if (!path.empty()) {
       recording->status(path);
-      request->bytes = bytes ? std::move(*bytes) : read_named(*recording, path, limits::k_file_bytes);
+      request->bytes = bytes ? std::move(*bytes) : read(path, limits::k_file_bytes);
     }
     result.input = read_request(*request);
     if (add_flags_for_keys(result.input, result.options, *request)) {
@@ -170,8 +213,8 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
     for (Checked& checked : result.launches) {
       compare_with_writers(checked, writers, result.options);
     }
-    for (Checked& checked : settings.device ? result.launches : std::span<Checked>()) {
-      memory::check_memory(checked, *settings.device);
+    for (Checked& checked : result.device&& settings.checks_memory ? result.launches : std::span<Checked>()) {
+      memory::check_memory(checked, *result.device);
     }
   } catch (const Error& error) {
     result.fault = error.what();

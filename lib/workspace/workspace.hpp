@@ -17,6 +17,7 @@ struct CheckedInput {
   Input input;
   /// The client's, with the project's.
   CheckOptions options;
+  std::optional<Device> device;
   /// One for each of the input's launches, unless there is a fault.
   std::vector<Checked> launches;
   /// Its converters and preprocessors. A client that works on one launch gets none.
@@ -33,8 +34,11 @@ struct CheckedInput {
 class Workspace {
 public:
   Workspace();
+  /// It has the other's caches, and a copy of its unsaved text.
+  Workspace(const Workspace& other);
+  Workspace& operator=(const Workspace&) = delete;
 
-  /// From now on the file reads as these bytes, whatever the disk holds.
+  /// From now on the file, or "-", reads as these bytes, whatever the disk holds.
   void set_unsaved(const std::string& path, std::string bytes);
   void drop_unsaved(const std::string& path);
   /// The disk, under the text that is unsaved now.
@@ -42,6 +46,9 @@ public:
 
   /// Throws Error for a stack, feature, rule or project file that the settings name and that is wrong for any path.
   void validate(const Settings& settings) const;
+
+  /// Whether the settings or the path's project exclude it. Throws Error for a faulty project file.
+  bool excludes(const std::string& path, const Settings& settings) const;
 
   /// The content of a path that the user named, which may be a pipe, or "-" for standard input. Throws Error.
   std::string read(const std::string& path, std::size_t most_bytes) const;
@@ -60,6 +67,9 @@ private:
   std::shared_ptr<SetupCache> m_setups = std::make_shared<SetupCache>();
   mutable std::mutex m_mutex;
   FileTexts m_unsaved;
+  std::optional<std::string> m_standard_input;
+  /// Null if it has to be made again.
+  mutable std::shared_ptr<const Files> m_overlay;
 };
 
 /// The path holds no launch, or only ones that cannot be followed. Empty if a launch was checked.

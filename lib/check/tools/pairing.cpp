@@ -208,7 +208,7 @@ private:
     if (!m_trial) {
       m_trial.emplace(m_checked, m_options);
     }
-    return m_trial->run(steps_for(m_job, edits, {}, edit::Editors(*m_job.launch)), mismatch.rule->info).fix;
+    return m_trial->run(steps_for(m_job, edits, {}, edit::Editors(*m_job.launch)), &mismatch.rule->info).fix;
   }
 
   /// The job's flags were chosen for the cluster and the task, so the tool's are the first to change.

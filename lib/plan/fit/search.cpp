@@ -73,7 +73,7 @@ public:
         m_activations(usable(activation_options(base, m_job_flags), m_plain_edits)),
         m_optimizers(usable(optimizer_options(m_job_flags), m_plain_edits)),
         m_estimator(base, request.machine, overlaps, m_layouts, m_activations, m_optimizers),
-        m_shortlist(request, base, m_job_flags, m_checker),
+        m_shortlist(checked, request, base, m_job_flags, m_checker),
         m_statuses(m_layouts.all().size()) {
     const Resolution alone = resolve(*checked.job, base.on_one_device);
     Reader c(alone);

@@ -17,13 +17,14 @@ inline constexpr double k_never = std::numeric_limits<double>::infinity();
 double score_of(double seconds, std::size_t edits);
 
 /// TP, whether it is TP-2D, PP and EP, which decide where the weights lie. Proposals that agree in these differ too
-/// little to show both.
-using WeightLayout = std::tuple<double, bool, double, double>;
+/// little to show both, unless the job loads weights and one leaves them where they are: the last member says that.
+using WeightLayout = std::tuple<double, bool, double, double, bool>;
 
 /// Keeps the candidates that are worth showing: the best for each way to place the weights, or else the nearest miss.
 class Shortlist {
 public:
-  Shortlist(const Request& request, const BaseJob& base, const JobFlags& job_flags, CandidateChecker& checker);
+  Shortlist(const Checked& checked, const Request& request, const BaseJob& base, const JobFlags& job_flags,
+            CandidateChecker& checker);
 
   /// Says whether it fits.
   bool consider(const Candidate& candidate);
@@ -41,10 +42,13 @@ private:
     Proposal proposal;
   };
 
+  WeightLayout weight_layout_of(const memory::Degrees& split, std::int64_t stages, const Edits& edits) const;
   void lower_cutoff();
 
+  const Checked& m_checked;
   const Request& m_request;
   CandidateChecker& m_checker;
+  bool m_loads_weights;
   WeightLayout m_own_weights;
   std::map<WeightLayout, Scored> m_best;
   double m_cutoff = k_never;

@@ -196,11 +196,6 @@ bool moves_weights(Change& change) {
                              flag::hybrid_layer_pattern, flag::hybrid_override_pattern});
 }
 
-bool loads_weights(Reader& c) {
-  // That option converts a Hugging Face model for whatever layout the job has.
-  return (c.is_set(flag::load) || c.is_set(flag::pretrained_checkpoint)) && !c.on(flag::enable_hf2mg_convert);
-}
-
 bool resumes_without(Reader& c, Flag refusal) {
   return c.is_set(flag::load) && loads_weights(c) && !c.on(flag::finetune) && !c.on(refusal);
 }
@@ -325,6 +320,11 @@ bool finds(const Checked& checked, std::string_view rule) {
 }
 
 }  // namespace
+
+bool loads_weights(Reader& c) {
+  // That option converts a Hugging Face model for whatever layout the job has.
+  return (c.is_set(flag::load) || c.is_set(flag::pretrained_checkpoint)) && !c.on(flag::enable_hf2mg_convert);
+}
 
 bool moves_weights(const Checked& job, const Edits& edits) {
   Change change(job, edits);

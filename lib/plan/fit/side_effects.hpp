@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "check/check.hpp"
+#include "engine/reader.hpp"
 #include "plan/fit/job_flags.hpp"
 
 namespace trainplan::fit {
@@ -23,6 +24,9 @@ struct SideEffect {
 
   std::string_view affected() const { return affects == Affects::training ? "training" : "resuming"; }
 };
+
+/// Whether the job reads weights that were saved for some layout.
+bool loads_weights(Reader& c);
 
 /// Whether the weights come to lie on other ranks, or under other numbers or names.
 bool moves_weights(const Checked& job, const Edits& edits);

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "flags/stack.hpp"
 #include "plan/memory/stage_memory.hpp"
 
 namespace trainplan {
@@ -35,6 +36,8 @@ struct Device {
   std::optional<double> margin;
 
   bool is_gpu() const { return !chip.empty() && !chip.starts_with("Ascend"); }
+  /// Those that run on it.
+  StackSet stacks() const { return chip.empty() ? k_all_stacks : is_gpu() ? k_megatron : k_ascend; }
 };
 
 /// Takes "Ascend910B3", "910b3" or "H100". Throws Error for a chip that is not known.

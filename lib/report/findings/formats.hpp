@@ -11,6 +11,15 @@ namespace trainplan {
 
 /// Excerpts with carets, then a summary.
 std::string findings_as_text(const Report& report, bool uses_colour);
+/// The same with nothing but the findings.
+std::string findings_alone_as_text(const Report& report, bool uses_colour);
+/// A line for each finding that was mended.
+std::string fixed_as_text(std::span<const FixedFinding> fixed, bool uses_colour);
+/// How often each rule was raised, the most frequent first.
+std::string statistics_as_text(const Report& report);
+std::string statistics_as_json(const Report& report);
+/// How many findings `--fix` would mend. Empty if none.
+std::string offer_to_fix(const Report& report);
 /// One finding, as findings_as_text shows it.
 std::string finding_as_text(const ShownFinding& finding, bool uses_colour);
 /// `file:line:column: severity: message [rule]`, for editors and grep.

@@ -97,6 +97,13 @@ std::string findings_as_json(const Report& report) {
       .field("reason", file.reason)
       .end_object();
   }
+  json.end_array().key("fixed").begin_array();
+  for (const FixedFinding& each : report.fixed) {
+    json.begin_object().field("source", each.source).field("rule", each.finding.rule->name);
+    json.field("message", each.finding.message).field("title", each.title).field("safe", each.is_safe);
+    write_location(json, each.finding.primary);
+    json.end_object();
+  }
   return json.end_array().field("baselined", report.baselined).end_object().finish();
 }
 

@@ -13,6 +13,7 @@
 #include "base/text.hpp"
 #include "base/unicode.hpp"
 #include "check/check.hpp"
+#include "check/rule_list.hpp"
 #include "check/tools/checked_tool.hpp"
 #include "flags/keys.hpp"
 #include "report/common/redactor.hpp"
@@ -225,6 +226,7 @@ ConfigReport report_on(const std::string& source, const Checked& checked) {
   report.world_size = checked.world_size() ? checked.world_size() : launch.cluster.world_size;
   report.is_stack_stated = checked.is_stack_stated;
   report.releases = checked.releases;
+  report.is_unreadable = launch.is_unreadable;
   return report;
 }
 
@@ -247,6 +249,24 @@ ConfigReport report_on(const std::string& source, const CheckedTool& tool) {
   report.releases = tool.releases;
   report.tool = tool.name();
   return report;
+}
+
+void select_findings(Report& report, std::span<const std::string> names) {
+  const auto is_selected = [&](const RuleInfo* rule) {
+    return rule != nullptr &&
+           (std::ranges::count(names, rule->name) > 0 || std::ranges::count(names, name_of(rule->phase)) > 0);
+  };
+  for (ConfigReport& config : report.configs) {
+    std::erase_if(config.findings, [&](const ShownFinding& finding) {
+      const bool is_dropped = !config.is_unreadable && !is_selected(finding.rule);
+      config.has_unselected_problems |= is_dropped && finding.severity != Severity::note;
+      return is_dropped;
+    });
+    std::erase_if(config.unchecked, [&](const ShownUnchecked& unchecked) {
+      const ListedRule* rule = find_rule(unchecked.rule);
+      return !is_selected(rule == nullptr ? nullptr : rule->info);
+    });
+  }
 }
 
 void set_repeats_aside(Report& report) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -86,6 +87,10 @@ struct ConfigReport {
   std::vector<ShownCheckout> checkouts;
   /// The name of the converter or preprocessor, if it is a run of one and no launch.
   std::string_view tool;
+  /// Its text was not understood, so nothing else was checked.
+  bool is_unreadable = false;
+  /// `--select` has hidden errors or warnings.
+  bool has_unselected_problems = false;
 
   /// "the checkout, a fork of Megatron-LM 0.15.3". Empty if what the user stated says it all.
   std::string reason_for_release() const;
@@ -99,6 +104,14 @@ struct SkippedFile {
   bool is_failure = false;
 };
 
+/// A finding that `--fix` has mended, as it was just before.
+struct FixedFinding {
+  std::string source;
+  ShownFinding finding;
+  std::string title;
+  bool is_safe = false;
+};
+
 struct Report {
   std::vector<ConfigReport> configs;
   std::vector<SkippedFile> skipped;
@@ -106,6 +119,7 @@ struct Report {
   int baselined = 0;
   /// All that were checked. In a file with a launch, only those with a finding are among `configs`.
   int tool_runs = 0;
+  std::vector<FixedFinding> fixed;
 
   int count(Severity severity) const;
 };
@@ -116,6 +130,9 @@ ConfigReport report_on(const std::string& source, const CheckedTool& tool);
 /// A script that is called or sourced gives each launch that goes through it the same findings. This leaves each with
 /// the script's own launch if that was checked, and otherwise with the first.
 void set_repeats_aside(Report& report);
+
+/// Keeps only the findings of these rules and phases, and those that say why a launch could not be read.
+void select_findings(Report& report, std::span<const std::string> names);
 
 /// When the job meets the finding: "the job stops while it builds the model". Empty if that goes without saying.
 std::string consequence_of(const RuleInfo& rule, Severity severity);

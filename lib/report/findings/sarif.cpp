@@ -2,22 +2,13 @@
 
 #include <algorithm>
 
+#include "base/path.hpp"
 #include "base/text.hpp"
 #include "base/version.hpp"
 #include "report/findings/formats.hpp"
 
 namespace trainplan {
 namespace {
-
-std::string uri_of(std::string_view path) {
-  constexpr std::string_view k_unreserved = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~/";
-  std::string uri = path.starts_with('/') ? "file://" : "";
-  for (const char c : path.starts_with("./") ? path.substr(2) : path) {
-    uri += k_unreserved.find(c) != std::string_view::npos ? std::string(1, c)
-                                                          : fmt::format("%{:02X}", static_cast<unsigned char>(c));
-  }
-  return uri;
-}
 
 void write_sarif_text(JsonWriter& json, std::string_view key, std::string_view text) {
   json.key(key).begin_object(JsonWriter::Layout::compact).field("text", text).end_object();
@@ -60,6 +51,27 @@ void write_sarif_rule(JsonWriter& json, const RuleInfo& rule) {
   json.end_object();
 }
 
+void write_sarif_fix(JsonWriter& json, const ShownFix& fix) {
+  json.begin_object();
+  write_sarif_text(json, "description", sarif_message(fix.title));
+  json.key("properties").begin_object(JsonWriter::Layout::compact).field("safe", fix.is_safe).end_object();
+  json.key("artifactChanges").begin_array();
+  for (auto edit = fix.edits.begin(); edit != fix.edits.end();) {
+    const std::string& file = edit->file;
+    json.begin_object().key("artifactLocation").begin_object(JsonWriter::Layout::compact).field("uri", uri_of(file));
+    json.end_object().key("replacements").begin_array();
+    for (; edit != fix.edits.end() && edit->file == file; ++edit) {
+      json.begin_object(JsonWriter::Layout::compact).key("deletedRegion").begin_object();
+      json.field("startLine", edit->line).field("startColumn", edit->column).field("endLine", edit->end_line);
+      json.field("endColumn", edit->end_column).end_object();
+      write_sarif_text(json, "insertedContent", edit->text);
+      json.end_object();
+    }
+    json.end_array().end_object();
+  }
+  json.end_array().end_object();
+}
+
 void write_sarif_result(JsonWriter& json, const ShownFinding& finding, const ConfigReport& config,
                         std::ptrdiff_t rule_index) {
   json.begin_object()
@@ -77,6 +89,12 @@ void write_sarif_result(JsonWriter& json, const ShownFinding& finding, const Con
       write_sarif_text(json, "message", sarif_message(label.text));
     }
     json.end_object();
+  }
+  json.end_array().key("fixes").begin_array();
+  for (const ShownFix& fix : finding.fixes) {
+    if (std::ranges::all_of(fix.edits, is_file_name, &FileEdit::file)) {
+      write_sarif_fix(json, fix);
+    }
   }
   json.end_array().key("partialFingerprints").begin_object(JsonWriter::Layout::compact);
   json.field("trainplan/v1", finding.fingerprint).end_object().end_object();

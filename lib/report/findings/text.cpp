@@ -77,9 +77,10 @@ std::string verdict_of(const ConfigReport& config, bool shows_line) {
       counts.push_back(counted(count(severity), name_of(severity)));
     }
   }
-  const std::string clean = config.has_baselined_problems ? "no new problem"
-                            : config.unchecked.empty()    ? "OK"
-                                                          : "no problem found in what could be checked";
+  const std::string clean = config.has_unselected_problems  ? "no problem of those selected"
+                            : config.has_baselined_problems ? "no new problem"
+                            : config.unchecked.empty()      ? "OK"
+                                                            : "no problem found in what could be checked";
   const std::string line = !config.called_file.empty()
                              ? fmt::format(", through {}:{}", printable(config.called_file), config.line)
                            : shows_line ? fmt::format(":{}", config.line)
@@ -170,6 +171,44 @@ std::string findings_as_text(const Report& report, bool uses_colour) {
     out += fmt::format("{} in the baseline not shown\n", counted(report.baselined, "finding"));
   }
   return out;
+}
+
+std::string findings_alone_as_text(const Report& report, bool uses_colour) {
+  std::string out;
+  for (const ConfigReport& config : report.configs) {
+    for (const ShownFinding& finding : config.findings) {
+      out += finding_as_text(finding, uses_colour);
+    }
+  }
+  return out;
+}
+
+std::string fixed_as_text(std::span<const FixedFinding> fixed, bool uses_colour) {
+  const Palette paint{uses_colour};
+  std::string out;
+  for (const FixedFinding& each : fixed) {
+    const ShownLabel& place = each.finding.primary;
+    out += fmt::format("{} {}:{}: {}\n", paint(Colour::green, fmt::format("fixed[{}]", each.finding.rule->name)),
+                       printable(place.file), place.line, printable(each.title));
+  }
+  return out + (fixed.empty() ? "" : "\n");
+}
+
+std::string offer_to_fix(const Report& report) {
+  int safe = 0;
+  int unsafe = 0;
+  for (const ConfigReport& config : report.configs) {
+    for (const ShownFinding& finding : config.findings) {
+      if (!finding.fixes.empty()) {
+        ++(finding.fixes.front().is_safe ? safe : unsafe);
+      }
+    }
+  }
+  if (safe == 0) {
+    return unsafe == 0 ? "" : fmt::format("--fix --unsafe-fixes can mend {}\n", counted(unsafe, "finding"));
+  }
+  return fmt::format("--fix can mend {}{}\n", counted(safe, "finding"),
+                     unsafe == 0 ? "" : fmt::format(", and {} more with --unsafe-fixes", unsafe));
 }
 
 std::string findings_as_lines(const Report& report) {

@@ -21,21 +21,36 @@ ShownChange shown_change(const Job& job, const Edit& edit, const Redactor& redac
   return change;
 }
 
+std::vector<Variable> new_variables(const fit::Proposal& proposal, const Checked& checked) {
+  std::vector<Variable> variables = proposal.checked.missing_env();
+  std::erase_if(variables, [&](const Variable& variable) {
+    return std::ranges::count(checked.resolution.needed_env, std::pair(variable.name, variable.value.text)) > 0;
+  });
+  return variables;
+}
+
 }  // namespace
+
+std::optional<WrittenChange> written_form_of(const fit::Proposal& proposal, const FitReport& report) {
+  return report.checked.origin
+           ? write_change(report.checked, report.options, proposal.edits, new_variables(proposal, report.checked))
+           : std::nullopt;
+}
 
 ShownChanges changes_in(const fit::Proposal& proposal, const FitReport& report) {
   const Job& job = *report.checked.job;
   const Redactor redactor(*job.launch);
   ShownChanges changes;
+  const std::optional<WrittenChange> written = written_form_of(proposal, report);
   for (const Edit& edit : proposal.edits) {
-    changes.flags.push_back(shown_change(job, edit, redactor));
-  }
-  for (const auto& variable : proposal.checked.resolution.needed_env) {
-    if (std::ranges::count(job.launch->env, variable.first, &Variable::name) == 0 &&
-        std::ranges::count(report.checked.resolution.needed_env, variable) == 0 &&
-        std::ranges::count(changes.env, variable) == 0) {
-      changes.env.push_back(variable);
+    ShownChange& change = changes.flags.emplace_back(shown_change(job, edit, redactor));
+    for (const auto& [flag, name] :
+         written ? std::span(written->variables) : std::span<const std::pair<Flag, std::string>>()) {
+      change.variable = flag == edit.flag ? name : change.variable;
     }
+  }
+  for (const auto& [name, value] : new_variables(proposal, report.checked)) {
+    changes.env.emplace_back(name, value.text);
   }
   for (const Diagnostic& finding : proposal.checked.diagnostics) {
     if (finding.severity == Severity::warning &&

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "check/fixes.hpp"
 #include "report/fit/formats.hpp"
 
 namespace trainplan {
@@ -14,6 +15,8 @@ struct ShownChange {
   /// Absent where the flag is not given, and empty for a switch that is.
   std::optional<std::string> before;
   std::optional<std::string> after;
+  /// The script's variable to assign, if the change can be made there.
+  std::optional<std::string> variable;
 };
 
 /// All that it takes to go from the job to a proposal.
@@ -24,6 +27,9 @@ struct ShownChanges {
   /// Warnings that the job does not have, which were allowed.
   std::vector<std::string> new_warnings;
 };
+
+/// The edits of the user's text that give the proposal. Empty if there are none.
+std::optional<WrittenChange> written_form_of(const fit::Proposal& proposal, const FitReport& report);
 
 ShownChanges changes_in(const fit::Proposal& proposal, const FitReport& report);
 

@@ -12,9 +12,13 @@ struct FitReport {
   const Checked& checked;
   const fit::Request& request;
   const fit::Result& result;
+  /// Those that the job was checked with.
+  const CheckOptions& options;
 };
 
 std::string fit_as_text(const FitReport& report, bool uses_colour);
+/// One proposal, as fit_as_text shows it.
+std::string proposal_as_text(const fit::Proposal& proposal, const FitReport& report, bool uses_colour);
 std::string fit_as_json(const FitReport& report);
 
 }  // namespace trainplan

@@ -66,7 +66,7 @@ void write_proposal(JsonWriter& json, const fit::Proposal& proposal, const FitRe
   json.begin_object().key("changes").begin_array();
   for (const ShownChange& change : changes.flags) {
     json.begin_object(JsonWriter::Layout::compact).field("flag", change.spec->spelling).field("from", change.before);
-    json.field("to", change.after).end_object();
+    json.field("to", change.after).field("variable", change.variable).end_object();
   }
   json.end_array().key("env").begin_object(JsonWriter::Layout::compact);
   for (const auto& [name, value] : changes.env) {

@@ -71,7 +71,7 @@ public:
       parts.insert(parts.end(), {layout_table(), time_table()});
     }
     for (const fit::Proposal& proposal : m_result.proposals) {
-      parts.push_back(instructions(fmt::format("Proposal {}", &proposal - m_result.proposals.data() + 1), proposal));
+      parts.push_back(instructions(proposal));
     }
     if (m_result.closest) {
       parts.push_back(instructions("Closest", *m_result.closest));
@@ -79,6 +79,10 @@ public:
     parts.insert(parts.end(), {remarks(), m_entries.empty() ? "" : assumed_figures()});
     std::erase(parts, "");
     return join(parts, "\n");
+  }
+
+  std::string instructions(const fit::Proposal& proposal) const {
+    return instructions(fmt::format("Proposal {}", &proposal - m_result.proposals.data() + 1), proposal);
   }
 
 private:
@@ -163,6 +167,10 @@ private:
   std::string change_line(const ShownChange& change) const {
     const FlagSpec& spec = *change.spec;
     std::string words(spec.spelling);
+    if (change.variable && change.before && change.after) {
+      return fmt::format("  {}    {}={}  (now {}, for {})\n", m_paint(Colour::yellow, "set"), *change.variable,
+                         shell_quote(*change.after), printable(abridged(*change.before)), words);
+    }
     if (m_report.checked.job->launch->spelling == Launch::Spelling::keys) {
       words = key_for_spelling(spec.spelling);
       if (change.after) {
@@ -255,6 +263,10 @@ private:
 };
 
 }  // namespace
+
+std::string proposal_as_text(const fit::Proposal& proposal, const FitReport& report, bool uses_colour) {
+  return FitText(report, uses_colour).instructions(proposal);
+}
 
 std::string fit_as_text(const FitReport& report, bool uses_colour) {
   return FitText(report, uses_colour).text();

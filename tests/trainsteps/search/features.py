@@ -272,6 +272,7 @@ STOPPING_WARNINGS = frozenset("""
     compress-activation-evaluation compress-activation-with-fused-accumulation dpo-pipeline-with-fixed-shapes
     dpo-with-evaluation dualpipev-cannot-resume ema-adamw-cannot-resume fp16-with-unfused-engine-rmsnorm
     packed-latent-attention-limits-documents sgd-cannot-resume stage-without-experts-cannot-resume
-    torch-adamw-cannot-resume
+    torch-adamw-cannot-resume first-stage-without-layers-cannot-resume lora-cannot-resume
+    compress-activation-with-moe-overlap
 """.split())
 """Warnings which say that the job may stop. A config that has one is not clean."""

@@ -2,6 +2,7 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/cp_algorithm.hpp"
 #include "job/training_run.hpp"
 
 namespace trainplan::features::dpo {
@@ -105,6 +106,29 @@ constexpr Step k_steps[] = {
         if (compares_pairs(c)) {
           c.report(flag::eval_iters, "--stage dpo cannot add up the metrics of a validation or test set")
             .fix(flag::eval_iters, 0);
+        }
+      },
+  },
+  Rule{
+    .name = "dpo-with-hybrid-context-parallel",
+    .moment = Moment::train,
+    .during = During::forward,
+    .since = release::llm(26, 1),
+    .why = "DPO cuts its batch with an older copy of the code, which asks for the hybrid groups in a module that never "
+           "made them.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/posttrain/dpo/dpo_trainer.py:get_batch",
+    .bad =
+      "posttrain_gpt.py --stage dpo --is-pairwise-dataset --is-instruction-dataset --data-path pairs --tokenizer-type "
+      "PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope --use-flash-attn "
+      "--context-parallel-size 4 --context-parallel-algo hybrid_cp_algo --ulysses-degree-in-cp 2 without --mock-data",
+    .good = "posttrain_gpt.py --stage dpo --is-pairwise-dataset --is-instruction-dataset --data-path pairs "
+            "--tokenizer-type PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope "
+            "--use-flash-attn --context-parallel-size 4 --context-parallel-algo ulysses_cp_algo without --mock-data",
+    .check =
+      [](Context& c) {
+        if (compares_pairs(c) && uses_cp_algo(c, "hybrid_cp_algo")) {
+          c.report(flag::context_parallel_algo, "--stage dpo cannot split its batch for hybrid_cp_algo")
+            .fix({{flag::context_parallel_algo, Value("megatron_cp_algo")}, {flag::ulysses_degree_in_cp, Value()}});
         }
       },
   },

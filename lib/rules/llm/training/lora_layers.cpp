@@ -181,6 +181,27 @@ constexpr Step k_steps[] = {
             "--num-layers 7",
     .check = check_chunks_have_layers,
   },
+  Rule{
+    .name = "lora-cannot-resume",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .since = release::llm(26, 1),
+    .when = "when the job is started again",
+    .why = "With adapters the loader reads the checkpoint without saying how the model is sharded, which the "
+           "torch_dist format needs.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/training/checkpointing.py:_load_base_checkpoint_wrapper",
+    .bad = "--lora-target-modules linear_qkv --load out --save out --save-interval 50",
+    .good = "--lora-target-modules linear_qkv --load out --save out --save-interval 50 --ckpt-format torch",
+    .check =
+      [](Context& c) {
+        if (adapts_known_model(c) && c.is(flag::ckpt_format, "torch_dist") && c.is_set(flag::load) &&
+            c.is_set(flag::save) && c[flag::load] == c[flag::save]) {
+          c.report(flag::load, "a LoRA job cannot load the torch_dist checkpoints that it saves")
+            .missing(flag::ckpt_format)
+            .fix(flag::ckpt_format, "torch");
+        }
+      },
+  },
 };
 
 const Registration k_registration(part::lora_layers, k_steps);

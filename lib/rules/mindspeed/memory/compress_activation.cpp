@@ -7,6 +7,7 @@
 #include "base/pasted_text.hpp"
 #include "base/text.hpp"
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 #include "job/layer_roles.hpp"
 #include "rules/mindspeed/memory/hans.hpp"
 #include "rules/mindspeed/pipeline/layer_lists.hpp"
@@ -310,6 +311,34 @@ constexpr Step k_steps[] = {
           c.report(flag::compress_activation, "--compress-activation compresses nothing in an fp32 model")
             .missing(flag::bf16)
             .fix(flag::bf16, true)
+            .fix_by_removing(flag::compress_activation);
+        }
+      },
+  },
+  Rule{
+    .name = "compress-activation-with-moe-overlap",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::training,
+    .when = "in the first step, which stops the job",
+    .why = "The overlapping MoE layer reads the gradients of the tensors that it saved, and compression hands it "
+           "copies that have none. Only sites that have mended compress-activation-revalidated get this far.",
+    .upstream = "MindSpeed:mindspeed/core/transformer/moe/moe_feature/overlap/moe_layer_overlap_all2all.py:backward",
+    .bad = "--compress-activation 0 --no-gradient-accumulation-fusion --num-experts 8 --expert-model-parallel-size 2 "
+           "--disable-bias-linear --swiglu --moe-grouped-gemm --moe-token-dispatcher-type alltoall "
+           "--moe-alltoall-overlap-comm",
+    .good = "--compress-activation 0 --no-gradient-accumulation-fusion --num-experts 8 --expert-model-parallel-size 2 "
+            "--disable-bias-linear --swiglu --moe-grouped-gemm --moe-token-dispatcher-type alltoall",
+    .check =
+      [](Context& c) {
+        const auto has_experts = [&](Int number) {
+          return number <= c[flag::num_layers] && architecture::is_moe_layer(c, number - 1);
+        };
+        if (compresses_activations(c) && c.is_installed(feature::moe_alltoall_overlap_comm) &&
+            std::ranges::any_of(expanded_layers(c), has_experts)) {
+          c.report(flag::compress_activation, "the layers of --moe-alltoall-overlap-comm cannot be compressed")
+            .also(flag::moe_alltoall_overlap_comm)
+            .fix_by_removing(flag::moe_alltoall_overlap_comm)
             .fix_by_removing(flag::compress_activation);
         }
       },
