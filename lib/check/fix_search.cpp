@@ -109,7 +109,7 @@ public:
         continue;
       }
       const std::ptrdiff_t errors = m_checked.count_findings(trial, Severity::error);
-      if (new_error_in(trial) != nullptr) {
+      if (new_fault_in(trial) != nullptr) {
         if (!unfinished || errors < m_checked.count_findings(*unfinished, Severity::error)) {
           unfinished = std::move(trial);
         }
@@ -123,13 +123,15 @@ public:
       }
     }
     const bool follows_up = best.edits.empty() && unfinished && follow_ups_left > 0;
-    return follows_up ? run(*unfinished, *new_error_in(*unfinished), follow_ups_left - 1) : best;
+    return follows_up ? run(*unfinished, *new_fault_in(*unfinished), follow_ups_left - 1) : best;
   }
 
 private:
-  const Finding* new_error_in(const Resolution& trial) const {
+  /// One that is as grave as the finding to be mended.
+  const Finding* new_fault_in(const Resolution& trial) const {
+    const Severity mildest = std::min(m_finding.step->info.severity, Severity::warning);
     const auto found = std::ranges::find_if(trial.findings, [&](const Finding& finding) {
-      return finding.step->info.severity == Severity::error && !m_checked.ignores(finding.step->info) &&
+      return finding.step->info.severity <= mildest && !m_checked.ignores(finding.step->info) &&
              times_found(trial, finding) > times_found(m_checked.resolution, finding);
     });
     return found == trial.findings.end() ? nullptr : &*found;
@@ -152,8 +154,9 @@ private:
 }  // namespace
 
 FlagFix best_flag_fix(const Checked& checked, const Finding& finding, int& trials_left) {
-  constexpr int k_most_follow_ups = 2;
-  const int follow_ups = finding.step->info.severity == Severity::error ? k_most_follow_ups : 0;
+  // A long chain that starts at the cluster's size ends in another job.
+  const bool is_about_cluster = finding.flag == flag::world_size;
+  const int follow_ups = finding.step->info.severity == Severity::error && !is_about_cluster ? 2 : 1;
   return CandidateSearch(checked, finding, trials_left).run(checked.resolution, finding, follow_ups);
 }
 

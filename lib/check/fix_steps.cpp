@@ -93,6 +93,25 @@ edit::Revisions revisions_for(const Job& job, const Edit& edit, std::span<const 
   return revisions.value_or(edit::Revisions());
 }
 
+/// If one switch goes and another comes, the new one takes the old one's place.
+edit::Revisions as_replacement(const Job& job, std::span<const Edit> edits, const edit::Editors& editors) {
+  const FlagSet& flags = job.setup->flags();
+  const Occurrence* old = edits.size() == 2 ? job.arguments.find(edits[0].flag) : nullptr;
+  if (old == nullptr || !old->spec->is_switch() || !old->words.front().where || setting_for(edits[0], flags) ||
+      edits[1].flag == flag::world_size || job.arguments.is_given[edits[1].flag.index] ||
+      job.launch->spelling == Launch::Spelling::keys) {
+    return {};
+  }
+  const auto added = setting_for(edits[1], flags);
+  edit::Revisions revisions = added && added->values.empty()
+                                ? editors.of(old->words.front()).respell(old->words.front(), added->spelling)
+                                : edit::Revisions();
+  for (edit::Revision& revision : revisions) {
+    revision.title += " in place of " + std::string(old->spec->spelling);
+  }
+  return revisions;
+}
+
 }  // namespace
 
 std::vector<FixStep> steps_for(const Job& job, std::span<const Edit> edits, std::span<const Flag> related,
@@ -100,6 +119,9 @@ std::vector<FixStep> steps_for(const Job& job, std::span<const Edit> edits, std:
   // New flags come last, since they have other places to go to if a removal takes the first.
   std::vector<Edit> ordered(edits.begin(), edits.end());
   std::ranges::stable_partition(ordered, [&](const Edit& edit) { return job.arguments.is_given[edit.flag.index]; });
+  if (edit::Revisions revisions = as_replacement(job, ordered, editors); !revisions.empty()) {
+    return {{std::move(revisions), edited_launch(job, ordered)}};
+  }
   std::vector<FixStep> steps;
   for (std::size_t index = 0; index < ordered.size(); ++index) {
     const Edit& edit = ordered[index];

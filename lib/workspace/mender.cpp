@@ -208,6 +208,23 @@ bool Mender::apply(const CheckedInput& input, std::span<const TextEdit> edits, c
   return true;
 }
 
+bool Mender::leaves_less(const CheckedInput& input, std::span<const TextEdit> edits) const {
+  Workspace edited(m_workspace);
+  const auto check_with = [&](std::span<const TextEdit> more) {
+    for (const TextEdit& edit : more) {
+      edited.set_unsaved(edit.where.file->path, edited_bytes(*edit.where.file, more));
+    }
+    return edited.check(input.input.path, m_settings);
+  };
+  const CheckedInput after = check_with(edits);
+  if (tally_of(after) != tally_of(input)) {
+    return tally_of(after) < tally_of(input);
+  }
+  // A rule may report one difference at a time.
+  const Diagnostic* next = next_fix(after, {}).finding;
+  return next != nullptr && tally_of(check_with(next->fixes.front().edits)) < tally_of(input);
+}
+
 bool Mender::mend_once(const std::string& path, std::set<std::string>& declined) {
   const CheckedInput input = m_workspace.check(path, m_settings);
   const auto [finding, shown] = next_fix(input, declined);
@@ -223,16 +240,9 @@ bool Mender::mend_once(const std::string& path, std::set<std::string>& declined)
   if (std::ranges::any_of(edits, is_stale)) {
     return false;
   }
-  // Each fix must leave less to mend, or two could undo each other for ever.
-  if (!uncovers_flags(finding->rule)) {
-    Workspace edited(m_workspace);
-    for (const TextEdit& edit : edits) {
-      edited.set_unsaved(edit.where.file->path, edited_bytes(*edit.where.file, edits));
-    }
-    if (tally_of(edited.check(path, m_settings)) >= tally_of(input)) {
-      declined.insert(shown.finding.fingerprint);
-      return true;
-    }
+  if (!uncovers_flags(finding->rule) && !leaves_less(input, edits)) {
+    declined.insert(shown.finding.fingerprint);
+    return true;
   }
   if (apply(input, edits, finding->rule)) {
     m_fixed.push_back(shown);

@@ -52,6 +52,8 @@ private:
 
   /// `declined` holds the fingerprints of findings whose fix did no good.
   Choice next_fix(const CheckedInput& input, const std::set<std::string>& declined) const;
+  /// Each fix must leave less to mend, or two could undo each other for ever.
+  bool leaves_less(const CheckedInput& input, std::span<const TextEdit> edits) const;
   bool mend_once(const std::string& path, std::set<std::string>& declined);
   void mend_each(std::span<const std::string> paths);
   bool may_edit(const std::string& path) const;

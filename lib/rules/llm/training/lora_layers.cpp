@@ -27,9 +27,14 @@ bool has_frozen_input(Reader& c) {
 
 void check_engine_layers(Context& c) {
   // MindSpore brings layers of its own.
-  if (adapts_known_model(c) && !c.on(flag::tp_2d) && !c.is(flag::ai_framework, "mindspore") &&
-      joins_norms_to_linears(c) &&
-      (adapts(c, "linear_qkv") || (adapts(c, "linear_fc1") && architecture::has_dense_layers(c)))) {
+  if (!adapts_known_model(c) || c.on(flag::tp_2d) || c.is(flag::ai_framework, "mindspore")) {
+    return;
+  }
+  const bool has_engine_mlp = joins_norms_to_linears(c) ||
+                              (architecture::uses_transformer_engine(c) &&
+                               architecture::layer_spec(c) == architecture::Spec::deepseek);
+  if ((joins_norms_to_linears(c) && adapts(c, "linear_qkv")) ||
+      (has_engine_mlp && adapts(c, "linear_fc1") && architecture::has_dense_layers(c))) {
     c.report(flag::lora_target_modules, "LoRA cannot adapt linear_qkv or linear_fc1 in Transformer Engine's layers")
       .also(flag::transformer_impl)
       .fix(flag::transformer_impl, "local");
@@ -199,6 +204,29 @@ constexpr Step k_steps[] = {
           c.report(flag::load, "a LoRA job cannot load the torch_dist checkpoints that it saves")
             .missing(flag::ckpt_format)
             .fix(flag::ckpt_format, "torch");
+        }
+      },
+  },
+  Rule{
+    .name = "lora-with-moe-zero-memory",
+    .moment = Moment::train,
+    .during = During::training,
+    .why = "The adapters' backward pass reads the experts' input, whose memory has been given up.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/posttrain/lora/moe/experts.py:backward",
+    .bad = "--lora-target-modules linear_qkv --num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear "
+           "--swiglu --moe-grouped-gemm --moe-token-dispatcher-type alltoall_seq --moe-permutation-async-comm "
+           "--moe-alltoall-overlap-comm --moe-zero-memory level0",
+    .good = "--lora-target-modules linear_qkv --num-experts 8 --expert-model-parallel-size 2 --disable-bias-linear "
+            "--swiglu --moe-grouped-gemm --moe-token-dispatcher-type alltoall_seq --moe-permutation-async-comm "
+            "--moe-alltoall-overlap-comm",
+    .check =
+      [](Context& c) {
+        if (adapts_known_model(c) && c.on(flag::moe_alltoall_overlap_comm) && c.on(flag::moe_grouped_gemm) &&
+            c.is_one_of(flag::moe_zero_memory, {"level0", "level1"}) &&
+            !c.on(flag::gemm_gradient_accumulation_fusion) && architecture::has_moe_layers(c)) {
+          c.report(flag::moe_zero_memory, "LoRA cannot be used with {}", c.shown(flag::moe_zero_memory))
+            .also(flag::lora_target_modules)
+            .fix_by_removing(flag::moe_zero_memory);
         }
       },
   },

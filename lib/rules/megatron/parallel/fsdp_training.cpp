@@ -2,6 +2,8 @@
 
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/layer_roles.hpp"
+#include "job/placement.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::fsdp_training {
@@ -11,6 +13,25 @@ constexpr TextFlag k_strategy = flag::data_parallel_sharding_strategy;
 
 bool shards_weights(Reader& c) {
   return c.on(flag::use_custom_fsdp) && c.is(k_strategy, "optim_grads_params");
+}
+
+void check_every_chunk_has_layers(Context& c) {
+  // A job that trains can have no pipeline at all.
+  if (!shards_weights(c) || runs(c, During::training) || c.has(flag::suggested_communication_unit_size) ||
+      !architecture::is_known_model(c)) {
+    return;
+  }
+  bool is_one_empty = false;
+  const Placement placement = place_layers(c);
+  for_each_chunk(placement, [&](const ChunkPlace& chunk) {
+    const bool predicts = c.on(flag::mtp_num_layers) && chunk.pp_rank == rank_with_mtp(c) &&
+                          chunk.vpp_rank + 1 == chunk.chunks_in_stage;
+    is_one_empty = is_one_empty || (!predicts && chunk.layers.count == noop_layers_in(c, chunk).size());
+  });
+  if (is_one_empty) {
+    c.report(flag::use_custom_fsdp, "--use-custom-fsdp cannot shard a pipeline stage that has no layers")
+      .help("give every stage a layer, or state --suggested-communication-unit-size");
+  }
 }
 
 constexpr Rule k_experts{
@@ -41,6 +62,23 @@ constexpr Rule k_experts{
 };
 
 constexpr Step k_steps[] = {
+  Rule{
+    .name = "custom-fsdp-with-empty-stage",
+    .moment = Moment::train,
+    .during = During::optimizer,
+    .before = release::megatron(0, 14),
+    .when = "when the model is sharded",
+    .why = "The size of a message defaults to that of two average layers, so a stage without any divides by zero.",
+    .upstream = "Megatron-LM:megatron/core/distributed/custom_fsdp/fully_sharded_data_parallel.py:"
+                "_init_fsdp_param_and_grad_buffer",
+    .bad = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+           "--data-parallel-sharding-strategy optim_grads_params --pipeline-model-parallel-size 4 --num-layers 3 "
+           "--account-for-embedding-in-pipeline-split --untie-embeddings-and-output-weights --skip-train",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+            "--data-parallel-sharding-strategy optim_grads_params --pipeline-model-parallel-size 4 --num-layers 7 "
+            "--account-for-embedding-in-pipeline-split --untie-embeddings-and-output-weights --skip-train",
+    .check = check_every_chunk_has_layers,
+  },
   Rule{
     .name = "custom-fsdp-without-sharding",
     .moment = Moment::train,

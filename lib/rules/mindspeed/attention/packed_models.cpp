@@ -3,6 +3,7 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/cp_algorithm.hpp"
+#include "job/layer_roles.hpp"
 #include "job/schedule.hpp"
 #include "job/training_run.hpp"
 #include "rules/variant.hpp"
@@ -309,6 +310,26 @@ constexpr Step k_steps[] = {
                    "the allgather dispatcher cannot gather batches of different lengths")
             .missing(flag::moe_token_dispatcher_type)
             .fix(flag::moe_token_dispatcher_type, "alltoall");
+        }
+      },
+  },
+  Rule{
+    .name = "packed-latent-attention-with-recompute",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_mindspeed,
+    .why = "The latent attention for packed documents recomputes its up projection with a module that it never "
+           "imported, which is a NameError.",
+    .upstream = k_latent_attention,
+    .bad = "--use-flash-attn --position-embedding-type rope --multi-latent-attention --reset-attention-mask "
+           "--recompute-granularity selective --recompute-modules mla_up_proj",
+    .good = "--use-flash-attn --position-embedding-type rope --multi-latent-attention --reset-attention-mask "
+            "--recompute-granularity selective",
+    .check =
+      [](Context& c) {
+        if (recomputes_module(c, "mla_up_proj") && packs(c) && c.parsed(flag::multi_latent_attention).is_truthy()) {
+          c.report(flag::recompute_modules, "with --reset-attention-mask, mla_up_proj cannot be recomputed")
+            .fix_by_removing(flag::recompute_modules);
         }
       },
   },

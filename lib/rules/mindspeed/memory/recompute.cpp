@@ -151,6 +151,28 @@ constexpr Step k_activation_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "recompute-activation-with-fused-expert-bias",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_llm,
+    .why =
+      "The feature brings back Megatron's MLP, whose fused GELU with a bias cannot take an expert's routing weights.",
+    .upstream = "MindSpeed:mindspeed/core/memory/recompute/activation/activation_recompute_forward.py",
+    .bad = "--recompute-activation-function --num-experts 8",
+    .good = "--recompute-activation-function --num-experts 8 --disable-bias-linear",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::recompute_activation_function) && c[flag::optimization_level] >= 2 &&
+            c.on(flag::add_bias_linear) && c.on(flag::bias_gelu_fusion) && !architecture::has_gated_mlp(c) &&
+            !c.on(flag::squared_relu) && !c.on(flag::moe_grouped_gemm) && architecture::has_stock_moe_layers(c)) {
+          c.report(flag::recompute_activation_function,
+                   "experts with a bias need --no-bias-gelu-fusion when their activation is recomputed")
+            .missing(flag::bias_gelu_fusion)
+            .fix(flag::bias_gelu_fusion, false);
+        }
+      },
+  },
 };
 
 constexpr Rule k_norm_without_layers{
