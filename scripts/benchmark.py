@@ -11,15 +11,19 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from lsp_client import Client
+
 ROOT = Path(__file__).resolve().parent.parent
 HUNDRED_FLAGS = ROOT / "tests/data/benchmark/hundred-flags.yaml"
 LARGE_MODEL = ROOT / "configs/llama3-405b-tp2d.yaml"
 SCRIPT_COUNT = 500
+EDIT_COUNT = 10_000
 # Ten times the work may cost a little more than ten times as much, as larger data leaves the caches.
 MOST_GROWTH = 12
 
@@ -115,6 +119,29 @@ class Bench:
     def on_devices(self, count: int) -> Cost:
         return self.trainplan(f"plan --world-size {count}", LARGE_MODEL, f"--global-batch-size {count // 2}")
 
+    def editing(self) -> Iterator[Row]:
+        """Each edit puts a name in a flag's place that no earlier one had, as typing does."""
+        text = (ROOT / "configs/mixtral-8x7b.sh").read_text()
+        text += "".join(f"NOTE_{line}=$((TP * {line}))\n" for line in range(200 - text.count("\n")))
+        client = Client([str(self.program), "server"], self.folder)
+        client.request("initialize", capabilities={})
+        seconds, megabytes = [], []
+        for edit in range(EDIT_COUNT):
+            typed = text.replace("--swiglu", f"--swiglu{edit}") if edit % 2 else text.replace("TP=", f"TP={edit % 7}")
+            start = time.perf_counter()
+            if not client.edit((self.folder / "job.sh").as_uri(), typed):
+                sys.exit("an edit that breaks the job got no finding")
+            seconds.append(time.perf_counter() - start)
+            if edit + 1 in (EDIT_COUNT // 5, EDIT_COUNT):
+                status = Path(f"/proc/{client.process.pid}/status").read_text()
+                megabytes.append(int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6)
+        client.close()
+        slow = sorted(seconds)[EDIT_COUNT * 99 // 100]
+        yield Row("`server`, an edit of a 200-line script",
+                  f"{median(seconds) * 1000:.2g} ms, and {slow * 1000:.2g} ms at the 99th percentile", "20 ms", slow < 0.02)
+        yield Row(f"`server`, from {EDIT_COUNT // 5:,} to {EDIT_COUNT:,} edits",
+                  f"{megabytes[0]:.3g} MB, then {megabytes[1]:.3g} MB", "Flat", megabytes[1] < 1.05 * megabytes[0])
+
     def growth(self, scripts: list[Path]) -> Iterator[Row]:
         pairs = {
             "500 to 5,000 scripts": [self.trainplan("check", self.copies(scripts, n), runs=5) for n in (500, 5000)],
@@ -122,9 +149,9 @@ class Bench:
             "102,400 to 1,024,000 devices": [self.on_devices(n) for n in (102400, 1024000)],
         }
         for job, (small, large) in pairs.items():
-            time, memory = large.seconds / small.seconds, large.megabytes / small.megabytes
-            yield Row(f"From {job}", f"{time:.1f} times the time, {memory:.1f} times the memory", "About 10 times",
-                      max(time, memory) <= MOST_GROWTH)
+            slower, larger = large.seconds / small.seconds, large.megabytes / small.megabytes
+            yield Row(f"From {job}", f"{slower:.1f} times the time, {larger:.1f} times the memory", "About 10 times",
+                      max(slower, larger) <= MOST_GROWTH)
 
     def refusals(self) -> Iterator[Row]:
         costs = []
@@ -182,7 +209,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(options.program.resolve(), Path(folder))
         for rows in (bench.start_up(), bench.checkout(options.checkout) if options.checkout else (),
-                     bench.folder_of(scripts), bench.large_jobs(), bench.growth(scripts), bench.refusals()):
+                     bench.folder_of(scripts), bench.large_jobs(), bench.editing(), bench.growth(scripts),
+                     bench.refusals()):
             for row in rows:
                 print(f"| {row.job} | {row.measured} | {row.goal}{'' if row.is_met else ': MISSED'} |", flush=True)
                 all_met = all_met and row.is_met

@@ -71,9 +71,11 @@ bool holds_job_flag(const Variable& variable, const FlagSet& flags) {
 LaunchChange change_between(const Launch& before, const Launch& after, const FlagSet& flags,
                             std::span<const std::string> assigned_variables) {
   std::vector<std::string> left_out(assigned_variables.begin(), assigned_variables.end());
-  for (const Variable& variable : before.env) {
-    if (holds_job_flag(variable, flags)) {
-      left_out.push_back(variable.name);
+  for (const Launch* launch : {&before, &after}) {
+    for (const Variable& variable : launch->env) {
+      if (holds_job_flag(variable, flags)) {
+        left_out.push_back(variable.name);
+      }
     }
   }
   const std::vector<std::string> old_facts = facts_of(before, flags, left_out);

@@ -22,6 +22,9 @@ NodeScript script_for(const Checked& checked, const Cluster& cluster) {
   NodeScript script;
   if (launch.script && checked.origin) {
     Overrides overrides = checked.origin.request->overrides;
+    if (!overrides.removed_flags.empty()) {
+      return {.refusal = "--without cannot take a flag out of a script that is to be run; remove it there"};
+    }
     // With no path, the words after `--` are the command itself.
     if (checked.origin.request->path.empty()) {
       overrides.job_flags.clear();

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import textwrap
+import tomllib
 import unittest
 from pathlib import Path
 from xml.etree import ElementTree
@@ -41,10 +42,11 @@ class Examples(CommandTest):
 
     def test_no_block_is_without_a_test_here(self):
         pages = ["README.md"] + [f"docs/{path.name}" for path in ROOT.glob("docs/*.md") if path.name not in GENERATED]
-        # One of verify.md's is a formula.
+        # One of verify.md's is a formula, and test_server.py runs Neovim's set-up.
         self.assertEqual({page: len(blocks(page)) for page in pages if blocks(page)},
                          {"README.md": 1, "docs/architecture.md": 3, "docs/ci.md": 4, "docs/configs.md": 4,
-                          "docs/conversion.md": 1, "docs/fixes.md": 1, "docs/secrets.md": 1, "docs/verify.md": 3})
+                          "docs/conversion.md": 1, "docs/editors.md": 2, "docs/fixes.md": 1, "docs/secrets.md": 1,
+                          "docs/verify.md": 3})
 
     def test_ci_runs_the_first_commands_of_the_readme(self):
         steps = [line.split()[0] for line in (ROOT / ".ci/run").read_text().splitlines() if line]
@@ -74,6 +76,10 @@ class Examples(CommandTest):
                    "    --finetune --load out/weights \\\n    --pipeline-model-parallel-size 2 \\\n    --bf16\n")
         report = self.trainplan("check", "--stack", "mindspeed-llm", "--partial", "convert.sh", "tune.sh", status=1)
         self.assertIn(block("docs/conversion.md", "converted-layout-differs"), report.stdout)
+
+    def test_the_set_up_for_helix_starts_the_server(self):
+        server = tomllib.loads(block("docs/editors.md", "[language-server"))["language-server"]["trainplan"]
+        self.assertIn("Language Server", self.shell(" ".join([server["command"], *server["args"], "--help"])))
 
     def test_the_fix_in_a_report(self):
         shown = yaml.safe_load(block("docs/fixes.md", '"fixes"'))

@@ -74,6 +74,7 @@ Outcome read_document(const std::string& path, DecodedText decoded, const ReadOp
     }
   } catch (const Refusal& refusal) {
     return {{{.where = launch.where,
+              .spelling = Launch::Spelling::keys,
               .is_unreadable = true,
               .diagnostics = {refusal.finding},
               .suppressions = std::move(launch.suppressions)}}};

@@ -65,6 +65,35 @@ constexpr Rule k_sgd{
     },
 };
 
+constexpr Rule k_empty_first_stage{
+  .name = "first-stage-without-layers-cannot-resume",
+  .severity = Severity::warning,
+  .moment = Moment::train,
+  .during = During::optimizer,
+  .stacks = k_megatron | k_mindspeed,
+  .when = "when the checkpoint is loaded",
+  .why =
+    "The list of the optimizer's parameter groups is saved by the first rank alone. A rank with only the "
+    "embedding has fewer than the others, so the job stops as soon as --load finds optimizer state.",
+  .upstream = "Megatron-LM:megatron/core/dist_checkpointing/dict_utils.py:merge",
+  .bad = "--pipeline-model-parallel-size 4 --account-for-embedding-in-pipeline-split --load out --num-layers 3",
+  .good = "--pipeline-model-parallel-size 4 --account-for-embedding-in-pipeline-split --load out --num-layers 7",
+  .check =
+    [](Context& c) {
+      if (!loads_optimizer(c) || !c.is(flag::ckpt_format, "torch_dist") || c.on(flag::use_distributed_optimizer) ||
+          !architecture::is_known_model(c)) {
+        return;
+      }
+      const Placement placement = place_layers(c);
+      if (std::ranges::all_of(placement.front(), [](const ChunkLayers& chunk) { return chunk.count == 0; })) {
+        c.report(flag::pipeline_model_parallel_size,
+                 "the first stage has no layers, so torch_dist cannot load the optimizer's state")
+          .missing(flag::ckpt_format)
+          .fix(flag::ckpt_format, "torch");
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   k_override,
   variant_of(
@@ -77,32 +106,9 @@ constexpr Step k_steps[] = {
   k_sgd,
   // Until then MindSpeed-LLM always uses the torch format.
   variant_of(k_sgd, {.stacks = k_llm, .since = release::llm(26, 1)}),
-  Rule{
-    .name = "first-stage-without-layers-cannot-resume",
-    .severity = Severity::warning,
-    .moment = Moment::train,
-    .during = During::optimizer,
-    .when = "when the checkpoint is loaded",
-    .why = "The list of the optimizer's parameter groups is saved by the first rank alone. A rank with only the "
-           "embedding has fewer than the others, so the job stops as soon as --load finds optimizer state.",
-    .upstream = "Megatron-LM:megatron/core/dist_checkpointing/dict_utils.py:merge",
-    .bad = "--pipeline-model-parallel-size 4 --account-for-embedding-in-pipeline-split --load out --num-layers 3",
-    .good = "--pipeline-model-parallel-size 4 --account-for-embedding-in-pipeline-split --load out --num-layers 7",
-    .check =
-      [](Context& c) {
-        if (!loads_optimizer(c) || !c.is(flag::ckpt_format, "torch_dist") || c.on(flag::use_distributed_optimizer) ||
-            !architecture::is_known_model(c)) {
-          return;
-        }
-        const Placement placement = place_layers(c);
-        if (std::ranges::all_of(placement.front(), [](const ChunkLayers& chunk) { return chunk.count == 0; })) {
-          c.report(flag::pipeline_model_parallel_size,
-                   "the first stage has no layers, so torch_dist cannot load the optimizer's state")
-            .missing(flag::ckpt_format)
-            .fix(flag::ckpt_format, "torch");
-        }
-      },
-  },
+  k_empty_first_stage,
+  // Until then MindSpeed-LLM always uses the torch format.
+  variant_of(k_empty_first_stage, {.stacks = k_llm, .since = release::llm(26, 1)}),
 };
 
 const Registration k_registration(part::resuming, k_steps);

@@ -152,24 +152,22 @@ constexpr Step k_activation_steps[] = {
       },
   },
   Rule{
-    .name = "recompute-activation-with-fused-expert-bias",
+    .name = "recompute-activation-with-expert-bias",
     .moment = Moment::train,
     .during = During::forward,
     .stacks = k_llm,
     .why =
-      "The feature brings back Megatron's MLP, whose fused GELU with a bias cannot take an expert's routing weights.",
+      "The feature brings back Megatron's MLP, which refuses a bias where it is handed an expert's routing weights.",
     .upstream = "MindSpeed:mindspeed/core/memory/recompute/activation/activation_recompute_forward.py",
     .bad = "--recompute-activation-function --num-experts 8",
     .good = "--recompute-activation-function --num-experts 8 --disable-bias-linear",
     .check =
       [](Context& c) {
         if (c.on(flag::recompute_activation_function) && c[flag::optimization_level] >= 2 &&
-            c.on(flag::add_bias_linear) && c.on(flag::bias_gelu_fusion) && !architecture::has_gated_mlp(c) &&
-            !c.on(flag::squared_relu) && !c.on(flag::moe_grouped_gemm) && architecture::has_stock_moe_layers(c)) {
-          c.report(flag::recompute_activation_function,
-                   "experts with a bias need --no-bias-gelu-fusion when their activation is recomputed")
-            .missing(flag::bias_gelu_fusion)
-            .fix(flag::bias_gelu_fusion, false);
+            c.on(flag::add_bias_linear) && !c.on(flag::moe_grouped_gemm) && architecture::has_stock_moe_layers(c)) {
+          c.report(flag::recompute_activation_function, "the activation of experts with a bias cannot be recomputed")
+            .missing(flag::add_bias_linear)
+            .fix_by_removing(flag::recompute_activation_function);
         }
       },
   },
@@ -334,6 +332,27 @@ constexpr Step k_norm_steps[] = {
         if (c.has(flag::scale_depth) && norm_forward_runs(c)) {
           c.report(flag::recompute_norm, "--scale-depth is ignored because of --recompute-norm")
             .fix_by_removing(flag::recompute_norm);
+        }
+      },
+  },
+  Rule{
+    .name = "recompute-norm-with-mtp",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_llm,
+    .since = release::llm(26, 1),
+    .why = "A prediction layer hands its transformer layer the tokens, and the forward pass that recomputes the norms "
+           "has no parameter for them.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/multi_token_prediction.py:mtp_layer_forward",
+    .upstream_names = "input_ids",
+    .bad = "--position-embedding-type rope --mtp-num-layers 1 --recompute-norm",
+    .good = "--position-embedding-type rope --mtp-num-layers 1",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::recompute_norm) && c.on(flag::mtp_num_layers) && !c.on(flag::moe_fb_overlap) &&
+            !c.has(flag::recompute_norm_num_layers) && !c.on(flag::recompute_num_layers) &&
+            !c.on(flag::recompute_in_bubble) && architecture::is_known_model(c)) {
+          c.require_off(flag::mtp_num_layers, flag::recompute_norm);
         }
       },
   },
