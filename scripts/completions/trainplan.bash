@@ -8,21 +8,22 @@ _trainplan_words() {
     megatron@0.18.2 megatron@0.19.0 mindspeed mindspeed-llm mindspeed-llm@2.2.0 mindspeed-llm@2.3.0
     mindspeed-llm@26.0.0 mindspeed-llm@26.1.0 mindspeed@2.2.0 mindspeed@2.3.0 mindspeed@26.0.0 mindspeed@26.1.0' ;;
   check:) echo '
-    --arg --baseline --check-paths --color --config --device --device-memory --devices-per-node --entry --env
-    --format --help --ignore --launch --master-addr --master-port --memory-margin --model-config --no-config
-    --node-rank --nodes --output --partial --skip-unrelated --source --stack --strict --tokenizer-size
-    --with-feature --world-size --write-baseline' ;;
+    --arg --baseline --check-paths --color --config --device --device-memory --devices-per-node --diff --entry --env
+    --exclude --fix --format --help --ignore --launch --master-addr --master-port --memory-margin --model-config
+    --no-config --node-rank --nodes --output --partial --quiet --select --skip-unrelated --source --stack
+    --statistics --stdin-filename --strict --tokenizer-size --unsafe-fixes --with-feature --without --world-size
+    --write-baseline' ;;
   check:--color) echo '
     always auto never' ;;
   check:--format) echo '
     github json junit line sarif text' ;;
   commands:) echo '
-    check diff explain fit init plan reference verify' ;;
+    check diff explain fit init plan reference server verify' ;;
   diff:) echo '
     --arg --check-paths --color --config --device --device-memory --devices-per-node --entry --env --exit-code
     --format --help --ignore --launch --master-addr --master-port --memory-margin --model-config --no-config
     --node-rank --nodes --output --partial --source --stack --strict --to-stack --tokenizer-size --with-feature
-    --world-size' ;;
+    --without --world-size' ;;
   diff:--color) echo '
     always auto never' ;;
   diff:--format) echo '
@@ -34,9 +35,10 @@ _trainplan_words() {
   explain:) echo '
     --help' ;;
   fit:) echo '
-    --allow --arg --assume --check-paths --color --config --device --device-memory --devices-per-node --entry --env
-    --format --help --ignore --keep --launch --master-addr --master-port --memory-margin --model-config --no-config
-    --node-rank --nodes --output --partial --source --stack --tokenizer-size --top --with-feature --world-size' ;;
+    --allow --apply --arg --assume --check-paths --color --config --device --device-memory --devices-per-node --diff
+    --entry --env --format --help --ignore --keep --launch --master-addr --master-port --memory-margin
+    --model-config --no-config --node-rank --nodes --output --partial --source --stack --tokenizer-size --top
+    --with-feature --without --world-size' ;;
   fit:--color) echo '
     always auto never' ;;
   fit:--format) echo '
@@ -648,18 +650,21 @@ _trainplan_words() {
   plan:) echo '
     --arg --check-paths --color --config --device --device-memory --devices-per-node --entry --env --format --help
     --ignore --launch --master-addr --master-port --memory-margin --model-config --no-config --node-rank --nodes
-    --output --partial --source --stack --strict --tokenizer-size --with-feature --world-size' ;;
+    --output --partial --source --stack --strict --tokenizer-size --with-feature --without --world-size' ;;
   plan:--color) echo '
     always auto never' ;;
   plan:--format) echo '
     html json shell text' ;;
   reference:) echo '
     --help' ;;
+  server:) echo '
+    --check-paths --config --device --device-memory --env --help --ignore --no-config --source --stack --stdio
+    --with-feature' ;;
   verify:) echo '
     --arg --backend --check-paths --config --device --device-memory --devices-per-node --dtype --entry --env
     --fixed-ratio --format --full-size --help --ignore --launch --master-addr --master-port --memory-margin
     --model-config --no-config --node-rank --nodes --output --partial --source --stack --strict --tensor --timeout
-    --tokenizer-size --vector-cores --with-feature --world-size' ;;
+    --tokenizer-size --vector-cores --with-feature --without --world-size' ;;
   verify:--backend) echo '
     ascend auto cpu' ;;
   verify:--format) echo '
