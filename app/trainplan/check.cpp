@@ -115,10 +115,13 @@ std::string render_report(Report report, const CommandLine& line, Stream stream)
   if (line.has("statistics")) {
     return (format == "json" ? statistics_as_json : statistics_as_text)(report);
   }
+  // A log ends with its verdict.
+  const bool offers_fixes = !line.has("unsafe-fixes") &&
+                            (line.has("fix") || (is_terminal(stream) && !line.has("output")));
   if (const bool uses_colour = wants_colour(line, stream); format == "text") {
     return line.has("quiet") ? findings_alone_as_text(report, uses_colour)
                              : fixed_as_text(report.fixed, uses_colour) + findings_as_text(report, uses_colour) +
-                                 (line.has("unsafe-fixes") ? "" : offer_to_fix(report));
+                                 (offers_fixes ? offer_to_fix(report) : "");
   }
   if (format == "junit") {
     return findings_as_junit(report, line.has("strict"));

@@ -34,7 +34,8 @@ std::string take_standard_input(const CommandLine& line, Workspace& workspace) {
   if (is_named && (line.text("stdin-filename").empty() || (!paths.empty() && paths != Words{"-"}))) {
     throw Error("--stdin-filename takes the name of the text on standard input, and no other path goes with it");
   }
-  if (!is_named && std::ranges::count(paths, "-") == 0) {
+  const bool mends = line.has("fix") || line.has("diff") || line.has("apply");
+  if (!is_named && !(mends && std::ranges::count(paths, "-") > 0)) {
     return {};
   }
   const std::string name = is_named ? line.text("stdin-filename") : "-";

@@ -10,8 +10,7 @@ namespace trainplan::app {
 /// false if the patch had to leave a file out. Throws Error.
 bool hand_over(const Mender& mender, const CommandLine& line, const std::string& piped);
 
-/// Reads standard input if that is the input, and gives its name: that of `--stdin-filename`, or "-". Empty if there is
-/// no such input.
+/// Keeps standard input as unsaved text, if it has a name or is to be mended. Gives that name, or "-", or nothing.
 std::string take_standard_input(const CommandLine& line, Workspace& workspace);
 
 }  // namespace trainplan::app

@@ -79,7 +79,7 @@ class Examples(CommandTest):
 
     def test_the_set_up_for_helix_starts_the_server(self):
         server = tomllib.loads(block("docs/editors.md", "[language-server"))["language-server"]["trainplan"]
-        self.assertIn("Language Server", self.shell(" ".join([server["command"], *server["args"], "--help"])))
+        self.assertIn("Language Server", self.shell(" ".join([server["command"], *server["args"], "--help"]), 0))
 
     def test_the_fix_in_a_report(self):
         shown = yaml.safe_load(block("docs/fixes.md", '"fixes"'))
@@ -124,11 +124,13 @@ class Examples(CommandTest):
 
     def test_the_pre_commit_hook(self):
         [hook] = yaml.safe_load(block("docs/ci.md", "repos:"))["repos"][0]["hooks"]
-        [published] = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+        published, fixing = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
         self.assertEqual(hook, {key: published[key] for key in hook})
         names = [self.write("notes.md", ""), self.write("package.json", '{"name": "x"}'), "configs/llama2-7b.yaml"]
         for changed, status in [(names, 0), (names + ["configs/faulty.sh"], 1)]:
             self.shell(" ".join([hook["entry"], *filter(re.compile(hook["files"]).search, changed)]), status)
+        self.shell(f"{fixing['entry']} configs/faulty.sh package.json", 1)
+        self.assertIn("--sequence-parallel ", (self.folder / "configs/faulty.sh").read_text())
 
     def test_the_pipelines(self):
         (self.folder / "tools").symlink_to(Path(PROGRAM).parent)

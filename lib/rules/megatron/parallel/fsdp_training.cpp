@@ -237,6 +237,25 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "custom-fsdp-with-per-token-loss",
+    .moment = Moment::train,
+    .during = During::training,
+    .stacks = k_mindspeed,
+    .why = "MindSpeed's reduction always scales the gradients, and with a loss per token there is no factor to scale "
+           "them by.",
+    .upstream = "MindSpeed:mindspeed/core/distributed/custom_fsdp/param_and_grad_buffer.py:mark_bucket_ready",
+    .bad = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+           "--data-parallel-sharding-strategy optim_grads --calculate-per-token-loss",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+            "--data-parallel-sharding-strategy optim_grads",
+    .check =
+      [](Context& c) {
+        if (c.is_installed(feature::custom_fsdp)) {
+          c.require_off(flag::use_custom_fsdp, flag::calculate_per_token_loss);
+        }
+      },
+  },
 };
 
 const Registration k_registration(part::fsdp_training, k_steps);

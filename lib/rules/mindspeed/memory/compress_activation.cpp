@@ -67,7 +67,17 @@ std::vector<Int> expanded_layers(Reader& c) {
   return layers;
 }
 
+bool compresses_experts(Reader& c) {
+  return std::ranges::any_of(expanded_layers(c), [&](Int number) {
+    return number <= c[flag::num_layers] && architecture::is_moe_layer(c, number - 1);
+  });
+}
+
 void check_weights_keep_buffers(Context& c) {
+  if (compresses_activations(c) && c.on(flag::gemm_gradient_accumulation_fusion) && c.on(flag::moe_grouped_gemm) &&
+      compresses_experts(c)) {
+    c.require_off(flag::compress_activation, flag::gemm_gradient_accumulation_fusion);
+  }
   // These patch the linear layers to keep the weight itself.
   const FeatureId keepers[] = {feature::swap_attention, feature::recompute_in_bubble, feature::recompute_in_advance};
   if (!compresses_activations(c) || !c.on(flag::gradient_accumulation_fusion) || c.on(flag::moe_fb_overlap) ||
@@ -331,11 +341,7 @@ constexpr Step k_steps[] = {
             "--disable-bias-linear --swiglu --moe-grouped-gemm --moe-token-dispatcher-type alltoall",
     .check =
       [](Context& c) {
-        const auto has_experts = [&](Int number) {
-          return number <= c[flag::num_layers] && architecture::is_moe_layer(c, number - 1);
-        };
-        if (compresses_activations(c) && c.is_installed(feature::moe_alltoall_overlap_comm) &&
-            std::ranges::any_of(expanded_layers(c), has_experts)) {
+        if (compresses_activations(c) && c.is_installed(feature::moe_alltoall_overlap_comm) && compresses_experts(c)) {
           c.report(flag::compress_activation, "the layers of --moe-alltoall-overlap-comm cannot be compressed")
             .also(flag::moe_alltoall_overlap_comm)
             .fix_by_removing(flag::moe_alltoall_overlap_comm)

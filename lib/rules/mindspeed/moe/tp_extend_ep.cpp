@@ -1,5 +1,6 @@
 // --moe-tp-extend-ep: the tensor-parallel ranks hold different experts, instead of slices of the same ones.
 
+#include "job/layer_roles.hpp"
 #include "rules/mindspeed/moe/moe_layer.hpp"
 #include "rules/two_flag_checks.hpp"
 
@@ -43,7 +44,9 @@ bool has_other_dispatcher(Reader& c) {
 }
 
 bool splits_routing_twice(Reader& c) {
-  return c.is_stack(k_llm) && c[flag::tensor_model_parallel_size] > 1 && !c.on(flag::moe_permute_fusion) &&
+  // The fused permutation may take the shorter routing, but a recomputed layer has its gradient's shape checked.
+  return c.is_stack(k_llm) && c[flag::tensor_model_parallel_size] > 1 &&
+         (!c.on(flag::moe_permute_fusion) || recomputes_module(c, "moe")) &&
          (uses_megatron_moe_class(c) || c.is_installed(feature::moe_allgather_overlap_comm));
 }
 
