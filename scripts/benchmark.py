@@ -138,7 +138,8 @@ class Bench:
         client.close()
         slow = sorted(seconds)[EDIT_COUNT * 99 // 100]
         yield Row("`server`, an edit of a 200-line script",
-                  f"{median(seconds) * 1000:.2g} ms, and {slow * 1000:.2g} ms at the 99th percentile", "20 ms", slow < 0.02)
+                  f"{median(seconds) * 1000:.2g} ms, and {slow * 1000:.2g} ms at the 99th percentile", "20 ms",
+                  slow < 0.02)
         yield Row(f"`server`, from {EDIT_COUNT // 5:,} to {EDIT_COUNT:,} edits",
                   f"{megabytes[0]:.3g} MB, then {megabytes[1]:.3g} MB", "Flat", megabytes[1] < 1.05 * megabytes[0])
 

@@ -74,7 +74,8 @@ def main() -> int:
         sys.exit("that is no unity build")
     add_headers(commands)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-        wrappers = {name: precompile(name, commands[ROOT / "lib/check/check.cpp"], Path(folder)) for name in PRECOMPILED}
+        wrappers = {name: precompile(name, commands[ROOT / "lib/check/check.cpp"], Path(folder))
+                    for name in PRECOMPILED}
         errors = [text for text in pool.map(lambda path: errors_of(path, commands[path], wrappers), commands) if text]
     print(*errors, f"{len(commands) - len(errors)} of {len(commands)} files compile by themselves", sep="\n")
     return 1 if errors else 0

@@ -149,7 +149,8 @@ class Fixing(MendingTest):
         self.write("jobs/a.sh", mine)
         self.write("b.sh", other)
         self.assertIn("b.sh would get global-batch", self.trainplan("check", *ALL, "jobs/a.sh").stderr)
-        self.assertEqual((self.read("common.sh"), self.read("jobs/a.sh")), (f"{HEAD}\nTP=8\n", mine.replace("$TP", "4")))
+        self.assertEqual((self.read("common.sh"), self.read("jobs/a.sh")),
+                         (f"{HEAD}\nTP=8\n", mine.replace("$TP", "4")))
         self.write("jobs/a.sh", mine)
         self.write("b.sh", other.replace("size 1\n", "size 32\n"))
         self.trainplan("check", *ALL, "jobs/a.sh")
@@ -203,7 +204,8 @@ class Fixing(MendingTest):
     def test_options_that_cannot_work_together_are_refused(self):
         self.write("a.sh", script())
         for words in (["--unsafe-fixes", "a.sh"], ["--fix", "--", "--bf16"], ["--diff", "--format", "json", "a.sh"],
-                      ["--stdin-filename", "b.sh", "a.sh"], ["--select", "no-such-rule", "a.sh"], ["--fix", "-", "a.sh"]):
+                      ["--stdin-filename", "b.sh", "a.sh"], ["--select", "no-such-rule", "a.sh"],
+                      ["--fix", "-", "a.sh"]):
             self.assertEqual(self.trainplan("check", *words, status=2).stdout, "")
 
 
@@ -239,7 +241,8 @@ class Applying(MendingTest):
         self.assertIn("still asks for 8", self.trainplan(*self.FIT, "--apply", "1", "--nodes", "2", "a.sh").stderr)
 
     def test_the_first_stays_first_and_a_loading_job_is_shown_one_that_moves_no_weights(self):
-        self.write("a.sh", self.LARGE.replace("TP=1", "TP=2").replace("PP=1", "PP=2").replace("4096 --max", "8192 --max")
+        self.write("a.sh",
+                   self.LARGE.replace("TP=1", "TP=2").replace("PP=1", "PP=2").replace("4096 --max", "8192 --max")
                    .replace("embeddings 4096", "embeddings 8192").replace("--bf16", "--bf16 --load ckpt"))
         lists = [self.proposals("--device-memory", "64GiB", "--top", top, "a.sh") for top in ("1", "2", "5", "20")]
         self.assertEqual(len({tuple(proposals[0]["argv"]) for proposals in lists}), 1)
@@ -283,7 +286,8 @@ class Options(MendingTest):
         self.write("jobs/common.sh", "LAYERS=x\n")
         text = script("--seed $LAYERS", 'source "$(dirname "$0")/common.sh"')
         [config] = self.report(*STACK, "--stdin-filename", "jobs/new.sh", stdin=text, status=1)["configs"]
-        self.assertEqual((config["source"], config["diagnostics"][0]["location"]["file"]), ("jobs/new.sh", "jobs/common.sh"))
+        self.assertEqual((config["source"], config["diagnostics"][0]["location"]["file"]),
+                         ("jobs/new.sh", "jobs/common.sh"))
 
     def test_a_suppression_that_hides_nothing_is_found(self):
         comment = "  # trainplan: ignore flag-repeated"
@@ -299,7 +303,8 @@ class Options(MendingTest):
         self.write("b.sh", script())
         configs = self.report("a.flags", "b.sh")["configs"]
         self.assertEqual(configs[0]["diagnostics"][0]["rule"], "stage-may-not-fit")
-        self.assertEqual([(config["stack"], config["world_size"]) for config in configs], [("megatron", 16), ("megatron", 8)])
+        self.assertEqual([(config["stack"], config["world_size"]) for config in configs],
+                         [("megatron", 16), ("megatron", 8)])
         self.assertEqual(self.plan("--device", "H100", "--nodes", "4", "a.flags")["world_size"], 32)
         self.assertIn("on 16 x H100 with 1.0 GiB", self.trainplan("fit", "a.flags", status=1).stdout)
         for faulty in ("device: H1", "cluster: {nodes: 0}", "cluster: {node: 1}", "cluster: {nodes: 3, world_size: 8}"):

@@ -56,13 +56,15 @@ class ServerTest(CommandTest):
 
     def labels(self, text, part, uri=None):
         self.client.edit(uri or self.uri, text)
-        return [item["label"] for item in self.ask("completion", uri, position=position_of(text, part, len(part)))["items"]]
+        return [item["label"]
+                for item in self.ask("completion", uri, position=position_of(text, part, len(part)))["items"]]
 
     def test_findings_follow_unsaved_text_and_have_their_related_places(self):
         text = script(f"--wandb-project \U0001F600 {TP} $TP", f"{HEAD}\nTP=3").replace("per_node 8", "per_node 6")
         [found] = [it for it in self.client.edit(self.uri, text) if it["code"] == "heads-not-divisible-by-tp"]
         self.assertEqual((found["severity"], found["range"]["start"]), (1, position_of(text, "TP=3", 3)))
-        self.assertIn(position_of(text, "heads 16", 6), [it["location"]["range"]["start"] for it in found["relatedInformation"]])
+        self.assertIn(position_of(text, "heads 16", 6),
+                      [it["location"]["range"]["start"] for it in found["relatedInformation"]])
         self.client.notify("textDocument/didChange", textDocument={"uri": self.uri, "version": 2}, contentChanges=[
             {"range": {"start": position_of(text, "$TP"), "end": position_of(text, "$TP", 3)}, "text": "x"}])
         [found] = [it for it in self.client.diagnostics(self.uri) if it["code"] == "invalid-value"]
@@ -137,8 +139,8 @@ class ServerTest(CommandTest):
     def test_a_malformed_message_does_not_end_it(self):
         self.client.edit(self.uri, script())
         for data in (b"Content-Length: 5\r\n\r\n{oops", b"Content-Length: 2\r\n\r\n[]", b"junk\r\n\r\n",
-                     b"Content-Length: -1\r\n\r\n", b"Content-Length: x\r\n\r\n{}", b"Content-Length: 2\r\n\r\n\xff\xfe",
-                     b"Content-Length: 9000\r\n\r\n" + b"[" * 9000,
+                     b"Content-Length: -1\r\n\r\n", b"Content-Length: x\r\n\r\n{}",
+                     b"Content-Length: 2\r\n\r\n\xff\xfe", b"Content-Length: 9000\r\n\r\n" + b"[" * 9000,
                      b"Content-Length: %d\r\n\r\n" % (33 << 20) + b" " * (33 << 20)):
             self.client.send_bytes(data)
             self.assertEqual(self.client.request("no/such")["error"]["code"], -32601)
@@ -149,7 +151,8 @@ class ServerTest(CommandTest):
             params = {"textDocument": {key: dice.choice([*values, self.uri]) for key in ("uri", "text", "version")},
                       "position": dice.choice(values), "range": {"start": dice.choice(values), "end": values[-1]},
                       "contentChanges": [{"range": dice.choice(values), "text": dice.choice(values)}]}
-            (self.client.notify if method.startswith("did") else self.client.request)("textDocument/" + method, **params)
+            (self.client.notify if method.startswith("did") else self.client.request)("textDocument/" + method,
+                                                                                      **params)
         self.assertEqual(codes(self.client.edit(self.uri_of("b.flags"), FLAGS + " --swigl")), ["unknown-flag"])
         self.assertIsNone(self.client.request("shutdown")["result"])
         self.client.notify("exit")

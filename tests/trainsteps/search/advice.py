@@ -56,6 +56,7 @@ def _of_example(stack: str, program: Program, rule: str, bad_example: str, good_
 
     if not (finding_at(EXAMPLE_SIZES[0]) or finding_at(EXAMPLE_SIZES[-1])):
         return
+
     def is_alone(sizes: tuple[int, ...]) -> bool:
         return all(found["rule"] == rule for found in program.obstacles(_small(stack, bad_example, sizes)))
 
