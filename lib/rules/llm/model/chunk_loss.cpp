@@ -172,6 +172,32 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "chunk-loss-with-unpadded-samples",
+    .moment = Moment::train,
+    .during = During::forward,
+    .since = release::llm(26, 0),
+    .when = "at the first batch of another length",
+    .why = "The labels are made one longer than the sequence. That goes unnoticed only if the extra one starts a chunk "
+           "of its own, and a batch that is not padded can end anywhere.",
+    .upstream = k_forward,
+    .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF "
+           "--tokenizer-name-or-path . --position-embedding-type rope --untie-embeddings-and-output-weights "
+           "--no-pad-to-seq-lengths --loss-compute-mode chunk --loss-chunk-size 16 without --mock-data",
+    .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
+            "PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope "
+            "--untie-embeddings-and-output-weights --no-pad-to-seq-lengths without --mock-data",
+    .check =
+      [](Context& c) {
+        if (is_used(c) && c.on(flag::no_pad_to_seq_lengths) && c.on(flag::is_instruction_dataset) &&
+            c.is(flag::stage, "sft") && c[flag::pad_to_multiple_of] % c[flag::loss_chunk_size] != 0) {
+          c.report(flag::loss_compute_mode, "the chunked loss needs every batch to be a multiple of {} tokens long",
+                   c[flag::loss_chunk_size])
+            .also(flag::no_pad_to_seq_lengths)
+            .fix_by_removing(flag::loss_compute_mode);
+        }
+      },
+  },
 };
 
 const Registration k_registration({.id = feature::chunk_loss, .is_installed = is_asked_for, .steps = k_steps});
