@@ -27,7 +27,7 @@ if(TRAINPLAN_STATIC AND YAML_ARCHIVE)
 else()
   set(yaml_library ${YAML_LIBRARY})
 endif()
-target_include_directories(trainplan_core SYSTEM PRIVATE ${YAML_INCLUDE_DIR} ${DTL_INCLUDE_DIR})
+target_include_directories(trainplan_core SYSTEM PRIVATE ${YAML_INCLUDE_DIR})
 target_link_libraries(trainplan_core PUBLIC trainplan_base ${yaml_library} Threads::Threads)
 
 if(TRAINPLAN_VERIFY)

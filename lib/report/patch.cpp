@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <dtl/dtl.hpp>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "base/encoding.hpp"
 #include "base/path.hpp"
@@ -16,6 +16,7 @@ namespace trainplan {
 namespace {
 
 constexpr std::size_t k_context_lines = 3;
+constexpr std::size_t k_longest_change = 500;
 
 struct PatchLine {
   char mark;
@@ -33,27 +34,45 @@ std::vector<std::string_view> lines_with_ends(std::string_view text) {
   return lines;
 }
 
+using Lines = std::span<const std::string_view>;
+
+/// The fewest lines to drop from each before they start alike. Fixes are short, so it does not look far.
+std::pair<std::size_t, std::size_t> distance_to_agreement(Lines old, Lines fresh) {
+  for (std::size_t both = 0; both <= k_longest_change; ++both) {
+    for (std::size_t removed = 0; removed <= both; ++removed) {
+      const std::size_t added = both - removed;
+      if (removed < old.size() && added < fresh.size() && old[removed] == fresh[added]) {
+        return {removed, added};
+      }
+    }
+  }
+  return {old.size(), fresh.size()};
+}
+
 std::vector<PatchLine> compared_lines(const FileChange& change) {
-  dtl::Diff<std::string_view> diff(lines_with_ends(change.before), lines_with_ends(change.after));
-  diff.compose();
   // The lines of UTF-16 cannot be told by their bytes.
   const Encoding encoding = decode_text(change.before, change.path).encoding;
   const bool hides_all = encoding != Encoding::plain && encoding != Encoding::utf8_with_mark &&
                          !change.secret_lines.empty();
   std::vector<PatchLine> lines;
-  const auto script = diff.getSes();
-  for (const auto& [text, step] : script.getSequence()) {
-    lines.push_back(
-      {step.type == dtl::SES_ADD      ? '+'
-       : step.type == dtl::SES_DELETE ? '-'
-                                      : ' ',
-       text, hides_all || change.secret_lines.contains(trim(text)) || without_secrets(text, TextKind::source) != text});
-  }
-  // As in git, what is removed comes before what takes its place.
-  for (auto run = lines.begin(); run != lines.end();) {
-    const auto end = std::find_if(run, lines.end(), [](const PatchLine& line) { return line.mark == ' '; });
-    std::stable_partition(run, end, [](const PatchLine& line) { return line.mark == '-'; });
-    run = end == lines.end() ? end : end + 1;
+  const auto take = [&](char mark, Lines& from, std::size_t count) {
+    for (const std::string_view text : from.first(count)) {
+      lines.push_back(
+        {mark, text,
+         hides_all || change.secret_lines.contains(trim(text)) || without_secrets(text, TextKind::source) != text});
+    }
+    from = from.subspan(count);
+  };
+  const std::vector<std::string_view> before = lines_with_ends(change.before);
+  const std::vector<std::string_view> after = lines_with_ends(change.after);
+  for (Lines old = before, fresh = after; !old.empty() || !fresh.empty();) {
+    const auto [removed, added] = distance_to_agreement(old, fresh);
+    take('-', old, removed);
+    take('+', fresh, added);
+    if (!old.empty()) {
+      take(' ', old, 1);
+      fresh = fresh.subspan(1);
+    }
   }
   return lines;
 }
