@@ -137,6 +137,11 @@ FixTrial::Outcome FixTrial::try_draft(const Draft& draft, const Launch& intended
   if (!change_between(intended, launch, m_checked.job->setup->flags(), draft.variables).is_empty()) {
     return Outcome::miswritten;
   }
+  // With no rule nothing is checked, but the reader may already object, as it does to a group that is left empty.
+  if (!m_may_change_others && std::ranges::count_if(launch.diagnostics, is_about_text) >
+                                std::ranges::count_if(intended.diagnostics, is_about_text)) {
+    return Outcome::miswritten;
+  }
   if (rule != nullptr) {
     if (!spend(k_check_work_bytes)) {
       return Outcome::miswritten;

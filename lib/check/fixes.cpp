@@ -43,8 +43,13 @@ bool adds_harmless_switch(const Job& job, const Edit& edit) {
   return setting && is_one_of(setting->spelling, k_harmless_switches);
 }
 
-/// Whether no other flag is near the misspelling, as `--adam-beta2` is near `--adam-beta`.
-bool is_only_match(std::string_view typed, std::string_view meant, const FlagSet& flags) {
+/// Whether no other flag is near the misspelling, as `--adam-beta2` is near `--adam-beta`. A flag that the job has
+/// already is no match: `--data-path2` beside `--data-path` was meant as another.
+bool is_only_match(std::string_view typed, std::string_view meant, const Job& job) {
+  const FlagSet& flags = job.setup->flags();
+  if (const FlagSpec* spec = flags.find(meant); spec == nullptr || job.arguments.is_given[spec->flag.index]) {
+    return false;
+  }
   std::vector<std::string_view> others;
   for (const FlagSpec& spec : all_flag_specs()) {
     if (spec.spelling != meant && flags.spec_of(spec.flag) == &spec) {
@@ -137,8 +142,7 @@ public:
     const std::string lower = to_lower(word->text);
     if (rule == &parse_rules::k_unknown_flag && !meant.empty() &&
         (unknown_flags::is_near_miss(diagnostic) || meant == other_name_of(diagnostic.flags.front()))) {
-      offer(step_to_respell(m_job, *word, meant, m_editors),
-            is_only_match(spelling_in(*word), meant, m_job.setup->flags()));
+      offer(step_to_respell(m_job, *word, meant, m_editors), is_only_match(spelling_in(*word), meant, m_job));
     } else if (rule == &parse_rules::k_stray_word && !meant.empty()) {
       offer(step_to_respell(m_job, *word, meant, m_editors), false);
     } else if (rule == &parse_rules::k_stray_word && previous != nullptr && previous->is_switch() &&

@@ -55,10 +55,17 @@ bool uncovers_flags(const RuleInfo* rule) {
   return rule != nullptr && rule->phase <= Phase::parse;
 }
 
-/// The rule of a finding that the edit has brought, or nothing. A new warning is the price of a mended error.
+/// What the edit has brought, such as a rule's finding, or nothing. A new warning is the price of a mended error.
 std::string harm_done(const CheckedInput& before, const CheckedInput& after, const RuleInfo* mended) {
   if (!after.fault.empty() || after.launches.size() != before.launches.size()) {
-    return "another launch";
+    return "other launches";
+  }
+  // A new layout is meant for one job.
+  for (std::size_t index = 0; mended == nullptr && index < before.launches.size(); ++index) {
+    if (!std::ranges::equal(before.input.launches[index].argv, after.input.launches[index].argv, {}, &Word::text,
+                            &Word::text)) {
+      return "other flags";
+    }
   }
   const auto count_in = [](const CheckedInput& input, const RuleInfo* rule) {
     return count_findings(input, [&](const Diagnostic& finding) { return finding.rule == rule; });
@@ -193,7 +200,7 @@ bool Mender::apply(const CheckedInput& input, std::span<const TextEdit> edits, c
     for (const CheckedInput& before : readers) {
       if (const std::string harm = harm_done(before, edited.check(before.input.path, settings_for_others()), mended);
           !harm.empty()) {
-        m_barred[path] = fmt::format("{} is not edited any further, because {} would get {}", file->path,
+        m_barred[path] = fmt::format("an edit of {} was not made, because {} would get {}", file->path,
                                      path_from_here(before.input.path), harm);
         return false;
       }

@@ -33,7 +33,7 @@ public:
   /// Mends each input until none of its fixes is left to take.
   void mend(std::span<const std::string> paths);
   /// Makes the edits, unless another launch that reads one of the files would be the worse for it. Those files are
-  /// then barred, and `settings()` says so.
+  /// then barred, and `settings()` says so. If no rule is mended, any change of another launch counts as worse.
   bool apply(const CheckedInput& input, std::span<const TextEdit> edits, const RuleInfo* mended = nullptr);
 
   /// The files as they are now.

@@ -8,7 +8,7 @@ import subprocess
 import threading
 import unittest
 
-from harness import FLAGS, PROGRAM, CommandTest, script
+from harness import FLAGS, PROGRAM, ROOT, CommandTest, script
 from test_fixes import FAULTS, GROUPS, TP, changed, flags_in, random_script
 
 STACK = ("--stack", "mindspeed")
@@ -99,14 +99,24 @@ class Fixing(MendingTest):
         [fixed] = self.report(*ALL, "a.sh")["fixed"]
         self.assertEqual((fixed["title"], fixed["safe"]), ("set TP=4", False))
 
+    def test_a_near_miss_of_a_flag_that_is_given_is_not_safe(self):
+        self.write("a.sh", script("--seed 1 --seed2 2"))
+        self.assertEqual(self.report("--fix", *STACK, "a.sh", status=1)["fixed"], [])
+
+    def test_the_size_of_the_cluster_is_not_set_for_a_flag_s_sake(self):
+        text = script(f"{GROUPS} {TP} $WORLD_SIZE", f"{HEAD}\nWORLD_SIZE=8")
+        self.report(*ALL, self.write("a.sh", text))
+        self.assertEqual(self.read("a.sh"), text.replace("$WORLD_SIZE", "4"))
+
     def test_words_that_have_one_reading(self):
         for wrong, right in (("--normalization rmsnorm", "--normalization RMSNorm"), ("--seed 1e3", "--seed 1000"),
-                             ("--swiglu true", "--swiglu"), ("--seed=2.0", "--seed=2"),
-                             ("$A", "$A")):
-            before = 'A="\n  --swiglu\n  # --fp16\n"' if wrong == "$A" else ""
-            self.write("a.sh", script(wrong, before))
-            self.trainplan("check", "--fix", *STACK, "a.sh")
-            self.assertEqual(self.read("a.sh"), script(right, before and '# --fp16\nA="\n  --swiglu\n"'))
+                             ("--swiglu true", "--swiglu"), ("--seed=2.0", "--seed=2")):
+            self.trainplan("check", "--fix", *STACK, self.write("a.sh", script(wrong)))
+            self.assertEqual(self.read("a.sh"), script(right))
+
+    def test_a_comment_leaves_the_quotes(self):
+        self.trainplan("check", "--fix", *STACK, self.write("a.sh", script("$A", 'A="\n  --swiglu\n  # --fp16\n"')))
+        self.assertEqual(self.read("a.sh"), script("$A", '# --fp16\nA="\n  --swiglu\n"'))
 
     def test_pasted_quotes_and_colons(self):
         self.write("a.sh", script("$A", "A=\u201c--swiglu\n  --seed 1\u201d  # \u6ce8\u91ca\uff0c"))
@@ -232,6 +242,18 @@ class Applying(MendingTest):
             self.write("a.sh", self.LARGE)
             self.git_apply(patch)
             self.assertEqual(self.read("a.sh"), written)
+
+    def test_a_config_overrides_its_base_and_leaves_no_empty_group(self):
+        base = (ROOT / "configs/llama2-7b.yaml").read_text()
+        self.write("base.yaml", base)
+        self.write("mine.yaml", "extends: base.yaml\nargs:\n  lr: 1.0e-4\n")
+        for name in ("mine.yaml", "base.yaml"):
+            [wanted] = self.proposals("--top", "1", name)
+            self.assertIn("--swap-attention", [change["flag"] for change in wanted["changes"]])
+            self.assertEqual(self.read("base.yaml"), base)
+            self.trainplan(*self.FIT, "--apply", "1", name)
+            [config] = self.report("--strict", name)["configs"]
+            self.assertEqual(flags_in(config["argv"]), flags_in(wanted["argv"]))
 
     def test_it_writes_nothing_that_the_file_would_not_mean(self):
         self.write("a.sh", self.LARGE)

@@ -14,6 +14,7 @@
 #include "base/json_tree.hpp"
 #include "base/json_writer.hpp"
 #include "base/text.hpp"
+#include "flags/argparse.hpp"
 #include "flags/keys.hpp"
 #include "input/document/findings.hpp"
 #include "input/document/yaml.hpp"
@@ -134,7 +135,11 @@ public:
 
   Revisions set(Given given, const Setting& setting) const override {
     const Statement* statement = statement_of(given.front());
-    return statement == nullptr ? Revisions() : revisions_of_value(*statement, setting);
+    if (statement == nullptr) {
+      return {};
+    }
+    return with_override(revisions_of_value(*statement, setting), *statement, setting.spelling,
+                         [&](bool is_json) { return value_for(setting, is_json); });
   }
 
   Revisions add(const Setting& setting, Given neighbour) const override {
@@ -170,8 +175,9 @@ public:
     }
     // Without the key, one that it replaces would count.
     const std::string_view off = given.size() == 1 && statement->value->text == "true" ? "false" : "null";
-    return {{fmt::format("remove {}", statement->key->text), {removal_of(*statement)}},
-            {title_for(*statement, off), {replacement_of_value(*statement, off)}}};
+    return with_override({{fmt::format("remove {}", statement->key->text), {removal_of(*statement)}},
+                          {title_for(*statement, off), {replacement_of_value(*statement, off)}}},
+                         *statement, spelling_in(given.front()), [&](bool) { return std::string(off); });
   }
 
   Revisions respell(const Word& flag, std::string_view spelling) const override {
@@ -208,6 +214,22 @@ private:
       return statement.key->where == flag.where || statement.value->where == flag.where;
     });
     return found == statements.end() ? nullptr : &*found;
+  }
+
+  /// A key of a base config can also be overridden after the last flag of the launch's own.
+  Revisions with_override(Revisions revisions, const Statement& statement, std::string_view spelling,
+                          const auto& value_in_format) const {
+    const auto last = std::find_if(m_launch.argv.rbegin(), m_launch.argv.rend(), [&](const Word& word) {
+      return word.where.file == m_launch.where.file && word.text.starts_with("--");
+    });
+    const Statement* own = last == m_launch.argv.rend() ? nullptr : statement_of(*last);
+    if (own != nullptr && statement.whole.file != m_launch.where.file) {
+      const std::string key = key_like(*own, spelling);
+      const std::string value = value_in_format(own->is_json());
+      revisions.push_back({fmt::format("add `{}: {}`", key, value),
+                           {entry_after(*own, fmt::format("{}: {}", quoted_like(*own->key, key), value))}});
+    }
+    return revisions;
   }
 
   /// MODEL_ARGS has no lists: its runner splits a value on blanks.

@@ -210,7 +210,8 @@ public:
     };
     Revisions revisions;
     const Location defined = span_of(values, &Word::defined);
-    if (defined) {
+    // A flag may borrow the cluster's size, which stays what its name says.
+    if (defined && !is_one_of(values.front().variable, "WORLD_SIZE NNODES NUM_NODES GPUS_PER_NODE NPUS_PER_NODE")) {
       offer_values(defined, bare, shell_quote(bare), by_variable(values.front().variable), revisions);
     }
     if (!use) {

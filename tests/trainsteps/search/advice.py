@@ -86,7 +86,8 @@ def of_rules(stack: str, program: Program, rules: Collection[str] = ()) -> Itera
 def of_fit(stack: str, program: Program, seed: int) -> Iterator[Json]:
     """Proposals for jobs that the generator draws."""
     random = Random(seed)
-    device = ["--device", "H100" if stack.startswith("megatron@") else "Ascend910B1", "--memory-margin", "0"]
+    device = ["--device", "H100" if stack.startswith("megatron@") else "Ascend910B1", "--memory-margin", "0",
+              "--tokenizer-size", "128"]
     for features in Generator(stack, program, seed):
         job = compose(stack, features)
         if job.after or not 1 < job.world_size <= 4:

@@ -256,6 +256,31 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "custom-fsdp-cannot-save-gated-experts",
+    .moment = Moment::train,
+    .during = During::saving,
+    .stacks = k_mindspeed,
+    .why = "The two halves of an expert's first matrix are saved apart, in a way that does not fit a matrix which is "
+           "sharded flat over several ranks.",
+    .upstream = "Megatron-LM:megatron/core/transformer/mlp.py:apply_swiglu_sharded_factory",
+    .bad = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+           "--data-parallel-sharding-strategy optim_grads_params --num-experts 4 --disable-bias-linear --save out "
+           "--save-interval 50 --swiglu",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+            "--data-parallel-sharding-strategy optim_grads_params --num-experts 4 --disable-bias-linear --save out "
+            "--save-interval 50",
+    .check =
+      [](Context& c) {
+        if (shards_weights(c) && c.is(flag::ckpt_format, "torch_dist") && c.on(flag::swiglu) &&
+            architecture::has_stock_moe_layers(c) && c[flag::tensor_model_parallel_size] == 1 &&
+            c[flag::data_parallel_size] * c[flag::context_parallel_size] > c[flag::expert_model_parallel_size]) {
+          c.report(k_strategy, "--use-custom-fsdp cannot save the sharded weights of experts with --swiglu")
+            .also(flag::use_custom_fsdp)
+            .fix(k_strategy, "optim_grads");
+        }
+      },
+  },
 };
 
 const Registration k_registration(part::fsdp_training, k_steps);

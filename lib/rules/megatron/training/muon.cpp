@@ -1,6 +1,7 @@
 // Muon, Lion and SOAP, and the layer-wise optimizer that spreads their whole matrices over the data-parallel ranks.
 
 #include "engine/context.hpp"
+#include "job/architecture.hpp"
 #include "job/optimizer_state.hpp"
 #include "rules/megatron/upstream.hpp"
 #include "rules/variant.hpp"
@@ -203,6 +204,33 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (uses_emerging_optimizer(c) && runs(c, During::optimizer)) {
           c.need_from_machine("emerging_optimizers");
+        }
+      },
+  },
+  Rule{
+    .name = "muon-gather-with-replicas-of-experts-alone",
+    .moment = Moment::train,
+    .during = During::training,
+    .since = release::megatron(0, 19),
+    .why = "With one data-parallel rank, Muon deals no weights out. The experts have replicas all the same, and their "
+           "overlapped gather looks for each one's share.",
+    .upstream =
+      "Megatron-LM:megatron/core/distributed/param_and_grad_buffer.py:_ParamAndGradBucketGroup.start_param_sync",
+    .upstream_names = "layerwise_param_flat_sizes",
+    .bad = "WORLD_SIZE=2 --optimizer muon --use-distributed-optimizer --overlap-grad-reduce --num-experts 8 "
+           "--disable-bias-linear --tensor-model-parallel-size 2 --sequence-parallel --expert-tensor-parallel-size 1 "
+           "--overlap-param-gather",
+    .good = "WORLD_SIZE=2 --optimizer muon --use-distributed-optimizer --overlap-grad-reduce --num-experts 8 "
+            "--disable-bias-linear --tensor-model-parallel-size 2 --sequence-parallel --expert-tensor-parallel-size 1",
+    .check =
+      [](Context& c) {
+        if (c.is_one_of(flag::optimizer, {"muon", "dist_muon"}) && c.on(flag::overlap_param_gather) &&
+            architecture::has_stock_moe_layers(c) &&
+            c[flag::data_parallel_size] * c[flag::context_parallel_size] == 1 &&
+            c[flag::tensor_model_parallel_size] >
+              c[flag::expert_model_parallel_size] * architecture::expert_tensor_parallel_size(c)) {
+          c.report(flag::overlap_param_gather, "Muon cannot overlap its gather when only the experts have replicas")
+            .fix_by_removing(flag::overlap_param_gather);
         }
       },
   },
