@@ -86,6 +86,30 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "ema-adamw-loses-average-on-resume",
+    .severity = Severity::warning,
+    .moment = Moment::train,
+    .during = During::training,
+    .stacks = k_llm,
+    .since = release::llm(26, 1),
+    .when = "in the first step after resuming",
+    .why = "The torch_dist format loads only the state that Adam has. The optimizer then finds its moments and no "
+           "average, so the job stops with a KeyError as soon as --load finds optimizer state.",
+    .upstream = "MindSpeed:mindspeed/core/optimizer/fused_ema_adamw/fused_ema_adamw.py:FusedEmaAdamW.step",
+    .bad = "--optimizer-selection fused_ema_adamw --load out --save out --save-interval 50",
+    .good = "--optimizer-selection fused_ema_adamw --load out --save out --save-interval 50 --ckpt-format torch",
+    .check =
+      [](Context& c) {
+        if (c.is_installed(feature::optimizer_selection) && c.is_set(flag::load) &&
+            c.is(flag::ckpt_format, "torch_dist") && !c.on(flag::no_load_optim) && !c.on(flag::finetune)) {
+          c.report(flag::load, "the EMA optimizer cannot resume from a checkpoint in the torch_dist format")
+            .also(flag::optimizer_selection)
+            .missing(flag::ckpt_format)
+            .fix(flag::ckpt_format, "torch");
+        }
+      },
+  },
 };
 
 const Registration k_registration({
