@@ -273,6 +273,6 @@ STOPPING_WARNINGS = frozenset("""
     dpo-with-evaluation dualpipev-cannot-resume ema-adamw-cannot-resume fp16-with-unfused-engine-rmsnorm
     packed-latent-attention-limits-documents sgd-cannot-resume stage-without-experts-cannot-resume
     torch-adamw-cannot-resume first-stage-without-layers-cannot-resume lora-cannot-resume
-    compress-activation-with-moe-overlap ema-adamw-loses-average-on-resume
+    compress-activation-with-moe-overlap ema-adamw-loses-average-on-resume chunk-loss-with-unpadded-samples
 """.split())
 """Warnings which say that the job may stop. A config that has one is not clean."""

@@ -174,16 +174,17 @@ constexpr Step k_steps[] = {
   },
   Rule{
     .name = "chunk-loss-with-unpadded-samples",
+    .severity = Severity::warning,
     .moment = Moment::train,
     .during = During::forward,
     .since = release::llm(26, 0),
-    .when = "at the first batch of another length",
+    .when = "the job stops at the first batch of another length",
     .why = "The labels are made one longer than the sequence. That goes unnoticed only if the extra one starts a chunk "
            "of its own, and a batch that is not padded can end anywhere.",
     .upstream = k_forward,
     .bad = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type PretrainedFromHF "
            "--tokenizer-name-or-path . --position-embedding-type rope --untie-embeddings-and-output-weights "
-           "--no-pad-to-seq-lengths --loss-compute-mode chunk --loss-chunk-size 16 without --mock-data",
+           "--no-pad-to-seq-lengths --loss-compute-mode chunk --loss-chunk-size 64 without --mock-data",
     .good = "posttrain_gpt.py --stage sft --is-instruction-dataset --data-path alpaca --tokenizer-type "
             "PretrainedFromHF --tokenizer-name-or-path . --position-embedding-type rope "
             "--untie-embeddings-and-output-weights --no-pad-to-seq-lengths without --mock-data",
