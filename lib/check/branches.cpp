@@ -34,7 +34,10 @@ std::vector<Checked> check_launches(Input& input, const CheckOptions& options,
       }
     }
   }
-  find_unused_suppressions(results, input.path);
+  // With `--launch`, the others are out of sight.
+  if (request == nullptr || !request->overrides.launch) {
+    find_unused_suppressions(results, input);
+  }
   return results;
 }
 

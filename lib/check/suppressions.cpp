@@ -8,6 +8,7 @@
 #include "check/launch_rules.hpp"
 #include "check/rule_list.hpp"
 #include "input/edit/lines.hpp"
+#include "input/shell/launch/rules.hpp"
 
 namespace trainplan {
 namespace {
@@ -30,6 +31,22 @@ bool may_need(const Checked& checked, const Suppression& suppression, const std:
                              [&](const Unchecked& rule) { return is_named(rule.name, rule.phase); }) ||
          std::ranges::any_of(checked.resolution.unchecked,
                              [&](const Unchecked& rule) { return is_named(rule.name, rule.phase); });
+}
+
+bool feeds(const Suppression& suppression, const Launch& launch) {
+  const auto is_inside = [&](const Word& word) {
+    return word.where.starts_in(suppression.statement) || word.defined.starts_in(suppression.statement);
+  };
+  return suppression.statement && std::ranges::any_of(launch.argv, is_inside);
+}
+
+/// Whether the comment may be about a converter, or about a branch that other variables would take.
+bool may_be_for_other_code(const Suppression& suppression, const Input& input) {
+  const auto assumes_defaults = [](const Launch& launch) {
+    return std::ranges::count(launch.diagnostics, &shell::k_default_assumed, &Diagnostic::rule) > 0;
+  };
+  return (!input.tools.empty() || std::ranges::any_of(input.launches, assumes_defaults)) &&
+         std::ranges::none_of(input.launches, [&](const Launch& launch) { return feeds(suppression, launch); });
 }
 
 Diagnostic unused(const Suppression& suppression, const std::vector<std::string>& names) {
@@ -66,13 +83,13 @@ void check_suppressions(Checked& checked) {
   }
 }
 
-void find_unused_suppressions(std::span<Checked> launches, const std::string& path) {
+void find_unused_suppressions(std::span<Checked> launches, const Input& input) {
   std::vector<Location> reported;
   for (Checked& checked : launches) {
     for (const Suppression& suppression : checked.job->launch->suppressions) {
       // A comment in a shared file may serve another script.
-      if (suppression.comment.file->path != path || std::ssize(reported) == k_most_suppression_faults ||
-          std::ranges::count(reported, suppression.comment) > 0) {
+      if (suppression.comment.file->path != input.path || may_be_for_other_code(suppression, input) ||
+          std::ssize(reported) == k_most_suppression_faults || std::ranges::count(reported, suppression.comment) > 0) {
         continue;
       }
       std::vector<std::string> names = suppression.names;

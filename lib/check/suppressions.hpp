@@ -11,6 +11,6 @@ void check_suppressions(Checked& checked);
 
 /// Reports the names in the input's own comments that hide nothing in any of its launches. A name is left alone if its
 /// rule could not be decided, or needs more than this check was given.
-void find_unused_suppressions(std::span<Checked> launches, const std::string& path);
+void find_unused_suppressions(std::span<Checked> launches, const Input& input);
 
 }  // namespace trainplan

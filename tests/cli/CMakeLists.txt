@@ -21,6 +21,10 @@ foreach(module IN LISTS modules)
   add_test(NAME ${name} COMMAND ${python} -B ${module} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "TRAINPLAN=$<TARGET_FILE:trainplan>;BUILD_DIR=${PROJECT_BINARY_DIR}")
 endforeach()
+if(TRAINPLAN_SANITIZE)
+  # Fewer generated scripts reach the same code.
+  set_property(TEST cli_same_job cli_mending APPEND PROPERTY ENVIRONMENT LAUNCH_SEEDS=10)
+endif()
 
 if(TRAINPLAN_VERIFY AND NOT TRAINPLAN_SANITIZE)
   get_target_property(mpiexec trainplan_verify TRAINPLAN_MPIEXEC)

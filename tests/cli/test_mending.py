@@ -11,6 +11,7 @@ import unittest
 from harness import FLAGS, PROGRAM, ROOT, CommandTest, script
 from test_fixes import FAULTS, GROUPS, TP, changed, flags_in, random_script
 
+SEEDS = int(os.environ.get("LAUNCH_SEEDS", 60))
 STACK = ("--stack", "mindspeed")
 ALL = ("--fix", "--unsafe-fixes", *STACK)
 HEAD = "export CUDA_DEVICE_MAX_CONNECTIONS=1"
@@ -46,7 +47,7 @@ class Properties(MendingTest):
     def test_several_fixes_change_the_real_argv_only_as_they_said_and_a_second_run_changes_nothing(self):
         dice = random.Random(3)
         wanted = {}
-        for number in range(60):
+        for number in range(SEEDS):
             faults = dice.sample(FAULTS, dice.randint(1, 4))
             name = self.write(f"{number}.sh", random_script(dice, flags_in(" ".join(
                 [FLAGS, *(extra for extra, _, _ in faults)]).split())))
@@ -77,7 +78,7 @@ class Properties(MendingTest):
         whole = "#!/bin/bash\ntorchrun --nproc_per_node 8 pretrain_gpt.py \\\n{}\n  --seed 1\n".format
         meant = self.under_bash(self.write("meant.sh", whole("\n".join(lines))))
         texts = {}
-        for number in range(60):
+        for number in range(SEEDS):
             places = dice.sample(range(len(lines)), dice.randint(1, 3))
             texts[f"{number}.sh"] = whole("\n".join(dice.choice(slips)(line) if at in places else line
                                                     for at, line in enumerate(lines)))
@@ -316,6 +317,8 @@ class Options(MendingTest):
         for extra, found in ((f"--seed 1{comment}", ["unused-suppression"]), (f"--seed 1 --seed 2{comment}", []),
                              (f"$(cat flags){comment}", []), ("--seed 1  # trainplan: ignore dataset-not-found", [])):
             self.assertEqual(self.rules(*STACK, self.write("a.sh", script(extra))), found, extra)
+        branch = f'if [ "${{MODE:-a}}" = b ]; then\n  MORE="--seed 2"{comment}\nelse\n  MORE=\nfi'
+        self.assertEqual(self.rules(*STACK, self.write("a.sh", script("--seed 1 $MORE", branch))), ["default-assumed"])
         self.trainplan("check", *ALL, self.write("a.sh", script(f"--seed 1{comment}")))
         self.assertEqual(self.read("a.sh"), script("--seed 1"))
 

@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "base/text.hpp"
@@ -16,6 +17,15 @@ using namespace trainplan::testing;
 
 namespace {
 
+/// Sanitizers look for other faults than a wrong verdict, and one release reaches a rule's code.
+StackSet stacks_to_try(const ListedRule& listed) {
+#ifdef TRAINPLAN_SANITIZE
+  return std::bit_floor(listed.stacks);
+#else
+  return listed.stacks;
+#endif
+}
+
 void check_file_examples(const RuleInfo& rule) {
   const CheckOptions options{.is_partial = true};
   CHECK(check_text(std::string(rule.example_file), std::string(rule.bad), options).raises(rule.name));
@@ -26,7 +36,7 @@ void check_tool_examples(const ListedRule& listed) {
   static const Workspace workspace;
   const RuleInfo& rule = *listed.info;
   for (const Stack& stack : all_stacks()) {
-    if (!stack.is(listed.stacks)) {
+    if (!stack.is(stacks_to_try(listed))) {
       continue;
     }
     INFO("on ", stack.label());
@@ -71,7 +81,7 @@ void check_flag_examples(const ListedRule& listed) {
     return example;
   };
   for (const Stack& stack : all_stacks()) {
-    if (!stack.is(listed.stacks)) {
+    if (!stack.is(stacks_to_try(listed))) {
       continue;
     }
     INFO("on ", stack.label());

@@ -74,7 +74,7 @@ Example check_text(const std::string& name, std::string text, const CheckOptions
   REQUIRE_MESSAGE(!result.input.launches.empty(), name, " holds no launch: ", result.input.declined);
   result.checked = check_launch(result.input.launches.front(), options, {request, 0, result.input.launches.size()});
   if (result.input.launches.size() == 1) {
-    find_unused_suppressions({&result.checked, 1}, name);
+    find_unused_suppressions({&result.checked, 1}, result.input);
   }
   return result;
 }

@@ -3,6 +3,7 @@
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/placement.hpp"
+#include "rules/variant.hpp"
 
 namespace trainplan::features::mtp_layers {
 namespace {

@@ -1,5 +1,7 @@
 // What goes wrong when a job takes up an optimizer's state. These are warnings, since `--load` may find no checkpoint.
 
+#include <algorithm>
+
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
 #include "job/placement.hpp"

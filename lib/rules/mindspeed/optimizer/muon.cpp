@@ -177,6 +177,34 @@ constexpr Step k_steps[] = {
             "--position-embedding-type rope --use-flash-attn --q-lora-rank 1024 --optimizer muon --muon-no-split-qkv",
     .check = check_latent_projection_splits,
   },
+  Rule{
+    .name = "ascend-muon-with-mtp-cannot-save",
+    .moment = Moment::train,
+    .during = During::saving,
+    .stacks = k_llm,
+    .since = release::llm(26, 1),
+    .why = "The last stage's copy of the embedding is not marked as one, so Muon trains it while Adam trains the first "
+           "stage's. Its state is then saved as a replica of nothing, which the integrity check refuses.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/core/models/common/language_module/"
+                "language_module.py:setup_embeddings_and_output_layer",
+    .upstream_names = "is_embedding_or_output_parameter",
+    .bad = "--optimizer muon --position-embedding-type rope --mtp-num-layers 1 --untie-embeddings-and-output-weights "
+           "--pipeline-model-parallel-size 2 --save out --save-interval 50",
+    .good = "--optimizer muon --position-embedding-type rope --untie-embeddings-and-output-weights "
+            "--pipeline-model-parallel-size 2 --save out --save-interval 50",
+    .check =
+      [](Context& c) {
+        if (c.is(flag::optimizer, "muon") && c.on(flag::mtp_num_layers) && c[flag::pipeline_model_parallel_size] > 1 &&
+            c.on(flag::untie_embeddings_and_output_weights) && c.is(flag::ckpt_format, "torch_dist") &&
+            !c.on(flag::no_save_optim) && !c.has(flag::schedules_method) && !c.on(flag::use_distributed_optimizer) &&
+            architecture::is_known_model(c)) {
+          c.report(flag::optimizer, "torch_dist cannot save Muon's state for the prediction layers' embedding")
+            .also(flag::mtp_num_layers)
+            .missing(flag::ckpt_format)
+            .fix(flag::ckpt_format, "torch");
+        }
+      },
+  },
 };
 
 const Registration k_registration({.id = feature::muon_optimizer, .is_installed = is_muon, .steps = k_steps});
