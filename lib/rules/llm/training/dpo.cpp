@@ -31,8 +31,13 @@ void check_features(Context& c) {
 }
 
 void check_pipeline(Context& c) {
-  if (compares_pairs(c) && c[flag::pipeline_model_parallel_size] > 1 &&
-      !c.has(flag::virtual_pipeline_model_parallel_size) && !c.on(flag::variable_seq_lengths)) {
+  // Only Megatron's interleaved schedule is told of the other shapes.
+  const auto keeps_shapes = [&] {
+    return !c.has(flag::virtual_pipeline_model_parallel_size) || c.on(flag::recompute_in_advance) ||
+           c.on(flag::recompute_in_bubble);
+  };
+  if (compares_pairs(c) && c[flag::pipeline_model_parallel_size] > 1 && keeps_shapes() &&
+      !c.on(flag::variable_seq_lengths)) {
     const BoolFlag cure = c.has_flag(flag::no_pad_to_seq_lengths) ? flag::no_pad_to_seq_lengths
                                                                   : flag::variable_seq_lengths;
     c.report(flag::pipeline_model_parallel_size, "without {}, a DPO stage sends four times what the next one receives",

@@ -333,6 +333,30 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "packed-documents-with-local-kv-allgather",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_llm,
+    .since = release::llm(26, 0),
+    .why = "The local attention has no branch for this algorithm and falls into that of Ulysses, which reshapes packed "
+           "documents by a head size that was never set.",
+    .upstream = "MindSpeed:mindspeed/core/context_parallel/dot_product_attention.py:CPDotProductAttentionImpl.forward",
+    .bad = "--context-parallel-size 2 --context-parallel-algo kvallgather_cp_algo --use-flash-attn "
+           "--position-embedding-type rope --reset-attention-mask --variable-seq-lengths",
+    .good = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --use-flash-attn "
+            "--position-embedding-type rope --reset-attention-mask --variable-seq-lengths",
+    .check =
+      [](Context& c) {
+        if (packs(c) && uses_cp_algo(c, "kvallgather_cp_algo") && c.is(flag::transformer_impl, "local") &&
+            !architecture::has_latent_attention(c)) {
+          c.report(flag::context_parallel_algo,
+                   "with --transformer-impl local, kvallgather_cp_algo cannot take packed documents")
+            .also(flag::reset_attention_mask)
+            .fix(flag::context_parallel_algo, "ulysses_cp_algo");
+        }
+      },
+  },
 };
 
 const Registration k_registration(part::packed_models, k_steps);

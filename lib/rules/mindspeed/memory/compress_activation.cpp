@@ -240,14 +240,16 @@ constexpr Step k_steps[] = {
     .during = During::evaluation,
     .when = "at the first evaluation, which stops the job",
     .why = "A compressed layer raises an error when its output has no gradient function. In evaluation it has one only "
-           "from a linear layer's bias, or from an input that another stage sent. Only sites that have mended "
+           "from a linear layer's bias, or from an input that another stage sent. Under --skip-train it also lacks the "
+           "number of the step. Only sites that have mended "
            "compress-activation-revalidated get this far.",
     .upstream = k_layer_wrapper,
     .bad = "--compress-activation 0 --eval-iters 10 --disable-bias-linear",
     .good = "--compress-activation 0 --eval-iters 0 --no-gradient-accumulation-fusion",
     .check =
       [](Context& c) {
-        if (compresses_activations(c) && !c.on(flag::add_bias_linear) && compresses_first_chunk(c)) {
+        if (compresses_activations(c) &&
+            (c.on(flag::skip_train) || (!c.on(flag::add_bias_linear) && compresses_first_chunk(c)))) {
           c.report(flag::eval_iters, "compressed layers cannot run in evaluation, and --eval-iters is {}",
                    c[flag::eval_iters])
             .also(flag::compress_activation)
