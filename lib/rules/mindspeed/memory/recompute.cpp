@@ -350,8 +350,7 @@ constexpr Step k_norm_steps[] = {
     .check =
       [](Context& c) {
         if (c.on(flag::recompute_norm) && c.on(flag::mtp_num_layers) && !c.on(flag::moe_fb_overlap) &&
-            !c.has(flag::recompute_norm_num_layers) && !c.on(flag::recompute_num_layers) &&
-            !c.on(flag::recompute_in_bubble) && architecture::is_known_model(c)) {
+            architecture::is_known_model(c)) {
           c.require_off(flag::mtp_num_layers, flag::recompute_norm);
         }
       },
