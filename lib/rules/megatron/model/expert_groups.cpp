@@ -244,6 +244,32 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "alltoall-seq-pads-under-tensor-parallel",
+    .moment = Moment::train,
+    .during = During::forward,
+    .before = release::megatron(0, 13),
+    .why = "With padding, this dispatcher sorts one chunk of tokens for each tensor-parallel rank as well, and has "
+           "received only those of the expert-parallel ranks.",
+    .upstream = "Megatron-LM:megatron/core/transformer/moe/"
+                "legacy_a2a_token_dispatcher.py:MoEAlltoAllSEQTokenDispatcher.preprocess",
+    .bad =
+      "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 2 --sequence-parallel "
+      "--moe-expert-capacity-factor 1.0 --moe-pad-expert-input-to-capacity --moe-token-dispatcher-type alltoall_seq",
+    .good = "--num-experts 8 --disable-bias-linear --tensor-model-parallel-size 2 --sequence-parallel "
+            "--moe-expert-capacity-factor 1.0 --moe-pad-expert-input-to-capacity --moe-token-dispatcher-type alltoall",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::moe_pad_expert_input_to_capacity) && c.has(flag::moe_expert_capacity_factor) &&
+            c.is(flag::moe_token_dispatcher_type, "alltoall_seq") && c[flag::tensor_model_parallel_size] > 1 &&
+            architecture::has_stock_moe_layers(c) && architecture::expert_tensor_parallel_size(c) > 1 &&
+            c[flag::num_experts] > c[flag::expert_model_parallel_size]) {
+          c.report(flag::moe_token_dispatcher_type,
+                   "alltoall_seq cannot pad the experts' input under tensor parallelism")
+            .fix(flag::moe_token_dispatcher_type, "alltoall");
+        }
+      },
+  },
 };
 
 const Registration k_registration(part::expert_groups, k_steps);

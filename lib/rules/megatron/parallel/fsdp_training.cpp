@@ -281,6 +281,28 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  Rule{
+    .name = "custom-fsdp-with-tp-2d",
+    .moment = Moment::train,
+    .during = During::training,
+    .stacks = k_ascend,
+    .why =
+      "The wrapper hands each layer a view of its input, which the 2D norm changes in place. Autograd refuses that.",
+    .upstream =
+      "Megatron-LM:megatron/core/distributed/custom_fsdp/fully_sharded_data_parallel.py:RegisterFSDPBackwardFunction",
+    .bad = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+           "--data-parallel-sharding-strategy optim_grads_params --use-flash-attn --tensor-model-parallel-size 2 "
+           "--tp-2d --tp-x 2",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --no-gradient-accumulation-fusion "
+            "--data-parallel-sharding-strategy optim_grads_params --use-flash-attn --tensor-model-parallel-size 2",
+    .check =
+      [](Context& c) {
+        if (shards_weights(c) && c.is_installed(feature::tp_2d) && c.is(flag::normalization, "LayerNorm") &&
+            !architecture::uses_transformer_engine(c) && architecture::is_known_model(c)) {
+          c.require_off(flag::use_custom_fsdp, flag::tp_2d);
+        }
+      },
+  },
 };
 
 const Registration k_registration(part::fsdp_training, k_steps);
