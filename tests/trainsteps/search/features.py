@@ -274,5 +274,6 @@ STOPPING_WARNINGS = frozenset("""
     packed-latent-attention-limits-documents sgd-cannot-resume stage-without-experts-cannot-resume
     torch-adamw-cannot-resume first-stage-without-layers-cannot-resume lora-cannot-resume
     compress-activation-with-moe-overlap ema-adamw-loses-average-on-resume chunk-loss-with-unpadded-samples
+    alltoall-seq-pads-under-tensor-parallel
 """.split())
 """Warnings which say that the job may stop. A config that has one is not clean."""

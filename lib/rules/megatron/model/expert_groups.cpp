@@ -246,9 +246,12 @@ constexpr Step k_steps[] = {
   },
   Rule{
     .name = "alltoall-seq-pads-under-tensor-parallel",
+    // It stops on a CPU, but MindSpeed-LLM ships scripts with these flags.
+    .severity = Severity::warning,
     .moment = Moment::train,
     .during = During::forward,
     .before = release::megatron(0, 13),
+    .when = "the job is likely to stop in the first step",
     .why = "With padding, this dispatcher sorts one chunk of tokens for each tensor-parallel rank as well, and has "
            "received only those of the expert-parallel ranks.",
     .upstream = "Megatron-LM:megatron/core/transformer/moe/"
