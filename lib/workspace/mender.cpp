@@ -27,16 +27,22 @@ std::string real_path(const std::string& path) {
   return path == "-" ? path : fault ? absolute_path(path) : real;
 }
 
+/// Those of its launches, converters and preprocessors.
+std::vector<const Diagnostic*> findings_of(const CheckedInput& input) {
+  std::vector<const Diagnostic*> findings;
+  const auto add = [&](const auto& checked) {
+    for (const Diagnostic& finding : checked.diagnostics) {
+      findings.push_back(&finding);
+    }
+  };
+  std::ranges::for_each(input.launches, add);
+  std::ranges::for_each(input.tools, add);
+  return findings;
+}
+
 template <typename Test>
 std::ptrdiff_t count_findings(const CheckedInput& input, Test is_counted) {
-  std::ptrdiff_t count = 0;
-  for (const Checked& checked : input.launches) {
-    count += std::ranges::count_if(checked.diagnostics, is_counted);
-  }
-  for (const CheckedTool& tool : input.tools) {
-    count += std::ranges::count_if(tool.diagnostics, is_counted);
-  }
-  return count;
+  return std::ranges::count_if(findings_of(input), [&](const Diagnostic* finding) { return is_counted(*finding); });
 }
 
 /// Errors, warnings and notes. A launch that may not run has its errors as warnings, and they count as errors here.
@@ -74,11 +80,9 @@ std::string harm_done(const CheckedInput& before, const CheckedInput& after, con
     return {};
   }
   const Severity mildest = tally_of(after)[0] < tally_of(before)[0] ? Severity::error : Severity::warning;
-  for (const Checked& checked : after.launches) {
-    for (const Diagnostic& finding : checked.diagnostics) {
-      if (finding.severity <= mildest && count_in(after, finding.rule) > count_in(before, finding.rule)) {
-        return std::string(finding.rule->name);
-      }
+  for (const Diagnostic* finding : findings_of(after)) {
+    if (finding->severity <= mildest && count_in(after, finding->rule) > count_in(before, finding->rule)) {
+      return std::string(finding->rule->name);
     }
   }
   return {};

@@ -167,6 +167,14 @@ class Fixing(MendingTest):
         self.trainplan("check", *ALL, "jobs/a.sh")
         self.assertEqual((self.read("common.sh"), self.read("jobs/a.sh")), (f"{HEAD}\nTP=4\n", mine))
 
+    def test_a_shared_file_is_not_edited_if_a_converter_gets_worse(self):
+        self.write("common.sh", f"{HEAD}\nTP=8\n")
+        self.write("a.sh", script(f"{GROUPS} {TP} $TP", "source ./common.sh"))
+        self.write("b.sh", "source ./common.sh\npython convert_ckpt_v2.py --load-dir a --save-dir b "
+                           "--moe-tp-extend-ep --target-tensor-parallel-size $((TP / 4))\n")
+        self.assertIn("b.sh would get converter-expert-sizes-conflict", self.trainplan("check", *ALL, "a.sh").stderr)
+        self.assertEqual(self.read("common.sh"), f"{HEAD}\nTP=8\n")
+
     def test_nothing_is_written_if_a_file_has_changed_or_is_read_only(self):
         self.write("a.sh", script("--swigl"))
         os.mkfifo(self.folder / "late.flags")
