@@ -67,6 +67,7 @@ Exit run_upgrade(const CommandLine& line) {
   const Planned from(workspace, path, settings, given.bytes);
   settings.check.stack = stack_named(line.text("to-stack")).label();
   settings.check.is_for_other_release = true;
+  settings.measurement.anchor = from.anchor();
   const Planned to(workspace, path, settings, given.bytes);
   guard.protect(from.dependencies());
   const diff::Snapshot a = release_side(from);
@@ -85,11 +86,11 @@ Usage diff_usage() {
   return {
     "diff",
     "[OPTIONS] A [B] [-- FLAG...]",
-    "Compares two configs or plans after resolution: arguments, layout and memory. Options and flags apply to each\n"
-    "config. Without B, it compares A with A plus the flags. With --to-stack, it says what A meets on another "
+    "Compares two configs, logs or plans after resolution: arguments, layout, memory and time. Options and flags apply to\n"
+    "each config. Without B, it compares A with A plus the flags. With --to-stack, it says what A meets on another "
     "release:\n"
     "flags that are gone or renamed, defaults that change, and findings that come or go.",
-    {job_options(), k_strict_option, k_diff_options, k_output_options},
+    {job_options(), estimate_options(), k_strict_option, k_diff_options, k_output_options},
     R"(  trainplan diff old.sh new.yaml
   git show HEAD:pretrain.sh | trainplan diff --device-memory 64GiB - pretrain.sh
   trainplan diff config.yaml -- --micro-batch-size 2
@@ -116,6 +117,8 @@ Exit run_diff(const CommandLine& line) {
   if (first.is_plan && second.is_plan) {
     refuse_job_options(line, paths.front());
   }
+  // Both sides are anchored alike, so that only the change shows.
+  std::optional<Anchor> anchor;
   const auto side = [&](const std::string& path, PlanOrConfig given, bool is_first) -> std::optional<diff::Snapshot> {
     if (given.is_plan) {
       return diff::read_snapshot(path, *given.bytes);
@@ -124,7 +127,10 @@ Exit run_diff(const CommandLine& line) {
     if (tries_flags && is_first) {
       settings.overrides.job_flags.clear();
     }
+    settings.measurement.anchor = anchor;
+    settings.measurement.uses_own_log = false;
     const Planned planned(workspace, path, std::move(settings), std::move(given.bytes));
+    anchor = planned.anchor();
     guard.protect(planned.dependencies());
     return snapshot_of(planned, line, tries_flags && !is_first);
   };

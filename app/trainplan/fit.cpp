@@ -13,9 +13,9 @@
 #include "flags/keys.hpp"
 #include "job_options.hpp"
 #include "mending.hpp"
-#include "plan/memory/budget.hpp"
 #include "report/fit/changes.hpp"
 #include "terminal.hpp"
+#include "workspace/cluster_sizes.hpp"
 
 namespace trainplan::app {
 namespace {
@@ -25,7 +25,7 @@ constexpr std::int64_t k_most_proposals = 50;
 constexpr Option k_fit_options[] = {
   {"keep", "FLAG,...", "leave a flag as it is, given or absent; tp, pp, cp, ep and mbs are short for the sizes"},
   {"allow", "NAME,...", "admit proposals that bring this warning or side effect"},
-  {"assume", "NAME=VALUE", "override a figure of the time estimate; the report lists them with their units"},
+  {"fewest-nodes", "", "find the fewest nodes that hold the job, and its time on more"},
   {"top", "N", "the most proposals to show (default 5)"},
   {"apply", "N", "write proposal N into the file"},
   {"diff", "", "with --apply, print the patch and change no file"},
@@ -68,22 +68,39 @@ void refuse_unless_allowable(const std::string& name) {
   }
 }
 
-fit::Request request_from(const CommandLine& line, const Device& device, const Checked& checked) {
+fit::Request request_from(const CommandLine& line, const CheckedInput& loaded) {
+  if (!loaded.device) {
+    throw Error("fit needs a device: give --device CHIP or --device-memory SIZE");
+  }
   fit::Request request{
-    .device = device,
-    .machine = fit::machine_for(with_usual_chip(device, checked.stack()).rates, checked.job->launch->cluster),
+    .device = *loaded.device,
     .allowed = line.names("allow")};
   std::ranges::for_each(request.allowed, refuse_unless_allowable);
-  for (const std::string& assignment : line.names("assume")) {
-    fit::assume(request.machine, assignment);
-  }
   for (const std::string& name : line.names("keep")) {
-    request.kept.push_back(flag_to_keep(name, checked.job->setup->flags()));
+    request.kept.push_back(flag_to_keep(name, loaded.launches.front().job->setup->flags()));
   }
   if (const auto count = line.integer("top", 1, k_most_proposals)) {
     request.count = static_cast<std::size_t>(*count);
   }
   return request;
+}
+
+/// Gives the settings the smallest cluster that holds the job. They keep the job's own if none does.
+std::vector<fit::ClusterSize> move_to_fewest_nodes(const CommandLine& line, const Workspace& workspace,
+                                                   const std::string& path, Settings& settings) {
+  Settings guessing = settings;
+  guessing.check.guesses_world_size = true;
+  const CheckedInput own = workspace.check_one(path, guessing);
+  const fit::Request request = request_from(line, own);
+  std::vector<fit::ClusterSize> sizes = cluster_sizes_for(workspace, path, settings, own.launches.front(), request);
+  if (sizes.empty()) {
+    complain("the job fits on no number of nodes that was tried, so this is the search on its own");
+    settings = guessing;
+  } else {
+    settings.overrides.cluster = {.nodes = sizes.front().nodes, .devices_per_node = sizes.front().devices_per_node};
+    settings.measurement.anchor = request.device.anchor;
+  }
+  return sizes;
 }
 
 /// The file may keep a size that the command line has replaced.
@@ -135,10 +152,12 @@ Usage fit_usage() {
     "[OPTIONS] [PATH] [-- FLAG...]",
     "Searches for layouts of the same model and global batch that pass `check` and fit the device, and ranks them by\n"
     "an estimate of their step time. It needs a world size, and --device or --device-memory.",
-    {job_options(), k_fit_options, k_output_options},
+    {job_options(), estimate_options(), k_fit_options, k_output_options},
     R"(  trainplan fit --device Ascend910B3 pretrain.sh
   trainplan fit --device Ascend910B3 --apply 1 pretrain.sh
   trainplan fit --device-memory 64GiB --world-size 256 --keep tp,swap-attention config.yaml
+  trainplan fit --device H100 --fewest-nodes config.yaml
+  trainplan fit --device Ascend910B3 --calibrate job.log pretrain.sh
   trainplan fit --device H100 --assume network-bandwidth=25 --format json config.yaml
 )"};
 }
@@ -158,21 +177,21 @@ Exit run_fit(const CommandLine& line) {
   Settings settings = settings_from(line, workspace);
   // The search judges the memory itself.
   settings.checks_memory = false;
+  std::vector<fit::ClusterSize> sizes;
+  if (line.has("fewest-nodes")) {
+    sizes = move_to_fewest_nodes(line, workspace, path, settings);
+  }
   Mender mender(workspace, settings, {.only_file = piped});
   const CheckedInput loaded = workspace.check_one(path, line.has("apply") ? mender.settings() : settings);
-  const std::optional<Device>& device = loaded.device;
-  if (!device) {
-    throw Error("fit needs a device: give --device CHIP or --device-memory SIZE");
-  }
+  const fit::Request request = request_from(line, loaded);
   guard.protect(loaded.dependencies);
   const Checked& checked = loaded.launches.front();
   if (!checked.world_size() && !checked.job->launch->is_unreadable) {
-    throw Error("fit needs a world size: give --world-size N, or --nodes N and --devices-per-node N");
+    throw Error("fit needs a world size: give --world-size N, or --nodes N and --devices-per-node N, or --fewest-nodes");
   }
-  const fit::Request request = request_from(line, *device, checked);
   const fit::Result result = fit::search(checked, loaded.options, request);
 
-  const FitReport report{loaded.input.path, checked, request, result, loaded.options};
+  const FitReport report{loaded.input.path, checked, request, result, loaded.options, std::move(sizes)};
   if (line.has("apply") && !result.proposals.empty()) {
     const Exit status = apply_proposal(line, report, loaded, mender, piped);
     if (line.text("format") == "json" && piped.empty()) {

@@ -29,15 +29,15 @@ constexpr Option k_init_options[] = {
   {"format", "F", "a config, or a launch script, which an output named *.sh implies", "yaml shell"},
 };
 
-const Stack& stack_for(const Settings& settings) {
-  const StackSet possible = settings.device.value_or(Device()).stacks();
+const Stack& stack_for(const Settings& settings, const Device& device) {
+  const StackSet possible = device.stacks();
   if (settings.check.stack.empty()) {
     return *std::ranges::find_if(all_stacks() | std::views::reverse,
                                  [&](const Stack& stack) { return stack.is(possible); });
   }
   const Stack& stack = stack_named(settings.check.stack);
   if (!stack.is(possible)) {
-    throw Error(fmt::format("{} does not run on {}", stack.title, settings.device->chip));
+    throw Error(fmt::format("{} does not run on {}", stack.title, device.name));
   }
   return stack;
 }
@@ -63,11 +63,12 @@ Exit run_init(const CommandLine& line) {
   const Workspace workspace;
   const OutputGuard guard = guard_output(line, workspace, {});
   Settings settings = settings_from(line, workspace);
-  const Stack& stack = stack_for(settings);
+  Device device = chosen_device(settings.device.value_or(DeviceChoice()));
+  const Stack& stack = stack_for(settings, device);
   const std::string output = line.text("output");
   const bool is_script = line.has("format") ? line.text("format") == "shell" : has_script_ending(output);
   const auto files = std::make_shared<RecordingFiles>(workspace.files());
-  Device device = settings.device.value_or(device_named(usual_chip(stack)));
+  device = settings.device ? device : usual_device(stack);
   device.margin = settings.memory_margin;
   const init::Request request{.stack = &stack,
                               .model = shape::read_model_config(*files, line.operands().front()),

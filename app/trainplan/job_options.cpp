@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <utility>
+#include <cmath>
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
 #include "flags/keys.hpp"
+#include "base/number.hpp"
 
 namespace trainplan::app {
 namespace {
@@ -29,7 +31,7 @@ constexpr Option k_job_options[] = {
   {"node-rank", "N", "for the launch command"},
   {"launch", "N", "take only the Nth launch of a file, counted from 1"},
   {"tokenizer-size", "N", "the size of a vocabulary that comes from a tokenizer file"},
-  {"device", "CHIP", "the chip that the job must fit, such as Ascend910B3 or H100"},
+  {"device", "CHIP", "the chip that the job must fit, such as 910B3 or H100, or a project's profile"},
   {"device-memory", "SIZE", "a device's whole memory, such as 64GiB; overrides the chip's"},
   {"memory-margin", "PERCENT", "the room to leave above the estimate (default 10; 20 with MoE or MLA)"},
   {"partial", "", "the flags are a fragment: a missing required flag is unknown"},
@@ -38,6 +40,15 @@ constexpr Option k_job_options[] = {
   {"config", "FILE", "the project file, instead of the nearest .trainplan.yaml"},
   {"no-config", "", "read no project file"},
 };
+
+constexpr Option k_estimate_options[] = {
+  {"assume", "NAME=VALUE", "override a figure of the time estimate; `fit` lists them with their units"},
+  {"calibrate", "LOG", "anchor the estimates of time and memory to the run in this log"},
+  {"measured-step", "SECONDS", "anchor the estimate of time to a step of the job as it is"},
+};
+
+constexpr double k_shortest_step_seconds = 0.001;
+constexpr double k_longest_step_seconds = 86400;
 
 std::vector<std::pair<std::string, std::string>> env_from(const CommandLine& line) {
   std::vector<std::pair<std::string, std::string>> env;
@@ -68,21 +79,48 @@ Cluster cluster_from(const CommandLine& line) {
   return cluster;
 }
 
-std::optional<Device> device_from(const CommandLine& line) {
-  if (!line.has("device") && !line.has("device-memory")) {
-    return std::nullopt;
+std::optional<DeviceChoice> device_from(const CommandLine& line) {
+  if (line.has("device") && line.text("device").empty()) {
+    throw Error("--device takes the name of a chip");
   }
-  Device device = line.has("device") ? device_named(line.text("device")) : Device();
   if (line.has("device-memory")) {
-    device.memory_bytes = parse_device_memory(line.text("device-memory"));
+    return DeviceChoice{line.text("device"), parse_device_memory(line.text("device-memory"))};
   }
-  return device;
+  return line.has("device") ? std::optional(DeviceChoice{line.text("device")}) : std::nullopt;
+}
+
+void read_estimate_options(const CommandLine& line, Settings& settings) {
+  for (const std::string& assignment : line.names("assume")) {
+    const std::size_t sign = std::min(assignment.find('='), assignment.size());
+    try {
+      settings.assumed.push_back(assumed(assignment.substr(0, sign), assignment.substr(std::min(sign + 1, assignment.size()))));
+    } catch (const Error& error) {
+      throw Error(fmt::format("--assume: {}", error.what()));
+    }
+  }
+  if (line.has("calibrate")) {
+    settings.measurement.log = line.text("calibrate");
+  }
+  if (line.has("measured-step")) {
+    const double seconds = parse_python_float(line.text("measured-step")).value_or(0);
+    if (!std::isfinite(seconds) || seconds < k_shortest_step_seconds || seconds > k_longest_step_seconds) {
+      throw Error(fmt::format("--measured-step takes seconds, from {} to {}", k_shortest_step_seconds, k_longest_step_seconds));
+    }
+    if (line.has("calibrate")) {
+      throw Error("give --calibrate or --measured-step, and not both");
+    }
+    settings.measurement.step_seconds = seconds;
+  }
 }
 
 }  // namespace
 
 std::span<const Option> job_options() {
   return k_job_options;
+}
+
+std::span<const Option> estimate_options() {
+  return k_estimate_options;
 }
 
 Settings settings_from(const CommandLine& line, const Workspace& workspace) {
@@ -108,6 +146,7 @@ Settings settings_from(const CommandLine& line, const Workspace& workspace) {
   if (const auto percent = line.integer("memory-margin", 0, 100)) {
     settings.memory_margin = static_cast<double>(*percent) / 100;
   }
+  read_estimate_options(line, settings);
   for (const std::string& name : line.names("without")) {
     settings.overrides.removed_flags.push_back(spelling_for_key(name));
   }
@@ -130,7 +169,7 @@ std::string only_path(const CommandLine& line) {
 
 OutputGuard guard_output(const CommandLine& line, const Workspace& workspace, std::vector<std::string_view> own_keys) {
   Words inputs = line.operands();
-  for (const std::string_view option : {"baseline", "config", "tensor"}) {
+  for (const std::string_view option : {"baseline", "calibrate", "config", "tensor"}) {
     if (line.has(option)) {
       inputs.push_back(line.text(option));
     }
@@ -139,10 +178,14 @@ OutputGuard guard_output(const CommandLine& line, const Workspace& workspace, st
 }
 
 void refuse_job_options(const CommandLine& line, std::string_view plan_path) {
-  const auto* given = std::ranges::find_if(k_job_options, [&](const Option& option) { return line.has(option.name); });
-  if (given != std::end(k_job_options) || line.job_flags()) {
-    throw Error(fmt::format("{} is a finished plan, which {} cannot change; give its config instead", plan_path,
-                            line.job_flags() ? "flags after `--`" : fmt::format("--{}", given->name)));
+  std::string given = line.job_flags() ? "flags after `--`" : "";
+  for (const std::span<const Option> options : {job_options(), estimate_options()}) {
+    for (const Option& option : options) {
+      given = given.empty() && line.has(option.name) ? fmt::format("--{}", option.name) : given;
+    }
+  }
+  if (!given.empty()) {
+    throw Error(fmt::format("{} is a finished plan, which {} cannot change; give its config instead", plan_path, given));
   }
 }
 

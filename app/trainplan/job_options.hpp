@@ -8,6 +8,8 @@ namespace trainplan::app {
 
 /// The options that describe a job, which every command that reads one shares.
 std::span<const Option> job_options();
+/// Those that change the estimates, for the commands that show a step's time.
+std::span<const Option> estimate_options();
 
 /// Throws Error for a faulty option.
 Settings settings_from(const CommandLine& line, const Workspace& workspace);

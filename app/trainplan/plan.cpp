@@ -35,7 +35,7 @@ Usage plan_usage() {
     "[OPTIONS] [PATH] [-- FLAG...]",
     "Checks one launch and writes what each rank will hold and do. If there are errors it writes no plan, and shows\n"
     "them on standard error.",
-    {job_options(), k_strict_option, k_plan_options, k_output_options},
+    {job_options(), estimate_options(), k_strict_option, k_plan_options, k_output_options},
     R"(  trainplan plan -o plan.json pretrain.sh
   trainplan plan --format text --device-memory 64GiB config.yaml
   trainplan plan --format html --device Ascend910B3 -o plan.html config.yaml

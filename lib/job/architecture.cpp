@@ -202,4 +202,31 @@ bool has_stock_moe_layers(Reader& c) {
          !is_enabled_by(c, flag::moe_fb_overlap) && !is_enabled_by(c, flag::balanced_moe_experts);
 }
 
+bool alternates_windows(Reader& c) {
+  return c.on(flag::interleave_sliding_window) && layer_spec(c) == Spec::gemma2;
+}
+
+Int attention_window(Reader& c) {
+  if (alternates_windows(c)) {
+    return c[flag::interleave_sliding_window];
+  }
+  if (c.on(flag::window_size)) {
+    // Transformer Engine does not count the token itself, and takes -1 for no limit.
+    const Value& sides = c.value(flag::window_size);
+    return Int(sides.type() == Value::Type::list ? sides.list().front().integer() : -1) + 1;
+  }
+  return c.value_or(flag::sliding_window, 0);
+}
+
+bool has_window(Reader& c, Int number) {
+  if (alternates_windows(c)) {
+    return number % 2 == 0;
+  }
+  const Value& pattern = c.value(flag::window_attn_skip_freq);
+  if (pattern.type() == Value::Type::list) {
+    return number < pattern.list().size() && pattern.list()[static_cast<std::size_t>(number.value())].is_truthy();
+  }
+  return pattern.is_none() || (number + 1) % pattern.integer() != 0;
+}
+
 }  // namespace trainplan::architecture

@@ -74,4 +74,11 @@ bool has_dense_layers(Reader& c);
 /// Whether there are MoE layers, and no feature has put a class of its own in the place of Megatron's.
 bool has_stock_moe_layers(Reader& c);
 
+/// Gemma 2's layers, of which every other has a window.
+bool alternates_windows(Reader& c);
+/// The keys that a query sees, itself included. 0 or less if it sees all.
+Int attention_window(Reader& c);
+/// Whether that window applies to the layer with this number.
+bool has_window(Reader& c, Int number);
+
 }  // namespace trainplan::architecture

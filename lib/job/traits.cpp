@@ -24,6 +24,7 @@ Traits traits_of(const Stack& stack) {
     .has_default_hybrid_spec = is_since(release::megatron(0, 19)),
     .shards_muon_by_flag = is_since(release::megatron(0, 18)) || is_since(release::mindspeed(26, 1)),
     .fsdp_chooses_gradient_format = is_since(release::megatron(0, 19)),
+    .output_layer_caches_placeholder = is_since(release::megatron(0, 14)),
     .has_own_rope_scaling = is_llm,
     .yarn_factor_follows_lengths = is_since(release::llm(2, 3)),
     .latent_rope_has_type = is_since(release::megatron(0, 14)),

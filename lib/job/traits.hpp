@@ -46,6 +46,8 @@ struct Traits {
   bool shards_muon_by_flag = false;
   /// Megatron-FSDP keeps its gradients in a format of its own, even if the job accumulates them in fp32.
   bool fsdp_chooses_gradient_format = false;
+  /// The output layer takes its placeholder for a fused gradient from Transformer Engine, which keeps it.
+  bool output_layer_caches_placeholder = false;
 
   /// Rope is scaled by `--rope-scaling-type` and its flags, and Megatron's are not read.
   bool has_own_rope_scaling = false;

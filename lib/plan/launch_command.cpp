@@ -7,6 +7,7 @@
 #include "base/secrets.hpp"
 #include "base/text.hpp"
 #include "input/shell/replay/replay.hpp"
+#include "plan/device/device.hpp"
 #include "plan/torchrun_script.hpp"
 
 namespace trainplan {
@@ -103,25 +104,11 @@ std::map<std::string, std::string> launcher_settings(const Launch& launch, const
 
 }  // namespace
 
-std::int64_t devices_per_node(const Cluster& cluster, std::int64_t world_size, const DeviceRates& device) {
-  if (cluster.devices_per_node && *cluster.devices_per_node > 0 && world_size % *cluster.devices_per_node == 0) {
-    return *cluster.devices_per_node;
-  }
-  if (cluster.nodes && *cluster.nodes > 0 && world_size % *cluster.nodes == 0) {
-    return world_size / *cluster.nodes;
-  }
-  std::int64_t devices = device.devices_per_node;
-  while (world_size % devices != 0) {
-    --devices;
-  }
-  return devices;
-}
-
-LaunchCommand launch_command(const Checked& checked, const DeviceRates& device) {
+LaunchCommand launch_command(const Checked& checked, std::int64_t usual_node) {
   const Launch& launch = *checked.job->launch;
   Cluster cluster = launch.cluster;
   cluster.world_size = checked.world_size();
-  cluster.devices_per_node = devices_per_node(cluster, *cluster.world_size, device);
+  cluster.devices_per_node = devices_per_node(cluster, *cluster.world_size, usual_node);
   cluster.nodes = *cluster.world_size / *cluster.devices_per_node;
   LaunchCommand command{.nodes = *cluster.nodes,
                         .devices_per_node = *cluster.devices_per_node,

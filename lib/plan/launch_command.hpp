@@ -9,7 +9,6 @@
 
 #include "check/check.hpp"
 #include "input/node_script.hpp"
-#include "plan/memory/device.hpp"
 
 namespace trainplan {
 
@@ -31,11 +30,7 @@ struct LaunchCommand {
   std::map<std::string, std::string> launcher_settings;
 };
 
-/// The devices on each node: as the cluster states, or else the most, up to the device's usual number, that divide the
-/// world size.
-std::int64_t devices_per_node(const Cluster& cluster, std::int64_t world_size, const DeviceRates& device);
-
-/// The world size must be known.
-LaunchCommand launch_command(const Checked& checked, const DeviceRates& device);
+/// The world size must be known. `usual_node` is the devices on a node, for a cluster that does not say.
+LaunchCommand launch_command(const Checked& checked, std::int64_t usual_node);
 
 }  // namespace trainplan

@@ -3,7 +3,6 @@
 #include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "plan/memory/assessment.hpp"
-#include "plan/memory/budget.hpp"
 #include "plan/memory/not_modelled.hpp"
 #include "plan/model/parameters.hpp"
 
@@ -60,8 +59,8 @@ std::string remark_on_foreign(std::vector<std::string> flags) {
                      join_prose(flags, "and"));
 }
 
-void add_memory(Plan& plan, Reader& c) {
-  const memory::Assessment found = memory::assess(c);
+void add_estimates(Plan& plan, Reader& c, const std::optional<Device>& device) {
+  const memory::Assessment found = memory::assess(c, device.value_or(Device()));
   if (!found.estimate) {
     plan.remarks.push_back("memory is not estimated: " + found.obstacle);
     return;
@@ -72,6 +71,10 @@ void add_memory(Plan& plan, Reader& c) {
   plan.not_modelled = memory::flags_not_modelled(c);
   if (const auto stock = std::span(plan.not_modelled).subspan(c.foreign_flags().size()); !stock.empty()) {
     plan.remarks.push_back("the " + memory::caveat_for(stock));
+  }
+  // A chip's rates cannot be told from its memory.
+  if (device && (device->chip != nullptr || device->anchor.time)) {
+    attempt(plan, "the step's time is", [&] { plan.step = timing::step_of(c, *device, found.model, *found.estimate); });
   }
 }
 
@@ -86,7 +89,7 @@ Plan make_plan(const Checked& checked, const std::optional<Device>& device) {
                   "--world-size N sets it and adds the launch command",
                   *checked.world_size()));
   } else if (checked.world_size()) {
-    plan.launch = launch_command(checked, device ? device->rates : DeviceRates());
+    plan.launch = launch_command(checked, device.value_or(Device()).chip_on(checked.stack()).devices_per_node);
   }
   plan.not_modelled = c.foreign_flags();
   if (!plan.not_modelled.empty()) {
@@ -98,7 +101,7 @@ Plan make_plan(const Checked& checked, const std::optional<Device>& device) {
     const Placement placement = place_layers(c);
     plan.stages = plan_stages(c, placement);
     attempt(plan, "the parameters are", [&] { add_parameters(plan, c, placement); });
-    add_memory(plan, c);
+    add_estimates(plan, c, device);
   });
   if (!plan.stages) {
     plan.bare_swap_policies = decided([&] { return swap_policies(c); }).value_or(std::vector<SwapPolicy>());

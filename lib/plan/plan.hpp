@@ -8,9 +8,10 @@
 #include "job/rank_groups.hpp"
 #include "job/training_data.hpp"
 #include "plan/launch_command.hpp"
-#include "plan/memory/device.hpp"
+#include "plan/memory/budget.hpp"
 #include "plan/model/parameters.hpp"
 #include "plan/stages.hpp"
+#include "plan/time/step.hpp"
 #include "plan/timeline.hpp"
 
 namespace trainplan {
@@ -30,6 +31,7 @@ struct Plan {
   std::optional<Schedule> schedule;
   /// Only if a device was named.
   std::optional<DeviceBudget> budget;
+  std::optional<timing::Step> step;
   /// Flags that are in force and change the memory in a way that the estimate leaves out.
   std::vector<std::string> not_modelled;
   /// By pipeline rank. The solver does not look at the placement, so these stand in where there are no stages.

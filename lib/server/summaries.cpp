@@ -16,14 +16,13 @@ namespace {
 constexpr std::size_t k_most_summaries = 20;
 
 std::string estimates_of(const Checked& checked, const std::optional<Device>& stated) {
-  const Device device = with_usual_chip(stated.value_or(device_named(usual_chip(checked.stack()))), checked.stack());
+  const Device device = stated.value_or(usual_device(checked.stack()));
   Reader c(checked.resolution);
-  const memory::Assessment assessment = memory::assess(c);
+  const memory::Assessment assessment = memory::assess(c, device);
   if (!assessment.estimate) {
     throw Undecided{};
   }
-  const fit::Figures figures = fit::figures_of(c, assessment, device,
-                                               fit::machine_for(device.rates, checked.job->launch->cluster));
+  const fit::Figures figures = fit::figures_of(c, assessment, device);
   std::vector<std::string> sizes;
   for (const auto& [name, size] : {std::pair("TP", figures.split.tp),
                                    {"CP", figures.split.cp},
@@ -35,8 +34,8 @@ std::string estimates_of(const Checked& checked, const std::optional<Device>& st
   return fmt::format("{}{} | {} of {} | about {:.3g} s a step on {}", join(sizes, " x "),
                      figures.stated_ep > 1 ? fmt::format(", EP {}", figures.stated_ep) : "",
                      format_bytes(static_cast<double>(figures.memory.peak_bytes)),
-                     format_bytes(static_cast<double>(figures.budget.usable_bytes())), figures.step.total(),
-                     device.chip.empty() ? usual_chip(checked.stack()) : std::string_view(device.chip));
+                     format_bytes(static_cast<double>(figures.budget.usable_bytes())), figures.step.seconds.total(),
+                     device.name_on(checked.stack()));
 }
 
 std::vector<std::pair<Location, std::string>> summaries_of(const Document& document) {

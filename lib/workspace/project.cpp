@@ -23,13 +23,15 @@ using document::Node;
 
 constexpr std::string_view k_project_keys[] = {"stack",  "source",         "model_config", "with_features",
                                                "ignore", "ignore_by_path", "extra_flags",  "exclude",
-                                               "device", "device_memory",  "cluster",      "schema_version"};
+                                               "device", "device_memory",  "cluster", "profiles", "schema_version"};
 constexpr std::string_view k_size_keys[] = {"nodes", "devices_per_node", "world_size"};
 constexpr std::string_view k_extra_flag_keys[] = {"type", "nargs"};
 constexpr std::string_view k_type_names[] = {"switch", "int", "float", "str"};
 constexpr Kind k_single_kinds[] = {Kind::On, Kind::Int, Kind::Real, Kind::Text};
 constexpr Kind k_list_kinds[] = {Kind::On, Kind::Ints, Kind::Reals, Kind::Texts};
 constexpr std::size_t k_most_extra_flags = 2000;
+constexpr std::size_t k_most_profiles = 100;
+constexpr std::size_t k_most_profile_letters = 64;
 
 [[noreturn]] void reject_project(Location where, std::string_view message, std::string_view help = {}) {
   throw Error(fmt::format("{}:{}:{}: {}{}{}", where.file->path, where.line(), where.column(), message,
@@ -111,16 +113,41 @@ void read_models(const Node::Entry& entry, Project& project) {
   }
 }
 
-void read_device(const Node::Entry& entry, bool is_memory, Project& project) {
+/// Runs `read`, and gives its error the entry's place.
+void at_entry(const Node::Entry& entry, const auto& read) {
   try {
-    const std::optional<Device> earlier = project.device;
-    project.device = is_memory ? earlier.value_or(Device()) : device_named(entry.value->text);
-    if (is_memory || earlier) {
-      project.device->memory_bytes = is_memory ? parse_device_memory(entry.value->text) : earlier->memory_bytes;
-    }
+    read();
   } catch (const Error& error) {
     reject_project(entry.key->where, error.what());
   }
+}
+
+void read_device(const Node::Entry& entry, bool is_memory, DeviceChoice& choice) {
+  if (is_memory) {
+    at_entry(entry, [&] { choice.memory_bytes = parse_device_memory(entry.value->text); });
+  } else if (choice.name = entry.value->text; choice.name.empty()) {
+    reject_project(entry.key->where, fmt::format("`{}` takes the name of a chip", entry.key->text));
+  }
+}
+
+Profile read_profile(const Node::Entry& entry) {
+  Profile profile{.name = entry.key->text};
+  if (profile.name.empty() || profile.name.size() > k_most_profile_letters) {
+    reject_project(entry.key->where, fmt::format("a profile's name has 1 to {} bytes", k_most_profile_letters));
+  }
+  for (const Node::Entry& figure : entries_in(entry, "like: H100")) {
+    const std::string name = document::setting_name(*figure.key);
+    if (name == "like" || name == "memory") {
+      read_device(figure, name == "memory", profile.like);
+    } else {
+      at_entry(figure, [&] { profile.assumed.push_back(assumed(name, figure.value->text)); });
+    }
+  }
+  if (profile.like.name.empty()) {
+    reject_project(entry.key->where, "a profile needs `like`, with the known chip whose other figures it takes");
+  }
+  at_entry(entry, [&] { chosen_device(profile.like); });
+  return profile;
 }
 
 Cluster read_sizes(const Node::Entry& entry) {
@@ -166,7 +193,12 @@ void read_project_key(const Node::Entry& entry, Project& project) {
   } else if (name == "exclude") {
     project.excluded = names_in(entry);
   } else if (name == "device" || name == "device_memory") {
-    read_device(entry, name == "device_memory", project);
+    read_device(entry, name == "device_memory", project.device ? *project.device : project.device.emplace());
+  } else if (name == "profiles") {
+    if (entries_in(entry, "ours: {like: H100}").size() > k_most_profiles) {
+      reject_project(key->where, fmt::format("there are more than the limit of {} profiles", k_most_profiles));
+    }
+    std::ranges::transform(value->entries, std::back_inserter(project.profiles), read_profile);
   } else if (name == "cluster") {
     project.cluster = read_sizes(entry);
   } else if (name == "with_features") {
@@ -279,8 +311,15 @@ Project read_project(const Files& files, const std::string& path) {
   document::Reading reading(options, sources);
   Project project{.path = path};
   try {
-    for (const Node::Entry& entry : reading.parse(path, std::move(decoded)).entries) {
+    const Node& root = reading.parse(path, std::move(decoded));
+    for (const Node::Entry& entry : root.entries) {
       read_project_key(entry, project);
+    }
+    // The profiles and the memory may stand after the device.
+    for (const Node::Entry& entry : root.entries) {
+      if (project.device && document::setting_name(*entry.key) == "device") {
+        at_entry(entry, [&] { chosen_device(*project.device, project.profiles); });
+      }
     }
   } catch (const document::Refusal& refusal) {
     reject_project(refusal.finding.primary.where, refusal.finding.message, refusal.finding.help);

@@ -8,7 +8,7 @@
 #include "base/files.hpp"
 #include "flags/flag_set.hpp"
 #include "input/launch.hpp"
-#include "plan/memory/device.hpp"
+#include "plan/device/choice.hpp"
 
 namespace trainplan {
 
@@ -39,7 +39,8 @@ struct Project {
   std::vector<PathModel> models;
   /// Patterns for `matches_any`, from the project file's folder.
   std::vector<std::string> excluded;
-  std::optional<Device> device;
+  std::optional<DeviceChoice> device;
+  std::vector<Profile> profiles;
   /// For the launches that do not say how large they are.
   Cluster cluster;
 

@@ -8,9 +8,20 @@
 #include "check/tools/pairing.hpp"
 #include "input/overrides.hpp"
 #include "input/read_options.hpp"
-#include "plan/memory/device.hpp"
+#include "plan/device/choice.hpp"
 
 namespace trainplan {
+
+/// The run that a job's estimates are anchored to. The first that is given counts.
+struct Measurement {
+  /// Already worked out, for another layout of the job.
+  std::optional<Anchor> anchor;
+  std::optional<std::string> log;
+  /// Of the job as it is.
+  std::optional<double> step_seconds;
+  /// An input that is a log anchors its own job.
+  bool uses_own_log = true;
+};
 
 /// What a client says about a job. The workspace adds the project's settings, its files and its caches.
 struct Settings {
@@ -18,7 +29,10 @@ struct Settings {
   Overrides overrides;
   CheckOptions check;
   /// Takes the place of the project's.
-  std::optional<Device> device;
+  std::optional<DeviceChoice> device;
+  /// In the place of either's figures.
+  std::vector<Assumed> assumed;
+  Measurement measurement;
   /// The share of the estimate to leave free on either.
   std::optional<double> memory_margin;
   /// Whether the job's memory is checked against the device.

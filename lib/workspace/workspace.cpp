@@ -75,15 +75,27 @@ void add_project(const Project& project, ReadRequest& request, CheckOptions& opt
   append(options.ignored, has_no_place ? project.ignored : project.ignored_for(request.path));
 }
 
-void settle_device(const Settings& settings, CheckedInput& result) {
-  if (!result.device) {
-    if (settings.memory_margin) {
-      throw Error("--memory-margin needs --device or --device-memory");
-    }
+void settle_device(const Settings& settings, const Project* project, CheckedInput& result) {
+  const std::optional<DeviceChoice>& choice = settings.device || project == nullptr ? settings.device : project->device;
+  if (!choice) {
     return;
   }
-  result.device->margin = settings.memory_margin;
+  try {
+    result.device = chosen_device(*choice, project != nullptr ? project->profiles : std::span<const Profile>());
+  } catch (const Error& error) {
+    throw Error(fmt::format("--device: {}", error.what()));
+  }
   result.options.device_stacks = result.device->stacks();
+}
+
+/// A log can name the device's memory, so this waits for the input.
+void adjust_device(const Settings& settings, CheckedInput& result) {
+  if (result.device) {
+    result.device->margin = settings.memory_margin;
+    result.device->assumed.insert(result.device->assumed.end(), settings.assumed.begin(), settings.assumed.end());
+  } else if (settings.memory_margin || !settings.assumed.empty()) {
+    throw Error(fmt::format("{} needs --device or --device-memory", settings.memory_margin ? "--memory-margin" : "--assume"));
+  }
 }
 
 /// What words a key makes depends on the kind of its flag, and only the config tells which code declares that.
@@ -173,7 +185,7 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
   const auto recording = std::make_shared<RecordingFiles>(files());
   const auto request = std::make_shared<ReadRequest>(ReadRequest{path, {}, settings.read, settings.overrides});
   CheckedInput result{
-    .input = {.path = path}, .options = settings.check, .device = settings.device, .is_project_faulty = true};
+    .input = {.path = path}, .options = settings.check, .is_project_faulty = true};
   result.options.setups = m_setups;
   if (result.options.library == nullptr) {
     result.options.library = std::make_shared<CodeLibrary>();
@@ -181,12 +193,13 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
   result.options.files = request->options.files = recording;
   try {
     std::optional<std::string> model = settings.model_config;
-    if (const auto project = project_for(*recording, path, settings)) {
+    const auto project = project_for(*recording, path, settings);
+    if (project) {
       add_project(*project, *request, result.options);
       model = model ? model : project->model_config_for(path);
-      result.device = result.device ? result.device : project->device;
     }
-    settle_device(settings, result);
+    settle_device(settings, project.get(), result);
+    adjust_device(settings, result);
     if (model) {
       result.options.model = shape::read_model_config(*recording, *model);
     }

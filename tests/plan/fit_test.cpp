@@ -59,7 +59,7 @@ const std::vector<Flag> k_all_sizes = {flag::tensor_model_parallel_size, flag::p
 /// The job's own step on a machine of 100 TFLOP/s where nothing else takes any time.
 Seconds ideal_step(std::string_view world, std::string_view flags) {
   Request request = request_for(64, k_all_sizes);
-  request.machine = {.flops = 1e14,
+  result.machine = {.flops = 1e14,
                      .matmul_efficiency = 1,
                      .attention_efficiency = 1,
                      .memory_bandwidth = 1e30,
@@ -117,7 +117,7 @@ TEST_CASE("the step time has the terms that a count of operations gives") {
 
 TEST_CASE("tensor parallelism costs eight collectives in each layer, and two for the loss") {
   Request request = request_for(64, k_all_sizes);
-  request.machine.latency = 0;
+  result.machine.latency = 0;
   const Fitted fitted("mindspeed", "", "--tensor-model-parallel-size 8 --sequence-parallel", request);
   const Seconds step = fitted.result.current.value().step;
   CHECK(step[Term::tensor] == about(32 * (8 * 8 + 2) * (2.0 * 4096 * 1024 * 7 / 8) / (196e9 * 0.8)));

@@ -2,7 +2,7 @@
 
 #include <doctest/doctest.h>
 
-#include "plan/fit/machine.hpp"
+#include "plan/device/machine.hpp"
 
 namespace trainplan {
 

@@ -79,20 +79,8 @@ Ways write_attention_gate(const Target& target, const Shape& model, const Value&
   return {{family_spec(target, model), switched(flag::no_enable_linear_qkv, value.is_truthy())}};
 }
 
-bool alternates_windows(Reader& c) {
-  return c.on(flag::interleave_sliding_window) && architecture::layer_spec(c) == Spec::gemma2;
-}
-
 Value read_window(Reader& c) {
-  if (alternates_windows(c)) {
-    return c.value(flag::interleave_sliding_window);
-  }
-  if (c.on(flag::window_size)) {
-    // Transformer Engine does not count the token itself, and takes -1 for no limit.
-    const Value& sides = c.value(flag::window_size);
-    return (Int(sides.type() == Value::Type::list ? sides.list().front().integer() : -1) + 1).value();
-  }
-  return c.value_or(flag::sliding_window, 0).value();
+  return architecture::attention_window(c).value();
 }
 
 bool is_same_window(Reader& c, const Shape& model, const Value& own) {
@@ -117,17 +105,6 @@ Ways write_window(const Target& target, const Shape& model, const Value& value) 
     ways.push_back({{flag::sliding_window, value}});
   }
   return ways;
-}
-
-bool has_window(Reader& c, Int number) {
-  if (alternates_windows(c)) {
-    return number % 2 == 0;
-  }
-  const Value& pattern = c.value(flag::window_attn_skip_freq);
-  if (pattern.type() == Value::Type::list) {
-    return number < pattern.list().size() && pattern.list()[static_cast<std::size_t>(number.value())].is_truthy();
-  }
-  return pattern.is_none() || (number + 1) % pattern.integer() != 0;
 }
 
 Ways write_window_layers(const Target& target, const Shape& model, const Value& value) {
@@ -296,7 +273,7 @@ constexpr Aspect k_attention_aspects[] = {
     .name = "list of layers with a sliding window",
     .effect = Effect::computation,
     .part_of = Field::window,
-    .read = [](Reader& c) { return real_layers_with(c, has_window, Numbering::layer); },
+    .read = [](Reader& c) { return real_layers_with(c, architecture::has_window, Numbering::layer); },
     .write = write_window_layers,
     .is_as_good = [](Reader& c, const Shape& model,
                      const Value& /*own*/) { return model.value(Field::window).integer() >= c[flag::seq_length]; },

@@ -153,11 +153,11 @@ bool CandidateChecker::drop_cause(const Findings& objections, Resolution& state)
 
 std::optional<Figures> CandidateChecker::measure(const Resolution& state) const {
   Reader c(state);
-  const memory::Assessment assessment = memory::assess(c);
+  const memory::Assessment assessment = memory::assess(c, m_request.device);
   if (!assessment.estimate || !m_base.is_same_model(assessment.model, assessment.estimate->schedule)) {
     return std::nullopt;
   }
-  return decided([&] { return figures_of(c, assessment, m_request.device, m_request.machine); });
+  return decided([&] { return figures_of(c, assessment, m_request.device); });
 }
 
 void CandidateChecker::record(const Findings& objections) {

@@ -3,12 +3,10 @@
 #include <algorithm>
 
 #include "flags/handles.hpp"
-#include "plan/fit/step_time.hpp"
-#include "plan/memory/budget.hpp"
 
 namespace trainplan::fit {
 
-Figures figures_of(Reader& c, const memory::Assessment& assessment, const Device& device, const Machine& machine) {
+Figures figures_of(Reader& c, const memory::Assessment& assessment, const Device& device) {
   const memory::Estimate& estimate = *assessment.estimate;
   Figures figures{.split = estimate.work.split,
                   .stated_ep = c[flag::expert_model_parallel_size].value(),
@@ -20,7 +18,7 @@ Figures figures_of(Reader& c, const memory::Assessment& assessment, const Device
   for (const memory::StageEstimate& stage : estimate.stages) {
     figures.pinned_host_bytes = std::max(figures.pinned_host_bytes, stage.memory.pinned_host_bytes);
   }
-  figures.step = step_time(machine, overlaps_of(c), assessment.model, estimate);
+  figures.step = timing::step_of(c, device, assessment.model, estimate);
   return figures;
 }
 

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "plan/fit/seconds.hpp"
 #include "plan/memory/assessment.hpp"
+#include "plan/memory/budget.hpp"
+#include "plan/time/step.hpp"
 
 namespace trainplan::fit {
 
@@ -17,13 +18,13 @@ struct Figures {
   /// The most for any one device.
   std::int64_t pinned_host_bytes = 0;
   DeviceBudget budget;
-  Seconds step;
+  timing::Step step;
 
   /// By how much the peak with its margin is above the limit. It fits unless this is positive.
   std::int64_t excess_bytes() const { return budget.margin_bytes(memory) - budget.headroom_bytes(memory); }
 };
 
 /// The assessment must have an estimate. Throws Undecided if a value that it needs is unknown.
-Figures figures_of(Reader& c, const memory::Assessment& assessment, const Device& device, const Machine& machine);
+Figures figures_of(Reader& c, const memory::Assessment& assessment, const Device& device);
 
 }  // namespace trainplan::fit

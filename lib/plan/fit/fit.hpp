@@ -11,7 +11,6 @@ namespace trainplan::fit {
 
 struct Request {
   Device device;
-  Machine machine;
   /// Flags that must stay as they are, given or absent.
   std::vector<Flag> kept;
   /// Warnings and serious side effects that a proposal may bring.
@@ -40,6 +39,8 @@ struct Obstacle {
 };
 
 struct Result {
+  /// The device's figures, as the estimates of time take them.
+  Machine machine;
   /// The job as it is. Absent if it has errors.
   std::optional<Figures> current;
   /// Fastest first, and no two with the same TP, PP and EP.
@@ -58,6 +59,14 @@ struct Result {
   std::int64_t candidates_checked = 0;
   /// The search gave up before it had ruled out every candidate that might be faster.
   bool is_cut_short = false;
+};
+
+/// The fastest layout on a cluster of another size.
+struct ClusterSize {
+  std::int64_t nodes = 0;
+  std::int64_t devices_per_node = 0;
+  std::int64_t global_batch = 0;
+  Figures figures;
 };
 
 /// `checked` must come from check_launch with these options, and have a world size. Throws Error if the job's memory

@@ -46,14 +46,15 @@ std::optional<ResolvedOption> resolve_option(const MemoryOption& option, const B
   });
 }
 
-RoughEstimator::RoughEstimator(const BaseJob& base, const Machine& machine, const Overlaps& overlaps,
+RoughEstimator::RoughEstimator(const BaseJob& base, const Machine& machine, const timing::Execution& execution,
                                const Layouts& layouts, const std::vector<ResolvedOption>& activations,
-                               const std::vector<ResolvedOption>& optimizers)
+                               const std::vector<ResolvedOption>& optimizers, const Anchor& anchor)
     : m_base(base),
       m_machine(machine),
-      m_overlaps(overlaps),
+      m_execution(execution),
       m_activations(activations),
       m_optimizers(optimizers),
+ m_pace(anchor.time.value_or(1)), m_activation_factor(anchor.activations.value_or(1)),
       m_stage_layouts(layouts.stage_layout_count()) {
   for (const model::Layer& layer : base.whole.layers) {
     const auto known = std::ranges::find_if(m_kinds, [&](const Kind& kind) { return kind.layer.is_same_kind(layer); });
@@ -68,7 +69,7 @@ RoughEstimator::RoughStageLayout& RoughEstimator::stage_layout_of(const Layout& 
     memory::Workload work = layout.applied_to(m_base.work);
     // A memory option may switch it on, and it is the faster.
     work.has_flash_attention = work.has_flash_attention || work.is_ascend;
-    const PassTimer timer(m_machine, m_overlaps, work);
+    const timing::PassTimer timer(m_machine, m_execution, work);
     rough = RoughStageLayout{.head_seconds = timer.head().total(), .head = memory::head_tensors(work)};
     for (const Kind& kind : m_kinds) {
       rough->plain_seconds += kind.share * timer.layer(kind.layer, {}).total();
@@ -87,12 +88,12 @@ RoughEstimator::RoughOption RoughEstimator::estimate_option(const ResolvedOption
   Reader c(resolved.state);
   const memory::Workload work = m_layout->applied_to(resolved.work);
   const memory::Savings savings(c, work);
-  const PassTimer timer(m_machine, m_overlaps, work);
+  const timing::PassTimer timer(m_machine, m_execution, work);
   RoughOption rough;
   for (const Kind& kind : m_kinds) {
     const std::vector<memory::LayerUse> uses = savings.uses_in(resolved.chunk, {.layers = {kind.layer, kind.layer}});
     for (const auto& [use, layer] : {std::pair(&uses.front(), &rough.counted), {&uses.back(), &rough.other}}) {
-      const PassCost cost = timer.layer(kind.layer, *use);
+      const timing::PassCost cost = timer.layer(kind.layer, *use);
       layer->forward_seconds += kind.share * cost.forward.total();
       layer->backward_seconds += kind.share * cost.backward.total();
       layer->kept += kind.share * use->kept;
@@ -169,7 +170,7 @@ double RoughEstimator::pipeline_seconds(const Layout& layout, double layer_secon
 }
 
 double RoughEstimator::least_seconds(const Layout& layout) {
-  return pipeline_seconds(layout, stage_layout_of(layout).plain_seconds, 0);
+  return m_pace * pipeline_seconds(layout, stage_layout_of(layout).plain_seconds, 0);
 }
 
 void RoughEstimator::set_layout(const Layout& layout) {
@@ -218,7 +219,7 @@ Footprint RoughEstimator::memory_of(const Choice& choice, const RecomputeRange& 
     const double activations = held * blend(other.kept, counted.kept, share) +
                                std::max(scratch, stage.has_head ? head.saved + head.scratch : 0);
     rough.peak_bytes = std::max(rough.peak_bytes,
-                                resting_bytes(state) + std::max(activations, state.widened_gradients));
+                                resting_bytes(state) + std::max(m_activation_factor * activations, state.widened_gradients));
     rough.pinned_host_bytes = std::max(rough.pinned_host_bytes,
                                        state.on_host + held * blend(other.on_host, counted.on_host, share));
   }
@@ -265,16 +266,16 @@ double RoughEstimator::seconds_of(const Choice& choice, const RecomputeRange& ra
   double update = 0;
   for (const RoughStage& stage : m_stages) {
     const double head = stage.has_head ? stage_layout_of(*m_layout).head_seconds : 0;
-    StageLoad load = stage.loads[choice.optimizer];
+    timing::StageLoad load = stage.loads[choice.optimizer];
     load.forward_seconds = stage.layers * forward + head / 2;
     load.backward_seconds = stage.layers * backward + head;
-    update = std::max(update, update_time(m_machine, m_overlaps, m_work, m_layout->schedule(), load).total());
+    update = std::max(update, update_time(m_machine, m_execution, m_work, m_layout->schedule(), load).total());
   }
   const Pipeline& pipeline = *m_layout->pipeline;
-  const double handover = PassTimer(m_machine, m_overlaps, m_work)
+  const double handover = timing::PassTimer(m_machine, m_execution, m_work)
                             .handover(static_cast<double>(pipeline.chunk_slots) * forward, pipeline.chunks > 1)
                             .total();
-  return pipeline_seconds(*m_layout, forward + backward, handover) + update;
+  return m_pace * (pipeline_seconds(*m_layout, forward + backward, handover) + update);
 }
 
 }  // namespace trainplan::fit

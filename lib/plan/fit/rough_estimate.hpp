@@ -2,7 +2,7 @@
 
 #include "plan/fit/layouts.hpp"
 #include "plan/fit/memory_options.hpp"
-#include "plan/fit/step_time.hpp"
+#include "plan/time/step_time.hpp"
 
 namespace trainplan::fit {
 
@@ -35,8 +35,8 @@ struct Footprint {
 /// the low side, so what it finds too slow or too large needs no closer look.
 class RoughEstimator {
 public:
-  RoughEstimator(const BaseJob& base, const Machine& machine, const Overlaps& overlaps, const Layouts& layouts,
-                 const std::vector<ResolvedOption>& activations, const std::vector<ResolvedOption>& optimizers);
+  RoughEstimator(const BaseJob& base, const Machine& machine, const timing::Execution& execution, const Layouts& layouts,
+                 const std::vector<ResolvedOption>& activations, const std::vector<ResolvedOption>& optimizers, const Anchor& anchor);
 
   /// With no memory option to pay for, and whatever memory that takes.
   double least_seconds(const Layout& layout);
@@ -79,7 +79,7 @@ private:
     double in_flight = 0;
     bool has_head = false;
     /// One for each of the optimizer's options.
-    std::vector<StageLoad> loads;
+    std::vector<timing::StageLoad> loads;
   };
 
   struct Kind {
@@ -95,9 +95,11 @@ private:
 
   const BaseJob& m_base;
   const Machine& m_machine;
-  Overlaps m_overlaps;
+  timing::Execution m_execution;
   const std::vector<ResolvedOption>& m_activations;
   const std::vector<ResolvedOption>& m_optimizers;
+  double m_pace;
+  double m_activation_factor;
   std::vector<Kind> m_kinds;
   std::vector<std::optional<RoughStageLayout>> m_stage_layouts;
 

@@ -63,8 +63,9 @@ double limit_of(const DeviceBudget& budget) {
 class Search {
 public:
   Search(const Checked& checked, const CheckOptions& options, const Request& request, const BaseJob& base,
-         const Overlaps& overlaps)
+         const Machine& machine, const timing::Execution& execution)
       : m_request(request),
+        m_machine(machine),
         m_base(base),
         m_job_flags(*checked.job, request.kept),
         m_checker(checked, options, request, base, m_job_flags),
@@ -72,8 +73,8 @@ public:
         m_layouts(base, m_job_flags, m_filter),
         m_activations(usable(activation_options(base, m_job_flags), m_plain_edits)),
         m_optimizers(usable(optimizer_options(m_job_flags), m_plain_edits)),
-        m_estimator(base, request.machine, overlaps, m_layouts, m_activations, m_optimizers),
-        m_shortlist(checked, request, base, m_job_flags, m_checker),
+        m_estimator(base, machine, execution, m_layouts, m_activations, m_optimizers, request.device.anchor),
+        m_shortlist(checked, request, machine, base, m_job_flags, m_checker),
         m_statuses(m_layouts.all().size()) {
     const Resolution alone = resolve(*checked.job, base.on_one_device);
     Reader c(alone);
@@ -144,7 +145,7 @@ private:
     }
     const auto known = m_limits.find({groups_in_use(m_layouts.all()[layout]), optimizer});
     return {(known == m_limits.end() ? m_highest_limit : known->second) - m_statuses[layout].buffer_bytes,
-            m_request.machine.host_memory};
+            m_machine.host_memory};
   }
 
   /// The choice with the fewest recomputed layers that may fit, and no fewer than it has.
@@ -264,7 +265,7 @@ private:
       for (std::size_t optimizer = 0; optimizer < m_optimizers.size(); ++optimizer) {
         const Choice choice{activations, optimizer, range.last};
         const Footprint rough = m_estimator.memory_of(choice, range);
-        if (rough.peak_bytes < smallest.bound && rough.pinned_host_bytes <= m_request.machine.host_memory) {
+        if (rough.peak_bytes < smallest.bound && rough.pinned_host_bytes <= m_machine.host_memory) {
           smallest = {rough.peak_bytes, index, choice};
         }
       }
@@ -302,6 +303,7 @@ private:
   }
 
   const Request& m_request;
+  const Machine& m_machine;
   const BaseJob& m_base;
   JobFlags m_job_flags;
   CandidateChecker m_checker;
@@ -332,22 +334,22 @@ bool has_lasting_error(const Checked& checked) {
 }  // namespace
 
 Result search(const Checked& checked, const CheckOptions& options, const Request& request) {
-  Result result{.has_lasting_error = has_lasting_error(checked)};
+  Reader c(checked.resolution);
+  Result result{.machine = machine_for(c, request.device), .has_lasting_error = has_lasting_error(checked)};
   if (result.has_lasting_error) {
     return result;
   }
-  Reader c(checked.resolution);
   try {
     const BaseJob base = base_job_of(checked);
     result.global_batch = base.global_batch;
-    if (const memory::Assessment own = memory::assess(c); own.estimate && !checked.has(Severity::error)) {
-      result.current = decided([&] { return figures_of(c, own, request.device, request.machine); });
+    if (const memory::Assessment own = memory::assess(c, request.device); own.estimate && !checked.has(Severity::error)) {
+      result.current = decided([&] { return figures_of(c, own, request.device); });
     }
-    Search(checked, options, request, base, overlaps_of(c)).run(result);
+    Search(checked, options, request, base, result.machine, timing::execution_of(c)).run(result);
     if (result.proposals.empty() && !result.avoided_effects.empty()) {
       Request lenient = request;
       std::ranges::copy(serious_effect_names(), std::back_inserter(lenient.allowed));
-      Search(checked, options, lenient, base, overlaps_of(c)).run(result);
+      Search(checked, options, lenient, base, result.machine, timing::execution_of(c)).run(result);
     }
   } catch (const Undecided& doubt) {
     if (!doubt.needs.empty() || !checked.has(Severity::error)) {

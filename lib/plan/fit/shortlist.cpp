@@ -36,10 +36,11 @@ double score_of(double seconds, std::size_t edits) {
   return seconds * (1 + k_price_of_edit * static_cast<double>(edits));
 }
 
-Shortlist::Shortlist(const Checked& checked, const Request& request, const BaseJob& base, const JobFlags& job_flags,
+Shortlist::Shortlist(const Checked& checked, const Request& request, const Machine& machine, const BaseJob& base, const JobFlags& job_flags,
                      CandidateChecker& checker)
     : m_checked(checked),
       m_request(request),
+      m_host_memory(machine.host_memory),
       m_checker(checker),
       m_loads_weights(has_weights_to_load(checked)),
       m_own_weights(own_weight_layout(base, job_flags, m_loads_weights)) {}
@@ -52,7 +53,7 @@ WeightLayout Shortlist::weight_layout_of(const memory::Degrees& split, std::int6
 
 bool Shortlist::consider(const Candidate& candidate) {
   const Figures& figures = candidate.figures;
-  if (static_cast<double>(figures.pinned_host_bytes) > m_request.machine.host_memory) {
+  if (static_cast<double>(figures.pinned_host_bytes) > m_host_memory) {
     return false;
   }
   if (figures.excess_bytes() > 0) {
@@ -64,7 +65,7 @@ bool Shortlist::consider(const Candidate& candidate) {
     return false;
   }
   const WeightLayout weights = weight_layout_of(figures.split, figures.schedule.stages, candidate.edits);
-  const double score = score_of(figures.step.total(), candidate.edits.size());
+  const double score = score_of(figures.step.seconds.total(), candidate.edits.size());
   if (const auto best = m_best.find(weights); best == m_best.end() || score < best->second.score) {
     if (std::optional<Proposal> proposal = m_checker.confirm(candidate)) {
       m_best[weights] = {score, std::move(*proposal)};
@@ -78,7 +79,7 @@ void Shortlist::lower_cutoff() {
   std::vector<double> seconds;
   seconds.reserve(m_best.size());
   for (const auto& entry : m_best) {
-    seconds.push_back(entry.second.proposal.figures.step.total());
+    seconds.push_back(entry.second.proposal.figures.step.seconds.total());
   }
   std::ranges::sort(seconds);
   const std::size_t count = std::max(m_request.count, k_least_ranked);
@@ -103,7 +104,7 @@ std::vector<Proposal> Shortlist::take_proposals() {
       ranked.push_back(&scored);
     }
   }
-  const auto seconds_of = [](const Scored* scored) { return scored->proposal.figures.step.total(); };
+  const auto seconds_of = [](const Scored* scored) { return scored->proposal.figures.step.seconds.total(); };
   std::ranges::stable_sort(ranked, {}, seconds_of);
   ranked.resize(std::min(ranked.size(), m_request.count));
   // A job that keeps its sizes keeps its checkpoints, which can be worth more than speed.

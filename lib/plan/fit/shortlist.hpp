@@ -23,7 +23,7 @@ using WeightLayout = std::tuple<double, bool, double, double, bool>;
 /// Keeps the candidates that are worth showing: the best for each way to place the weights, or else the nearest miss.
 class Shortlist {
 public:
-  Shortlist(const Checked& checked, const Request& request, const BaseJob& base, const JobFlags& job_flags,
+  Shortlist(const Checked& checked, const Request& request, const Machine& machine, const BaseJob& base, const JobFlags& job_flags,
             CandidateChecker& checker);
 
   /// Says whether it fits.
@@ -47,6 +47,7 @@ private:
 
   const Checked& m_checked;
   const Request& m_request;
+  double m_host_memory;
   CandidateChecker& m_checker;
   bool m_loads_weights;
   WeightLayout m_own_weights;

@@ -49,7 +49,6 @@ public:
   explicit Writer(const Request& request)
       : m_request(request),
         m_model(*request.model),
-        m_device(with_usual_chip(request.device, *request.stack)),
         m_options{.stack = request.stack->label(), .model = request.model, .library = std::make_shared<CodeLibrary>()},
         m_setup(m_options.setups->get(*request.stack)),
         m_given_words(words_from_command_line(request.job_flags, m_sources)),
@@ -68,7 +67,7 @@ public:
 
   Outcome write() {
     const Cluster& cluster = m_request.cluster;
-    std::int64_t per_node = cluster.devices_per_node.value_or(m_device.rates.devices_per_node);
+    std::int64_t per_node = cluster.devices_per_node.value_or(m_request.device.chip_on(*m_request.stack).devices_per_node);
     if (!cluster.world_size) {
       return cluster.nodes ? on_cluster(*cluster.nodes, per_node) : on_fewest_nodes(per_node);
     }
@@ -102,9 +101,8 @@ private:
     return starter;
   }
 
-  fit::Request search_request(const Cluster& cluster) const {
+  fit::Request search_request() const {
     fit::Request request{.device = m_request.device,
-                         .machine = fit::machine_for(m_device.rates, cluster),
                          .kept = m_converter ? m_converter->unknown_flags() : std::vector<Flag>(),
                          .count = m_converter && m_model.shape.has(Field::experts) ? k_proposals_for_converter : 1};
     for (const Occurrence& given : m_given.occurrences) {
@@ -137,7 +135,7 @@ private:
 
   /// Fewer devices than hold the optimizer's state would only do by swapping it to the host.
   Outcome on_fewest_nodes(std::int64_t per_node) {
-    const double least = training_state_bytes() / static_cast<double>(m_device.memory_bytes) /
+    const double least = training_state_bytes() / static_cast<double>(m_request.device.memory_bytes) /
                          static_cast<double>(per_node);
     const std::int64_t most = std::min(k_most_nodes_tried, limits::k_world_size / per_node);
     for (std::int64_t nodes = 1;; nodes *= 2) {
@@ -154,7 +152,7 @@ private:
     Starter starter = first_draft(nodes, per_node);
     const Launch launch = launch_of(starter);
     const Checked checked = check_launch(launch, m_options);
-    const fit::Result result = fit::search(checked, m_options, search_request(launch.cluster));
+    const fit::Result result = fit::search(checked, m_options, search_request());
     if (result.has_lasting_error) {
       throw Error(fmt::format("{} {} cannot run this job: {}", m_request.stack->title, m_request.stack->version,
                               first_error_in(checked)));
@@ -195,7 +193,6 @@ private:
 
   const Request& m_request;
   const shape::ModelConfig& m_model;
-  Device m_device;
   CheckOptions m_options;
   std::shared_ptr<const Setup> m_setup;
   Sources m_sources;

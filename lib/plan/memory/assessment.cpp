@@ -55,7 +55,7 @@ Diagnostic overflow_finding(const Checked& checked, const Estimate& estimate, co
 
 }  // namespace
 
-Assessment assess(Reader& c) {
+Assessment assess(Reader& c, const Device& device) {
   Assessment found;
   if (!c.trains()) {
     found.obstacle = "only training is modelled, and this entry script does not train";
@@ -66,7 +66,7 @@ Assessment assess(Reader& c) {
     found.model = model::describe(c, placement);
     found.obstacle = found.model.obstacle;
     if (found.obstacle.empty()) {
-      found.estimate = estimate_memory(c, found.model, plan_stages(c, placement));
+      found.estimate = estimate_memory(c, found.model, plan_stages(c, placement), device);
     }
   } catch (const Undecided& doubt) {
     found.obstacle = doubt.clause();
@@ -79,7 +79,7 @@ void check_memory(Checked& checked, const Device& device) {
     return;
   }
   Reader c(checked.resolution);
-  Assessment found = assess(c);
+  Assessment found = assess(c, device);
   std::optional<DeviceBudget> budget;
   try {
     budget = found.estimate ? std::optional(budget_for(c, device)) : std::nullopt;

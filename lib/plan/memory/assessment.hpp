@@ -4,7 +4,7 @@
 #include <string>
 
 #include "check/check.hpp"
-#include "plan/memory/device.hpp"
+#include "plan/device/device.hpp"
 #include "plan/memory/estimate.hpp"
 
 namespace trainplan::memory {
@@ -17,7 +17,8 @@ struct Assessment {
   std::string obstacle;
 };
 
-Assessment assess(Reader& c);
+/// The device decides the size of some workspaces, and may bring an anchor.
+Assessment assess(Reader& c, const Device& device = {});
 
 /// Warns of a stage that may not fit the device, or that nothing can be said. A launch with errors is left alone.
 void check_memory(Checked& checked, const Device& device);

@@ -16,6 +16,11 @@ namespace {
 constexpr double k_dense_margin = 0.10;
 constexpr double k_sparse_margin = 0.20;
 
+/// PyTorch sees 60.96 GiB of a 64 GiB NPU and 79.11 of an 80 GiB GPU. The rest is an allowance for the runtime's own
+/// allocations inside that.
+constexpr std::int64_t k_npu_runtime_bytes = std::int64_t{4} << 30;
+constexpr std::int64_t k_gpu_runtime_bytes = std::int64_t{2} << 30;
+
 constexpr std::int64_t k_default_hccl_megabytes = 200;
 constexpr std::int64_t k_most_hccl_megabytes = 1 << 20;
 /// NCCL's buffers depend on the topology, so this is an allowance.
@@ -72,27 +77,12 @@ std::int64_t communicator_bytes(Reader& c) {
 
 }  // namespace
 
-std::string_view usual_chip(const Stack& stack) {
-  return traits_of(stack).runs_on_npus ? "Ascend910B3" : "H100";
-}
-
-Device with_usual_chip(const Device& device, const Stack& stack) {
-  Device whole = device;
-  if (device.chip.empty()) {
-    const Device usual = device_named(usual_chip(stack));
-    whole.rates = usual.rates;
-    whole.runtime_bytes = usual.runtime_bytes;
-  }
-  return whole;
-}
-
 DeviceBudget budget_for(Reader& c, const Device& device) {
   const bool is_sparse = c.on(flag::num_experts) || architecture::has_latent_attention(c);
-  DeviceBudget budget{.device = with_usual_chip(device, c.stack()),
-                      .communication_bytes = communicators_in_use(c) * communicator_bytes(c),
-                      .margin = device.margin.value_or(is_sparse ? k_sparse_margin : k_dense_margin)};
-  budget.runtime_bytes = budget.device.runtime_bytes;
-  return budget;
+  return {.device = device,
+          .communication_bytes = communicators_in_use(c) * communicator_bytes(c),
+          .runtime_bytes = device.chip_on(c.stack()).is_gpu() ? k_gpu_runtime_bytes : k_npu_runtime_bytes,
+          .margin = device.margin.value_or(is_sparse ? k_sparse_margin : k_dense_margin)};
 }
 
 }  // namespace trainplan

@@ -5,13 +5,11 @@
 #include <span>
 
 #include "flags/handles.hpp"
-#include "job/traits.hpp"
+#include "plan/memory/buffers.hpp"
 
 namespace trainplan::memory {
 namespace {
 
-/// Flash attention on an NPU takes a causal mask of this side, whatever the sequence's length.
-constexpr double k_compressed_mask_side = 2048;
 /// Keeps every sum of a few amounts within 64 bits.
 constexpr double k_most_bytes = 1e18;
 
@@ -46,8 +44,8 @@ struct PassOptions {
   bool rebuilds_chunks = false;
   /// Expert overlap runs a layer's backward pass in step with another's forward pass.
   bool overlaps_passes = false;
-  /// The data loader's square mask, which the first and the last chunk copy to the device.
-  double batch_mask_bytes = 0;
+  /// `--defer-embedding-wgrad-compute` holds the output layer's inputs and gradients of this many microbatches.
+  double deferred_microbatches = 0;
   /// A mask that every chunk builds, and that its attention keeps for the backward pass.
   double saved_mask_bytes = 0;
 };
@@ -80,6 +78,21 @@ void add_head(ChunkUse& use, const HeadTensors& head) {
   use.backward.raise_to({use.saved, head.scratch});
 }
 
+/// The data loader's square mask comes to the first and the last chunk whole, and each context-parallel rank then
+/// copies its rows out. Recomputation keeps those for the backward pass.
+void add_loader_mask(ChunkUse& use, const Workload& work, std::span<const LayerUse> layers) {
+  const double rows = work.tokens() * work.sequence;
+  const bool is_kept = std::ranges::any_of(layers, [](const LayerUse& layer) {
+    return layer.treatment.recomputes_layer || layer.treatment.dropped.has(Saved::scores);
+  });
+  if (is_kept) {
+    use.saved += rows;
+    use.backward.saved += rows;
+  }
+  use.forward.scratch += rows;
+  use.forward.raise_to({0, work.split.cp > 1 ? (work.split.cp + 1) * rows : rows});
+}
+
 ChunkUse chunk_use(const Workload& work, const model::Chunk& parts, std::span<const LayerUse> layers,
                    const PassOptions& options) {
   ChunkUse use{.saved = options.saved_mask_bytes};
@@ -96,11 +109,13 @@ ChunkUse chunk_use(const Workload& work, const model::Chunk& parts, std::span<co
       add_layers(use, predictions.subspan(depth * count, count), options);
     }
     if (depth < parts.losses) {
-      add_head(use, head_tensors(work));
+      HeadTensors head = head_tensors(work);
+      head.scratch += options.deferred_microbatches * (work.element * work.logits() + work.stream_bytes());
+      add_head(use, head);
     }
   }
-  if (parts.is_first || parts.is_last) {
-    use.forward.scratch += options.batch_mask_bytes;
+  if (work.has_loader_mask && (parts.is_first || parts.is_last)) {
+    add_loader_mask(use, work, layers);
   }
   return use;
 }
@@ -144,57 +159,7 @@ Walk walk_stage(const Schedule& schedule, std::int64_t pp_rank, const std::vecto
                                                       : walk(passes_of(schedule, pp_rank), chunks);
 }
 
-/// Megatron's global buffer is as large as its largest use.
-double shared_buffer_bytes(const Workload& work, bool has_experts) {
-  const Degrees& split = work.split;
-  const bool gathers_tokens = has_experts && work.experts.gathers_tokens && !work.experts.overlaps_communication &&
-                              split.etp * split.ep > 1;
-  const bool holds_scores = !work.has_flash_attention || work.latent.has_unfused_indexer_loss;
-  const double shared = std::max({split.has_sequence_parallel && split.tp > 1 ? work.gathered_bytes() : 0,
-                                  gathers_tokens ? work.stream_bytes() * split.etp * split.ep : 0,
-                                  holds_scores ? work.element * work.scores() : 0});
-  return shared + (split.is_tp_2d() ? work.element * work.tokens() * work.gate * work.ffn / split.tp_x : 0);
-}
-
-/// Masks and position biases.
-struct MaskSizes {
-  double shared = 0;
-  double per_layer = 0;
-};
-
-MaskSizes mask_sizes(Reader& c, const Workload& work) {
-  const double square = work.sequence * work.sequence;
-  MaskSizes masks;
-  if (work.is_ascend) {
-    masks.shared = work.has_flash_attention ? k_compressed_mask_side * k_compressed_mask_side : work.batch * square;
-  }
-  if (work.tuning.builds_masks && !c.on(flag::no_pad_to_seq_lengths)) {
-    // The layers keep the last microbatch's.
-    masks.shared = work.batch * square;
-  }
-  if (c.is(flag::position_embedding_type, "alibi")) {
-    const double biases = c.on(flag::square_alibi_mask) ? square * work.heads / work.split.tp : 0;
-    masks.shared += (k_fp32 + work.element * work.batch) * biases;
-    masks.per_layer = traits(c).keeps_alibi_mask_in_each_layer && work.has_flash_attention ? square : 0;
-  }
-  return masks;
-}
-
-double lasting_buffer_bytes(const Workload& work, const model::Stage& stage, const MaskSizes& masks) {
-  double bytes = masks.shared;
-  bool has_experts = false;
-  for (const model::Chunk& chunk : stage.chunks) {
-    // The chunk keeps its last input, and that keeps its gradient. DPO sends both models' inputs as one.
-    bytes += chunk.is_first ? 0 : (work.tuning.has_reference_model ? 4 : 2) * work.residual_bytes();
-    for (const model::Layer& layer : chunk.layers) {
-      bytes += layer.attention == model::Attention::none ? 0 : masks.per_layer;
-      has_experts = has_experts || layer.feed_forward == model::FeedForward::moe;
-    }
-  }
-  return bytes + shared_buffer_bytes(work, has_experts);
-}
-
-StageMemory stage_memory(const TrainingState& state, double buffers, const Walk& passes) {
+StageMemory stage_memory(const TrainingState& state, double buffers, const Walk& passes, double factor) {
   const MemoryBreakdown resting{.weights = whole_bytes(state.weights),
                                 .gradients = whole_bytes(state.gradients + state.widened_gradients),
                                 .optimizer = whole_bytes(state.master_weights + state.moments),
@@ -203,8 +168,8 @@ StageMemory stage_memory(const TrainingState& state, double buffers, const Walk&
   stepping.scratch += whole_bytes(state.step_scratch);
   MemoryBreakdown passing = resting;
   passing.gradients = whole_bytes(state.gradients);
-  passing.activations = whole_bytes(passes.fullest.saved);
-  passing.scratch += whole_bytes(passes.fullest.scratch + state.gathered);
+  passing.activations = whole_bytes(factor * passes.fullest.saved);
+  passing.scratch += whole_bytes(factor * passes.fullest.scratch + state.gathered);
 
   const MemoryBreakdown& fullest = passing.total() > stepping.total() ? passing : stepping;
   return {.allocated_bytes = resting.total(),
@@ -214,6 +179,14 @@ StageMemory stage_memory(const TrainingState& state, double buffers, const Walk&
           .pinned_host_bytes = whole_bytes(state.on_host + passes.most_on_host)};
 }
 
+double deferred_microbatches(Reader& c, const Schedule& schedule) {
+  if (!c.on(flag::defer_embedding_wgrad_compute)) {
+    return 0;
+  }
+  const std::int64_t limit = c[flag::wgrad_deferral_limit].value();
+  return static_cast<double>(limit > 0 ? std::min(limit, schedule.microbatches) : schedule.microbatches);
+}
+
 }  // namespace
 
 std::size_t Estimate::fullest() const {
@@ -221,17 +194,17 @@ std::size_t Estimate::fullest() const {
   return static_cast<std::size_t>(std::ranges::max_element(stages, {}, peak) - stages.begin());
 }
 
-Estimate estimate_memory(Reader& c, const model::Model& model, const std::vector<Stage>& stages) {
+Estimate estimate_memory(Reader& c, const model::Model& model, const std::vector<Stage>& stages, const Device& device) {
   Estimate estimate{.work = workload_of(c), .schedule = schedule_of(c)};
   const Workload& work = estimate.work;
   const Schedule schedule = estimate.schedule.shortened();
   const Savings savings(c, work);
   const StateSizes state_sizes(c, work);
-  const MaskSizes masks = mask_sizes(c, work);
+  const LastingBuffers buffers(c, work, device.chip_on(c.stack()));
   const PassOptions options{
     .rebuilds_chunks = c.on(flag::recompute_in_advance),
     .overlaps_passes = c.on(flag::moe_fb_overlap) || c.on(flag::overlap_moe_expert_parallel_comm),
-    .batch_mask_bytes = c.on(flag::create_attention_mask_in_dataloader) ? work.tokens() * work.sequence : 0,
+    .deferred_microbatches = deferred_microbatches(c, estimate.schedule),
     .saved_mask_bytes = work.tuning.builds_masks ? work.batch * work.sequence * work.sequence : 0};
 
   for (std::size_t rank = 0; rank < stages.size(); ++rank) {
@@ -246,8 +219,8 @@ Estimate estimate_memory(Reader& c, const model::Model& model, const std::vector
       chunks.push_back(chunk_use(work, parts.chunks[index], stage.layers.back(), options));
     }
     stage.state = state_sizes.of(parts, rank);
-    stage.memory = stage_memory(stage.state, lasting_buffer_bytes(work, parts, masks),
-                                walk_stage(schedule, static_cast<std::int64_t>(rank), chunks));
+    stage.memory = stage_memory(stage.state, buffers.bytes_in(parts),
+                                walk_stage(schedule, static_cast<std::int64_t>(rank), chunks), device.anchor.activations.value_or(1));
   }
   return estimate;
 }

@@ -6,6 +6,7 @@
 #include "plan/memory/savings.hpp"
 #include "plan/memory/stage_memory.hpp"
 #include "plan/memory/training_state.hpp"
+#include "plan/device/device.hpp"
 
 namespace trainplan::memory {
 
@@ -27,6 +28,6 @@ struct Estimate {
 };
 
 /// The model must be understood, and the job must train. Throws Undecided if a value that it needs is unknown.
-Estimate estimate_memory(Reader& c, const model::Model& model, const std::vector<Stage>& stages);
+Estimate estimate_memory(Reader& c, const model::Model& model, const std::vector<Stage>& stages, const Device& device);
 
 }  // namespace trainplan::memory

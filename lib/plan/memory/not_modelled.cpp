@@ -11,7 +11,6 @@ namespace {
 
 constexpr Flag k_not_modelled[] = {
   // Number formats.
-  flag::fp8,
   flag::fp4,
   flag::te_precision_config_file,
   flag::kitchen_config_file,
@@ -46,7 +45,6 @@ constexpr Flag k_not_modelled[] = {
   flag::ep_overlap_early_attn_memory_release,
   flag::hybrid_context_parallel,
   flag::recompute_in_bubble,
-  flag::defer_embedding_wgrad_compute,
   flag::dualpipev_dw_detach,
   flag::enable_seq1f1b,
   // Buffers of libraries.
@@ -113,6 +111,7 @@ std::vector<std::string> flags_not_modelled(Reader& c) {
       names.push_back(c.shown(feature));
     }
   };
+  add_if(flag::fp8, [&] { return c.has(flag::fp8) && traits(c).runs_on_npus; });
   add_if(flag::stage, [&] { return c.has(flag::stage) && !c.is_one_of(flag::stage, {"sft", "dpo"}); });
   add_if(flag::attention_mask_type,
          [&] { return c.is(flag::attention_mask_type, "general") && c[flag::context_parallel_size] > 1; });

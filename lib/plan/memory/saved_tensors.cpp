@@ -9,6 +9,14 @@ namespace {
 using model::Attention;
 using model::FeedForward;
 
+/// Where experts drop no tokens, the fullest rank is taken to get this many times the mean.
+constexpr double k_fullest_rank_load = 1.2;
+
+/// What a linear layer keeps of its input, as a share of that in 16 bits.
+double input_share(const Workload& work) {
+  return work.has_fp8 && work.has_gpu_engine ? 1 / work.element : 1;
+}
+
 /// An unfused RMSNorm keeps its input widened to fp32 and its result before the weight, in place of the input.
 double norm_intermediate_share(const Workload& work) {
   return work.has_fused_norm ? 0 : k_fp32 / work.element;
@@ -141,7 +149,7 @@ void add_mixer(const Workload& work, LayerTensors& layer, const MixerSizes& size
 
 void add_attention_half(const Workload& work, LayerTensors& layer, const model::Layer& shape) {
   const Attention kind = shape.attention;
-  layer[Saved::attention_input] += work.tuning.trains_attention_input ? work.stream_bytes() : 0;
+  layer[Saved::attention_input] += work.tuning.trains_attention_input ? input_share(work) * work.stream_bytes() : 0;
   if (kind == Attention::latent) {
     add_latent_attention(work, layer, shape.has_indexer);
   } else if (kind == Attention::compressed) {
@@ -150,6 +158,11 @@ void add_attention_half(const Workload& work, LayerTensors& layer, const model::
     add_softmax_attention(work, layer, kind == Attention::gated_softmax);
   } else {
     add_mixer(work, layer, kind == Attention::gated_delta ? work.delta_net : work.mamba);
+  }
+  if (input_share(work) < 1 && kind != Attention::gated_delta && kind != Attention::state_space) {
+    // Attention keeps its output in 16 bits, and the projection after it a copy in eight.
+    const double features = work.heads * (kind == Attention::latent ? work.latent.value : work.head_size);
+    layer[Saved::attention_output] += input_share(work) * work.sliced_bytes(features);
   }
 }
 
@@ -161,7 +174,7 @@ void add_mlp(const Workload& work, LayerTensors& layer, double width) {
   const double activated = work.sliced_bytes(width);
   layer[Saved::first_outputs] += work.gate * activated;
   layer[Saved::activation_outputs] += (work.has_fused_activation ? 0 : activated) +
-                                      (work.tuning.trains_mlp_output ? activated : 0);
+                                      (work.tuning.trains_mlp_output ? input_share(work) * activated : 0);
   const double weight = first_weight_bytes(work, work.hidden, width) / work.split.tp;
   const double forward = 2 * work.gathered_bytes() + (work.tuning.rebuilds_weights ? 2 * weight : 0);
   need_scratch(layer, forward, forward + work.gate * activated + (work.fuses_gradients ? 0 : weight));
@@ -171,17 +184,18 @@ void add_experts(const Workload& work, LayerTensors& layer) {
   const ExpertSizes& sizes = work.experts;
   const Degrees& split = work.split;
   const double sent = work.element * work.routed_rows() * sizes.token_width;
-  const double received = sent * split.etp;
-  const double activated = work.element * work.routed_rows() * sizes.width;
+  const double load = sizes.is_balanced || split.ep == 1 ? 1 : k_fullest_rank_load;
+  const double received = load * sent * split.etp;
+  const double activated = load * work.element * work.routed_rows() * sizes.width;
   const double own = work.stream_bytes() * sizes.token_width / work.hidden;
   const double gathered = sizes.gathers_tokens ? own * split.etp * split.ep : 0;
   // The scores before and after the softmax, and with a wide router the input again.
   layer[Saved::router] += 2 * k_fp32 * work.tokens() / split.stream() * sizes.count +
                           (sizes.has_wide_router ? k_fp32 / work.element * work.stream_bytes() : 0);
-  layer[Saved::expert_inputs] += received;
+  layer[Saved::expert_inputs] += input_share(work) * received;
   layer[Saved::expert_first_outputs] += work.gate * activated;
   // Before and after the router's weights are multiplied in.
-  layer[Saved::expert_activation_outputs] += 2 * activated;
+  layer[Saved::expert_activation_outputs] += ((sizes.weighs_in_activation ? 0 : 1) + input_share(work)) * activated;
   layer[Saved::expert_outputs] += !sizes.keeps_combined_outputs ? 0 : sizes.gathers_tokens ? received : sent;
   // Latent experts' results are kept for the projection back to the hidden size.
   layer[Saved::expert_outputs] += sizes.token_width != work.hidden ? own : 0;
@@ -237,7 +251,7 @@ LayerTensors tensors_of(const Workload& work, const model::Layer& layer) {
     }
     if (layer.feed_forward != FeedForward::none) {
       add_frame(work, tensors, Saved::mlp_norm_inputs);
-      tensors[Saved::mlp_input] += work.tuning.trains_mlp_input ? work.stream_bytes() : 0;
+      tensors[Saved::mlp_input] += work.tuning.trains_mlp_input ? input_share(work) * work.stream_bytes() : 0;
     }
     if (layer.feed_forward == FeedForward::dense || layer.is_double) {
       add_mlp(work, tensors, work.ffn);
@@ -265,11 +279,14 @@ HeadTensors head_tensors(const Workload& work) {
   const double narrow_logits = work.element * work.logits();
   const bool widens = !work.has_in_place_loss && work.element < k_fp32;
   const double softmax = widens ? k_fp32 * work.logits() : narrow_logits;
-  // By the time of the output layer's own backward pass, an fp32 softmax has been freed.
+  // By the time of the output layer's own backward pass, an fp32 softmax has been freed. That pass makes a gradient
+  // for the weight, or with fused accumulation a placeholder of the same size.
   const double output_backward = (widens ? narrow_logits - softmax : 0) + work.gathered_bytes() +
-                                 (work.fuses_gradients ? 0 : weight);
+                                 (work.keeps_output_placeholder || work.tuning.is_frozen ? 0 : weight);
+  // The compiled steps of the fused loss cannot work in place.
+  const double widening = !widens ? 0 : narrow_logits + (work.has_compiled_loss ? softmax : 0);
   return {inputs + softmax + (work.caps_logits ? narrow_logits : 0),
-          std::max(widens ? narrow_logits : 0, output_backward)};
+          std::max(widening, output_backward)};
 }
 
 double prediction_input_bytes(const Workload& work) {
@@ -278,7 +295,8 @@ double prediction_input_bytes(const Workload& work) {
 }
 
 double embedding_gradient_bytes(const Workload& work) {
-  const double widened = work.element < k_fp32 ? k_fp32 : 0;
+  // A GPU adds it to the fp32 buffer as it is, and an NPU widens it first.
+  const double widened = work.is_ascend && work.element < k_fp32 ? k_fp32 : 0;
   return (work.element + widened) * work.vocabulary * work.hidden / work.split.tp;
 }
 

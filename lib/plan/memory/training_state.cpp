@@ -29,6 +29,11 @@ StateSizes::StateSizes(Reader& c, const Workload& work)
     : m_work(work), m_gradient(c.on(flag::accumulate_allreduce_grads_in_fp32) ? k_fp32 : work.element) {
   read_optimizer(c);
   read_sharding(c);
+  m_rearranges_parameters = m_shards_optimizer && is_enabled_by(c, flag::reuse_fp32_param);
+  if (work.has_fp8 && work.has_gpu_engine) {
+    // A weight is cached in eight bits, as it is and transposed. With --fp8-param-gather those two are all there is.
+    m_fp8_copies = c.on(flag::fp8_param_gather) ? 2 - work.element : 2;
+  }
   if (uses_emerging_optimizer(c)) {
     read_matrix_optimizer(c);
   }
@@ -155,9 +160,9 @@ void StateSizes::add(TrainingState& state, const Group& group) const {
     state.on_host += k_compressed_host_bytes * shard;
     state.compressed += moments * shard;
   }
-  if (m_compresses || m_widens_moments) {
-    state.step_scratch = std::max(state.step_scratch, 2 * k_fp32 * piece);
-  }
+  // With one replica, --reuse-fp32-param rearranges each parameter through a whole copy, and with more in blocks.
+  const double copies = (m_compresses || m_widens_moments ? 2 : 0) + (m_rearranges_parameters && group.replicas == 1 ? 1 : 0);
+  state.step_scratch = std::max(state.step_scratch, copies * k_fp32 * piece);
 }
 
 /// The part at work and the one that is being fetched.
@@ -191,7 +196,7 @@ TrainingState StateSizes::of(const model::Stage& stage, std::size_t pp_rank) con
   }
   const double quantizing_saves = (m_work.element - k_quantized_bytes) * weights.quantized.real();
   if (!m_shards_weights) {
-    state.weights -= quantizing_saves;
+    state.weights += m_fp8_copies * (weights.dense - weights.non_matrix + weights.expert).real() - quantizing_saves;
   }
   if (m_work.tuning.has_reference_model) {
     state.weights += m_work.element * weights.total().real() - quantizing_saves;

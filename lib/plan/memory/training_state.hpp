@@ -79,6 +79,9 @@ private:
   double m_offloaded_share = 0;
   bool m_compresses = false;
   bool m_widens_moments = false;
+  bool m_rearranges_parameters = false;
+  /// What FP8 adds for each weight of a layer's matrices.
+  double m_fp8_copies = 0;
   /// One amount of moments to keep on the host for all stages, or one for each.
   std::vector<double> m_virtual_gib;
 };

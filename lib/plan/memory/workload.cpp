@@ -98,7 +98,12 @@ ExpertSizes expert_sizes(Reader& c) {
   sizes.keeps_combined_outputs = traits(c).runs_on_npus && !sizes.overlaps_communication &&
                                  (c.on(flag::moe_permute_fusion) ||
                                   c.on(flag::use_fused_moe_token_permute_and_unpermute));
+  sizes.is_balanced = c.on(flag::moe_router_force_load_balancing) || c.on(flag::fix_router) ||
+                      (c.has(flag::moe_expert_capacity_factor) && c[flag::moe_expert_capacity_factor] > 0);
   sizes.is_grouped = c.on(flag::moe_grouped_gemm);
+  sizes.weighs_in_activation = !traits(c).runs_on_npus && architecture::uses_transformer_engine(c) &&
+                               c.on(flag::swiglu) && c.on(flag::bias_swiglu_fusion) &&
+                               !c.on(flag::moe_use_legacy_grouped_gemm);
   sizes.fuses_gradients = sizes.is_grouped && traits(c).runs_on_npus ? c.on(flag::gemm_gradient_accumulation_fusion)
                                                                      : c.on(flag::gradient_accumulation_fusion);
   return sizes;
@@ -126,6 +131,7 @@ void read_mixer(Reader& c, Workload& work) {
 void read_kernels(Reader& c, Workload& work) {
   const bool uses_engine = architecture::uses_transformer_engine(c);
   work.is_ascend = traits(c).runs_on_npus;
+  work.has_gpu_engine = uses_engine && !work.is_ascend;
   // On GPUs only Transformer Engine has flash attention, and it does not ask --use-flash-attn.
   work.has_flash_attention = work.is_ascend
                                ? c.on(flag::use_flash_attn) || c.on(flag::use_fusion_attn_v2) || work.split.cp > 1
@@ -135,6 +141,7 @@ void read_kernels(Reader& c, Workload& work) {
                         work.split.is_tp_2d();
   work.has_fused_activation = work.gate == 1 || c.on(flag::use_te_activation_func) ||
                               (c.on(flag::swiglu) && c.on(flag::bias_swiglu_fusion));
+  work.has_rope = c.is_one_of(flag::position_embedding_type, {"rope", "yarn", "mrope"});
   if (c.is(flag::position_embedding_type, "rope") && (work.is_ascend || !c.on(flag::apply_rope_fusion))) {
     work.rotated = work.latent.rotary > 0 ? work.latent.rotary
                                           : work.head_size * std::clamp(c[flag::rotary_percent], 0.0, 1.0);
@@ -148,8 +155,12 @@ void read_kernels(Reader& c, Workload& work) {
                                      : work.split.cp > 1 && c.includes(flag::cp_comm_type, "allgather");
   work.reorders_attention_output = c.is(flag::shape_order, "BNSD");
   work.fuses_gradients = c.on(flag::gradient_accumulation_fusion);
+  work.keeps_output_placeholder = work.fuses_gradients && traits(c).output_layer_caches_placeholder;
   work.caps_logits = c.on(flag::output_logit_softcapping);
   work.has_in_place_loss = c.on(flag::cross_entropy_loss_fusion) && c.is(flag::cross_entropy_fusion_impl, "te");
+  work.has_compiled_loss = c.on(flag::cross_entropy_loss_fusion) && !work.has_in_place_loss && !work.is_ascend;
+  work.has_fp8 = uses_engine && c.has(flag::fp8);
+  work.has_loader_mask = c.on(flag::create_attention_mask_in_dataloader);
   if (c.is(flag::loss_compute_mode, "chunk") && architecture::holds_all_logits(c)) {
     work.loss_chunk = std::min(work.sequence, count_of(c, flag::loss_chunk_size));
   }

@@ -75,6 +75,10 @@ struct ExpertSizes {
   /// Rows sent for each routed token: above 1 with padding to a capacity, below 1 where tokens are dropped or go
   /// to experts that compute nothing.
   double capacity = 1;
+  /// Every expert gets the same number of rows, or no more than that.
+  bool is_balanced = false;
+  /// One kernel takes the activation and multiplies the router's weights in.
+  bool weighs_in_activation = false;
   bool gathers_tokens = false;
   bool has_wide_router = false;
   bool overlaps_communication = false;
@@ -140,6 +144,8 @@ struct Workload {
   Tuning tuning;
 
   bool is_ascend = false;
+  /// NVIDIA's Transformer Engine, and not MindSpeed's layers of that name.
+  bool has_gpu_engine = false;
   bool has_flash_attention = false;
   bool has_fp32_softmax = false;
   bool has_fused_norm = false;
@@ -155,8 +161,16 @@ struct Workload {
   bool reorders_attention_output = false;
   /// No weight's gradient exists outside the gradient buffer.
   bool fuses_gradients = false;
+  bool keeps_output_placeholder = false;
   bool caps_logits = false;
   bool has_in_place_loss = false;
+  /// Megatron's own fused loss, which is compiled in steps.
+  bool has_compiled_loss = false;
+  bool has_rope = false;
+  /// The layers' matrix products take their inputs in eight bits.
+  bool has_fp8 = false;
+  /// The data loader makes a square mask for each sample.
+  bool has_loader_mask = false;
   /// Tokens of a sequence whose logits exist at once. 0 if all do.
   double loss_chunk = 0;
 

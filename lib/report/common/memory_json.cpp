@@ -29,7 +29,7 @@ void write_budget(JsonWriter& json, const std::optional<DeviceBudget>& budget) {
     return;
   }
   const Device& device = budget->device;
-  json.begin_object().field("chip", device.chip.empty() ? std::nullopt : std::optional(device.chip));
+  json.begin_object().field("chip", device.name.empty() ? std::nullopt : std::optional(device.name));
   json.field("memory_bytes", device.memory_bytes).field("communication_bytes", budget->communication_bytes);
   json.field("runtime_bytes", budget->runtime_bytes).field("usable_bytes", budget->usable_bytes());
   json.field("margin", budget->margin).end_object();

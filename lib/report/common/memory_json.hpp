@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "base/json_writer.hpp"
-#include "plan/memory/device.hpp"
+#include "plan/memory/budget.hpp"
 
 namespace trainplan {
 

@@ -17,4 +17,7 @@ std::string as_ranges(std::span<const std::int64_t> numbers);
 /// "0-3", or "5" if they are equal.
 std::string as_range(std::int64_t first, std::int64_t last);
 
+/// "840 ms", "7.81 s", "42 min", "5.2 hours", "31 days".
+std::string duration_text(double seconds);
+
 }  // namespace trainplan

@@ -7,7 +7,7 @@ namespace trainplan::diff {
 namespace {
 
 constexpr int k_diff_schema_version = 1;
-constexpr std::array k_section_keys{"flags", "defaults", "findings", "job", "arguments", "layout", "memory"};
+constexpr std::array k_section_keys{"flags", "defaults", "findings", "job", "arguments", "layout", "memory", "time"};
 
 void write_side(JsonWriter& json, const Snapshot& side) {
   json.begin_object().field("source", side.source).field("remarks", side.remarks).end_object();

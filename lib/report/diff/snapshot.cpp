@@ -136,6 +136,7 @@ public:
     read_members(Section::arguments, "", member(m_plan, "args", NodeKind::object));
     read_layout();
     read_memory();
+    read_time();
     return std::move(m_snapshot);
   }
 
@@ -286,6 +287,22 @@ private:
            amount_of(member(m_stages[stage], "memory", NodeKind::object), "peak_bytes"), Form::bytes,
            Entry::Needs::same_stages});
     }
+  }
+
+  void read_time() {
+    const JsonNode& step = member(m_plan, "step", NodeKind::object);
+    const auto add_figure = [&](std::string name, const JsonNode& number, Form form) {
+      if (!number.is_null()) {
+        add({Section::time, std::move(name), number.number, form, Entry::Needs::both_sides});
+      }
+    };
+    add_figure("seconds", member(step, "seconds", NodeKind::number), Form::seconds);
+    const JsonNode& terms = member(step, "terms", NodeKind::object);
+    for (const std::string_view term : timing::k_term_names) {
+      add_figure(fmt::format("terms.{}", term), member(terms, term, NodeKind::number), Form::seconds);
+    }
+    add_figure("mfu", member(step, "mfu", NodeKind::number), Form::share);
+    add_figure("total_seconds", member(step, "total_seconds", NodeKind::number), Form::seconds);
   }
 
   const JsonNode& m_plan;

@@ -10,10 +10,10 @@
 namespace trainplan::diff {
 
 /// The first three are only for one job on two releases.
-enum class Section : std::uint8_t { flags, defaults, findings, job, arguments, layout, memory };
+enum class Section : std::uint8_t { flags, defaults, findings, job, arguments, layout, memory, time };
 
 /// How to show a value.
-enum class Form : std::uint8_t { plain, bytes, count, layers, names };
+enum class Form : std::uint8_t { plain, bytes, count, layers, names, seconds, share };
 
 struct Entry {
   /// When it makes sense to compare the entry with the other side's.

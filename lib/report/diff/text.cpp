@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <cmath>
 
 #include "base/number.hpp"
 #include "base/text.hpp"
@@ -22,7 +23,8 @@ constexpr std::array k_section_titles{"Flags that B lacks",
                                       "Job",
                                       "Arguments, after validation",
                                       "Layout",
-                                      "Memory of the fullest device, estimated"};
+                                      "Memory of the fullest device, estimated",
+ "Time, estimated"};
 /// A change with a longer name or value gets lines of its own.
 constexpr std::size_t k_name_columns = 44;
 constexpr std::size_t k_value_columns = 23;
@@ -47,6 +49,9 @@ std::string side_text(const Change& change, const std::optional<Value>& value) {
   if (is_amount(change, value)) {
     return amount_text(change.form, value->integer());
   }
+  if (change.section == Section::time) {
+    return change.form == Form::seconds ? duration_text(value->real()) : fmt::format("{:.1f}%", 100 * value->real());
+  }
   if (value->type() == Value::Type::list && value->list().empty()) {
     return is_argument ? "[]" : "none";
   }
@@ -64,7 +69,16 @@ std::string side_text(const Change& change, const std::optional<Value>& value) {
   return needs_quotes ? fmt::format("'{}'", text) : text;
 }
 
+Row slowing_of(double before, double after, const Palette& paint) {
+  return {paint(after > before ? Colour::yellow : Colour::green,
+                (after > before ? "+" : "-") + duration_text(std::abs(after - before))),
+          before == 0 ? "" : fmt::format("{:+.1f}%", 100 * (after / before - 1))};
+}
+
 Row growth_of(const Change& change, const Palette& paint) {
+  if (change.form == Form::seconds && change.a && change.b) {
+    return slowing_of(change.a->real(), change.b->real(), paint);
+  }
   if (!is_amount(change, change.a) || !is_amount(change, change.b) || change.a->integer() < 0 ||
       change.b->integer() < 0) {
     return {};
@@ -126,7 +140,7 @@ std::string section_text(Section section, const std::vector<Change>& changes, co
     row.insert(row.end(), growth.begin(), growth.end());
     rows.push_back(std::move(row));
   }
-  const std::string body = aligned(rows, section == Section::memory ? "lrlrrr" : "llll") + long_ones;
+  const std::string body = aligned(rows, section >= Section::memory ? "lrlrrr" : "llll") + long_ones;
   return body.empty()
            ? ""
            : fmt::format("\n{}\n{}", paint(Colour::bold, k_section_titles.at(static_cast<std::size_t>(section))), body);

@@ -14,6 +14,8 @@ struct FitReport {
   const fit::Result& result;
   /// Those that the job was checked with.
   const CheckOptions& options;
+  /// Only if the fewest nodes were asked for. The search is then for the first of these.
+  std::vector<fit::ClusterSize> sizes;
 };
 
 std::string fit_as_text(const FitReport& report, bool uses_colour);

@@ -6,16 +6,12 @@
 #include "report/common/memory_json.hpp"
 #include "report/findings/formats.hpp"
 #include "report/fit/changes.hpp"
+#include "report/common/step_json.hpp"
 
 namespace trainplan {
 namespace {
 
 constexpr int k_fit_schema_version = 1;
-
-/// Further digits would differ between processors, and mean nothing.
-double to_millionths(double number) {
-  return std::round(number * 1e6) / 1e6;
-}
 
 void write_sizes(JsonWriter& json, const fit::Figures& figures) {
   const memory::Degrees& split = figures.split;
@@ -29,17 +25,6 @@ void write_sizes(JsonWriter& json, const fit::Figures& figures) {
   json.field("num_microbatches", figures.schedule.microbatches).end_object();
 }
 
-void write_step(JsonWriter& json, const fit::Seconds& step) {
-  json.key("estimated_step").begin_object().field("seconds", to_millionths(step.total()));
-  json.key("terms").begin_object(JsonWriter::Layout::compact);
-  for (std::size_t index = 0; index < step.terms.size(); ++index) {
-    json.field(fit::k_term_names.at(index), to_millionths(step.terms.at(index)));
-  }
-  json.end_object().key("communication").begin_object(JsonWriter::Layout::compact);
-  json.field("inside_nodes", to_millionths(step.communication.inside));
-  json.field("across_nodes", to_millionths(step.communication.across)).end_object().end_object();
-}
-
 void write_figures(JsonWriter& json, const fit::Figures& figures, const Checked& checked) {
   write_sizes(json, figures);
   json.field("fullest_stage", figures.fullest_stage).key("memory");
@@ -49,7 +34,7 @@ void write_figures(JsonWriter& json, const fit::Figures& figures, const Checked&
   json.field("pinned_host_bytes", figures.pinned_host_bytes);
   Reader c(checked.resolution);
   json.field("not_modelled", memory::flags_not_modelled(c));
-  write_step(json, figures.step);
+  write_step(json.key("estimated_step"), figures.step);
 }
 
 void write_side_effects(JsonWriter& json, const std::vector<fit::SideEffect>& effects) {
@@ -82,13 +67,13 @@ void write_proposal(JsonWriter& json, const fit::Proposal& proposal, const FitRe
 void write_assumptions(JsonWriter& json, const FitReport& report) {
   const Device& device = report.request.device;
   json.key("device").begin_object(JsonWriter::Layout::compact);
-  json.field("chip", device.chip.empty() ? std::nullopt : std::optional(device.chip));
+  json.field("chip", device.name.empty() ? std::nullopt : std::optional(device.name));
   json.field("memory_bytes", device.memory_bytes);
-  json.field("rates_from", device.chip.empty() ? usual_chip(report.checked.stack()) : std::string_view(device.chip));
+  json.field("rates_from", device.name_on(report.checked.stack()));
   json.end_object().key("assumptions").begin_object();
-  for (const fit::Assumption& assumption : fit::assumptions()) {
+  for (const Assumption& assumption : assumptions()) {
     json.key(assumption.name).begin_object(JsonWriter::Layout::compact);
-    json.field("value", to_millionths(assumption.in_units(report.request.machine)));
+    json.field("value", to_millionths(assumption.in_units(report.result.machine)));
     json.field("unit", assumption.unit).end_object();
   }
   json.end_object();
@@ -122,7 +107,13 @@ std::string fit_as_json(const FitReport& report) {
   } else {
     json.null();
   }
-  json.key("obstacles").begin_array();
+  json.key("by_nodes").begin_array();
+  for (const fit::ClusterSize& size : report.sizes) {
+    json.begin_object().field("nodes", size.nodes).field("devices_per_node", size.devices_per_node);
+    write_figures(json.field("global_batch_size", size.global_batch), size.figures, report.checked);
+    json.end_object();
+  }
+  json.end_array().key("obstacles").begin_array();
   for (const fit::Obstacle& obstacle : result.obstacles) {
     json.begin_object(JsonWriter::Layout::compact)
       .field("rule", obstacle.rule->name)

@@ -11,6 +11,7 @@
 #include "report/common/columns.hpp"
 #include "report/common/palette.hpp"
 #include "report/fit/changes.hpp"
+#include "report/common/numbers.hpp"
 
 namespace trainplan {
 namespace {
@@ -57,7 +58,7 @@ public:
     }
     double shortest = 100;
     for (const Entry& entry : m_entries) {
-      shortest = std::min(shortest, entry.figures->step.total());
+      shortest = std::min(shortest, entry.figures->step.seconds.total());
     }
     m_decimals = std::clamp(2 - static_cast<int>(std::floor(std::log10(std::max(shortest, 1e-6)))), 1, 6);
   }
@@ -66,7 +67,7 @@ public:
     if (m_result.has_lasting_error) {
       return "No layout was tried: the job has errors that no layout mends.\n";
     }
-    std::vector<std::string> parts = {heading() + verdict()};
+    std::vector<std::string> parts = {size_table(), heading() + verdict()};
     if (!m_entries.empty()) {
       parts.insert(parts.end(), {layout_table(), time_table()});
     }
@@ -95,7 +96,7 @@ private:
     const Stack& stack = m_report.checked.stack();
     return fmt::format("{}: {} {} on {} x {}{}, global batch {}\nTried {} and checked {} in full{}.\n",
                        m_paint(Colour::bold, printable(m_report.source)), stack.name, stack.version,
-                       m_report.checked.world_size().value_or(0), device.chip.empty() ? "" : device.chip + " with ",
+                       m_report.checked.world_size().value_or(0), device.name.empty() ? "" : printable(device.name) + " with ",
                        bytes_text(device.memory_bytes), m_result.global_batch.value_or(0),
                        counted(m_result.layouts_tried, "layout"), counted(m_result.candidates_checked, "candidate"),
                        m_result.is_cut_short ? ", which is the limit; --keep narrows the search" : "");
@@ -137,9 +138,9 @@ private:
          : fit == Fit::tight ? "tight"
                              : "no",
          figures->pinned_host_bytes > 0 ? gib_text(figures->pinned_host_bytes) : "-",
-         seconds_text(figures->step.total()),
+         seconds_text(figures->step.seconds.total()),
          compares
-           ? fmt::format("{:+}%", std::lround(100 * (figures->step.total() / m_result.current->step.total() - 1)))
+           ? fmt::format("{:+}%", std::lround(100 * (figures->step.seconds.total() / m_result.current->step.seconds.total() - 1)))
            : "-"});
     }
     return fmt::format(
@@ -148,17 +149,39 @@ private:
            table_text(rows, m_paint);
   }
 
+  std::string size_table() const {
+    if (m_report.sizes.empty()) {
+      return "";
+    }
+    const fit::ClusterSize& fewest = m_report.sizes.front();
+    const bool has_one_batch = std::ranges::count(m_report.sizes, fewest.global_batch,
+                                                  &fit::ClusterSize::global_batch) == std::ssize(m_report.sizes);
+    std::vector<Row> rows = {{"nodes", "batch", "TP", "PP", "CP", "EP", "DP", "peak GiB", "step", "MFU", "whole run"}};
+    for (const auto& [nodes, per_node, batch, figures] : m_report.sizes) {
+      const timing::Step& step = figures.step;
+      rows.push_back({std::to_string(nodes), has_one_batch ? "-" : std::to_string(batch),
+                      fmt::format("{}", figures.split.tp), std::to_string(figures.schedule.stages),
+                      fmt::format("{}", figures.split.cp), figures.stated_ep > 1 ? std::to_string(figures.stated_ep) : "-",
+                      fmt::format("{}", figures.split.dp), gib_text(figures.memory.peak_bytes),
+                      duration_text(step.seconds.total()), fmt::format("{:.0f}%", 100 * step.mfu),
+                      step.total_seconds ? duration_text(*step.total_seconds) : "-"});
+    }
+    return fmt::format("The job fits on {} of {}. The fastest layout on each number of nodes:\n",
+                       counted(fewest.nodes, "node"), counted(fewest.devices_per_node, "device")) +
+           table_text(rows, m_paint);
+  }
+
   std::string time_table() const {
     std::vector<Row> rows = {{""}};
-    rows.front().insert(rows.front().end(), fit::k_term_names.begin(), fit::k_term_names.end());
+    rows.front().insert(rows.front().end(), timing::k_term_names.begin(), timing::k_term_names.end());
     rows.front().insert(rows.front().end(), {"(inside nodes)", "(across)"});
     for (const auto& [label, figures] : m_entries) {
       Row& row = rows.emplace_back(Row{label});
-      for (const double seconds : figures->step.terms) {
+      for (const double seconds : figures->step.seconds.terms) {
         row.push_back(seconds_text(seconds));
       }
-      row.push_back(seconds_text(figures->step.communication.inside));
-      row.push_back(seconds_text(figures->step.communication.across));
+      row.push_back(seconds_text(figures->step.seconds.communication.inside));
+      row.push_back(seconds_text(figures->step.seconds.communication.across));
     }
     return "Estimated seconds of a step. Communication counts where no computation hides it.\n" +
            table_text(rows, m_paint);
@@ -245,13 +268,20 @@ private:
   std::string assumed_figures() const {
     const Device& device = m_report.request.device;
     std::vector<std::string> figures;
-    for (const fit::Assumption& assumption : fit::assumptions()) {
-      figures.push_back(fmt::format("{}={:.4g}{}{},", assumption.name, assumption.in_units(m_report.request.machine),
+    for (const Assumption& assumption : assumptions()) {
+      figures.push_back(fmt::format("{}={:.4g}{}{},", assumption.name, assumption.in_units(m_report.result.machine),
                                     assumption.unit == "%" ? "" : " ", assumption.unit));
     }
     figures.back().pop_back();
-    return fmt::format("No time was measured. Assumed for each {}, unless --assume NAME=VALUE says otherwise:\n",
-                       device.chip.empty() ? usual_chip(m_report.checked.stack()) : std::string_view(device.chip)) +
+    using enum timing::Step::Basis;
+    const timing::Step& step = m_entries.front().figures->step;
+    const std::string basis = step.basis == anchored     ? "anchored to a measured run"
+                              : step.basis == calibrated ? "calibrated on published runs"
+                                                         : "nominal: no such run was measured";
+    return wrapped("", fmt::format("Times are {}, and may be off by {:.0f}%. Assumed for each {}, unless --assume "
+                                   "NAME=VALUE says otherwise:",
+                                   basis, 100 * (step.high_seconds / step.seconds.total() - 1),
+                                   printable(device.name_on(m_report.checked.stack())))) +
            wrapped("  ", std::vector<std::string_view>(figures.begin(), figures.end()));
   }
 

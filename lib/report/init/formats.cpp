@@ -101,7 +101,7 @@ std::string conversion_comment(const init::Starter& starter, const init::Request
 std::string header_comment(const init::Starter& starter, const init::Request& request) {
   const Stack& stack = *request.stack;
   const fit::Figures& figures = starter.figures;
-  const std::string chip = request.device.chip.empty() ? gibibytes(request.device.memory_bytes) : request.device.chip;
+  const std::string chip = request.device.name.empty() ? gibibytes(request.device.memory_bytes) : request.device.name;
   std::string out = comment_paragraph(fmt::format(
     "A {} model on {} {} and {} x {}, written by `trainplan init`. The fullest device needs an estimated {} of {}. "
     "After any change, check it again:",

@@ -9,6 +9,7 @@
 #include "report/plan/arguments.hpp"
 #include "report/plan/formats.hpp"
 #include "report/plan/node_script_text.hpp"
+#include "report/common/step_json.hpp"
 
 namespace trainplan {
 namespace {
@@ -29,6 +30,7 @@ public:
     write_parallel();
     write_stages();
     write_device();
+    write_step(m_json.key("step"), m_plan.step);
     m_json.key("features").begin_array(k_compact);
     for (const FeatureId feature : m_state.installed) {
       m_json.value(name_of(feature));

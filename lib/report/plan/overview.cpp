@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <cmath>
 
 #include "base/text.hpp"
 #include "base/unicode.hpp"
@@ -11,6 +12,7 @@
 #include "report/common/redactor.hpp"
 #include "report/plan/arguments.hpp"
 #include "report/plan/stage_view.hpp"
+#include "report/plan/step_view.hpp"
 
 namespace trainplan {
 namespace {
@@ -122,10 +124,11 @@ Fact pipeline_fact(const Plan& plan) {
   const std::string_view name = schedule.kind == Schedule::Kind::dualpipev     ? "DualPipeV"
                                 : schedule.kind == Schedule::Kind::interleaved ? "interleaved 1F1B"
                                                                                : "1F1B";
-  const auto step = decided([&] { return step_length(schedule); });
-  const std::string bubble = step ? fmt::format("bubble {}{:.1f}% if all {} take equally long",
+  const auto step = decided([&] { return step_length(schedule, chunk_times(plan)); });
+  const std::string if_even = fmt::format(" if all {} take equally long", schedule.chunks > 1 ? "chunks" : "stages");
+  const std::string bubble = step ? fmt::format("bubble {}{:.1f}%{}",
                                                 schedule.kind == Schedule::Kind::dualpipev ? "up to " : "",
-                                                100 * step->bubble, schedule.chunks > 1 ? "chunks" : "stages")
+                                                100 * step->bubble, plan.step ? " on the average stage" : if_even)
                                   : "bubble not worked out";
   return {"pipeline", fmt::format("{}, {} stages{}; {}", name, schedule.stages,
                                   schedule.chunks > 1 ? fmt::format(" of {} chunks", schedule.chunks) : "", bubble)};
@@ -148,6 +151,14 @@ Fact memory_fact(const Plan& plan) {
   return {"memory",
           fmt::format("{}, and can use {}", need, gibibytes(std::max<std::int64_t>(0, plan.budget->usable_bytes()))),
           std::string(is_doubtful ? "appears to fit" : fit_name(fit)), is_doubtful ? Tone::doubtful : tone_of(fit)};
+}
+
+Fact time_fact(const timing::Step& step) {
+  return {"time", fmt::format("about {} a step ({} to {}), {} tokens a second, MFU {:.0f}%{}",
+                              duration_text(step.seconds.total()), duration_text(step.low_seconds),
+                              duration_text(step.high_seconds), grouped_digits(std::llround(step.tokens_per_second)),
+                              100 * step.mfu,
+                              step.total_seconds ? "; " + duration_text(*step.total_seconds) + " in all" : "")};
 }
 
 Fact checks_fact(const Plan& plan, const ConfigReport& report) {
@@ -235,7 +246,7 @@ std::string limit_of(const Plan& plan) {
                                             100 * budget.margin)
                               : "";
   return fmt::format("limit: the {}'s {}, less {} of communication buffers and {} of runtime{}",
-                     budget.device.chip.empty() ? "device" : budget.device.chip, gibibytes(budget.device.memory_bytes),
+                     budget.device.name.empty() ? "device" : printable(budget.device.name), gibibytes(budget.device.memory_bytes),
                      gibibytes(budget.communication_bytes), gibibytes(budget.runtime_bytes), tight);
 }
 
@@ -287,6 +298,9 @@ Overview overview_of(const Plan& plan, const ConfigReport& report) {
     .splits = splits_of(plan, c),
     .limit = plan.budget ? limit_of(plan) : "",
   };
+  if (plan.step) {
+    overview.facts.insert(overview.facts.end() - 1, time_fact(*plan.step));
+  }
   if (plan.epochs) {
     const auto batch = std::ranges::find(overview.facts, "batch", &Fact::label);
     overview.facts.insert(batch + 1, {"data", safe(data_text(*plan.epochs))});

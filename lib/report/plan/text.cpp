@@ -8,6 +8,7 @@
 #include "report/plan/formats.hpp"
 #include "report/plan/overview.hpp"
 #include "report/plan/stage_view.hpp"
+#include "report/plan/step_view.hpp"
 
 // All ASCII: block characters are twice as wide on many East Asian terminals.
 namespace trainplan {
@@ -25,7 +26,7 @@ public:
     return wrapped(m_paint(Colour::bold, "Plan") + " ",
                    fmt::format("for {} on {}", m_overview.source, m_overview.stack)) +
            facts() + section("Parallel groups", splits()) + section("Layers, counted from 0", layers()) +
-           section("Memory of one device, estimated", memory()) +
+           section("Memory of one device, estimated", memory()) + section("Time of a step, estimated", step()) +
            section("Values that the stack rewrites", rewrites()) + section("Notes", notes());
   }
 
@@ -241,6 +242,19 @@ private:
     }
     entries.back() += " GiB";
     return aligned(rows, "rrlrrlr") + "\n" + legend(entries, "  ") + (budget ? wrapped("  | ", m_overview.limit) : "");
+  }
+
+  std::string step() const {
+    if (!m_plan.step) {
+      return "";
+    }
+    std::vector<Row> rows;
+    for (const StepPart& part : parts_of(*m_plan.step)) {
+      const auto columns = static_cast<std::size_t>(std::lround(part.share * k_bar_columns));
+      rows.push_back({std::string(part.name), duration_text(part.seconds), fmt::format("{:.1f}%", 100 * part.share),
+                      std::string(columns, '#')});
+    }
+    return aligned(rows, "lrrl") + wrapped("  ", basis_of(m_plan));
   }
 
   std::string rewrites() const {

@@ -83,6 +83,7 @@ std::string page_body(const Plan& plan, const ConfigReport& report, const Overvi
                      escape_markup(overview.source), overview.stack, version(), fact_list(overview)) +
          titled("layers", "Layers", "counted from 0", layer_grid(plan)) +
          titled("memory", "Memory", "of one device, estimated", memory) +
+         titled("time", "Time", "of one step, estimated", step_bar(plan)) +
          titled("schedule", "Pipeline schedule", "", schedule_picture(plan)) +
          titled("groups", "Parallel groups", "", split_table(overview)) +
          titled("ranks", "Ranks on nodes", "", rank_map(plan)) +

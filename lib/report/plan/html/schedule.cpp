@@ -2,6 +2,8 @@
 #include <map>
 
 #include "report/plan/html/sections.hpp"
+#include "report/plan/step_view.hpp"
+#include "report/common/numbers.hpp"
 
 namespace trainplan::html {
 namespace {
@@ -28,9 +30,23 @@ Schedule drawn_part(const Schedule& whole) {
   return whole.shortened();
 }
 
+/// The mean length of a forward pass.
+double usual_forward(const Timeline& timeline) {
+  double total = 0;
+  double count = 0;
+  for (const std::vector<TimedPass>& stage : timeline.stages) {
+    for (const TimedPass& timed : stage) {
+      total += timed.pass.is_forward ? timed.end - timed.start : 0;
+      count += timed.pass.is_forward ? 1 : 0;
+    }
+  }
+  return total / count;
+}
+
 std::string timeline_svg(const Schedule& schedule, const Timeline& timeline) {
   const double unit = (k_picture_width - k_stage_label_width) / timeline.length;
-  const bool is_dense = unit < k_separate_width;
+  const double usual_width = unit * usual_forward(timeline);
+  const bool is_dense = usual_width < k_separate_width;
   const int pitch = schedule.stages <= 8 ? 26 : 18;
   std::string lanes;
   std::string numbers;
@@ -44,10 +60,10 @@ std::string timeline_svg(const Schedule& schedule, const Timeline& timeline) {
                          k_picture_width - k_stage_label_width, pitch - 2);
     for (const TimedPass& timed : stage) {
       const double left = k_stage_label_width + timed.start * unit;
-      const double width = (timed.end - timed.start) * unit - (is_dense ? 0 : 1);
+      const double width = std::max(0.0, (timed.end - timed.start) * unit - (is_dense ? 0 : 1));
       paths[{timed.pass.is_forward, timed.pass.chunk}] += fmt::format("M{0:.2f} {1}h{2:.2f}v{3}h-{2:.2f}z", left, top,
                                                                       width, pitch - 2);
-      if (unit >= k_numbered_width) {
+      if (usual_width >= k_numbered_width && width + 1 >= k_numbered_width) {
         numbers += fmt::format(R"(<text x="{:.1f}" y="{}">{}</text>)", left + width / 2, baseline,
                                timed.pass.microbatch);
       }
@@ -64,12 +80,16 @@ std::string timeline_svg(const Schedule& schedule, const Timeline& timeline) {
     is_dense ? "dense" : "", k_picture_width, top, lanes, numbers);
 }
 
-std::string captioned_timeline(const Schedule& whole) {
+std::string captioned_timeline(const Schedule& whole, const ChunkTimes& times) {
   if (pass_count(whole.shortened()) > k_most_drawn_passes) {
     return R"(<p class="soft">This schedule has too many passes to draw.</p>)";
   }
   const Schedule drawn = drawn_part(whole);
-  std::string caption = "Time runs to the right. A backward pass is drawn twice as long as a forward pass.";
+  const Timeline timeline = time_passes(drawn, times);
+  std::string caption = times.empty()
+                          ? "Time runs to the right. A backward pass is drawn twice as long as a forward pass."
+                          : fmt::format("Time runs to the right, for {}. Each pass has its estimated length.",
+                                        duration_text(timeline.length));
   caption += drawn.chunks > 1 ? " Later chunks are fainter." : "";
   if (drawn.microbatches < whole.microbatches) {
     caption += fmt::format(
@@ -77,7 +97,7 @@ std::string captioned_timeline(const Schedule& whole) {
       drawn.microbatches, whole.microbatches);
   }
   return fmt::format(R"(<div class="scroll">{}</div><p class="legend">{}{}{}</p><p class="soft">{}</p>)",
-                     timeline_svg(drawn, time_passes(drawn)), legend_entry("forward", "forward"),
+                     timeline_svg(drawn, timeline), legend_entry("forward", "forward"),
                      legend_entry("backward", "backward"), legend_entry("", "waiting"), caption);
 }
 
@@ -87,7 +107,7 @@ std::string schedule_picture(const Plan& plan) {
   if (!plan.schedule || plan.schedule->stages == 1) {
     return "";
   }
-  return decided([&] { return captioned_timeline(*plan.schedule); }).value_or("");
+  return decided([&] { return captioned_timeline(*plan.schedule, chunk_times(plan)); }).value_or("");
 }
 
 }  // namespace trainplan::html

@@ -11,6 +11,7 @@ namespace trainplan::html {
 
 std::string layer_grid(const Plan& plan);
 std::string memory_bars(const Plan& plan);
+std::string step_bar(const Plan& plan);
 std::string schedule_picture(const Plan& plan);
 std::string rank_map(const Plan& plan);
 

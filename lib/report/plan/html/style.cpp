@@ -62,6 +62,10 @@ background:var(--look,var(--well));font:700 11px/16px system-ui,sans-serif;text-
 .bar{position:relative;display:flex;height:18px;background:var(--well)}
 .bar i{flex:none;background:var(--look)}
 .bar b{position:absolute;top:-4px;bottom:-4px;width:2px;margin-left:-1px;background:var(--bad)}
+.step{height:26px}
+.step i{flex:0 1 auto;overflow:hidden;box-shadow:inset -1px 0 var(--page);font-size:12px;line-height:26px;text-align:center}
+.work{--look:var(--blue)}.again{--look:var(--amber)}.waiting{--look:var(--grey)}.transfer{--look:var(--teal)}
+.memory{--look:var(--violet)}
 .limit{--look:linear-gradient(90deg,#0000 7px,var(--bad) 7px 9px,#0000 9px)}
 svg{display:block;width:100%;min-width:720px;font-size:10px;text-anchor:middle}
 svg text{fill:var(--ink)}

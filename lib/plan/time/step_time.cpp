@@ -1,14 +1,17 @@
-#include "plan/fit/step_time.hpp"
+#include "plan/time/step_time.hpp"
 
 #include <algorithm>
 
-#include "plan/timeline.hpp"
+#include "plan/time/transfers.hpp"
 
-namespace trainplan::fit {
+namespace trainplan::timing {
 namespace {
 
-/// AdamW reads a gradient, reads and writes a master weight and two moments, and writes a weight.
-constexpr double k_update_bytes = 30;
+/// A gradient is read for its norm, clipped, and read by AdamW, which reads and writes a master weight and two moments.
+/// The master weight is then copied to the weight.
+constexpr double k_update_bytes = 46;
+/// For the step's own kernels, its checks and its log.
+constexpr double k_update_launches = 500;
 
 bool costs_the_same(const model::Layer& a, const memory::LayerUse& a_use, const model::Layer& b,
                     const memory::LayerUse& b_use) {
@@ -51,22 +54,28 @@ PassCost chunk_cost(const PassTimer& timer, LayerCosts& costs, const model::Chun
       cost.add(costs.of(layer, *use++));
     }
   }
-  cost.add(timer.head(), static_cast<double>(chunk.losses));
+  if (chunk.is_first) {
+    cost.add(timer.embedding());
+  }
+  if (chunk.losses > 0) {
+    cost.add(timer.head(), static_cast<double>(chunk.losses));
+  }
   return cost;
 }
 
 }  // namespace
 
-Seconds update_time(const Machine& machine, const Overlaps& overlaps, const memory::Workload& work,
+Seconds update_time(const Machine& machine, const Execution& execution, const memory::Workload& work,
                     const Schedule& schedule, const StageLoad& load) {
   const memory::Degrees& split = work.split;
   const memory::TrainingState& state = load.state;
+  const Overlaps& overlaps = execution.overlaps;
   const auto over_replicas = [&](double bytes_each) {
-    const Transfer experts = load.expert_parameters > 0
-                               ? gather_time(machine, {split.expert_replicas(), split.ep * split.etp},
-                                             bytes_each * load.expert_parameters)
-                               : Transfer();
-    return experts + gather_time(machine, {split.dense_replicas(), split.tp}, bytes_each * load.dense_parameters);
+    const double apart = execution.has_stages_adjacent ? split.pp : 1;
+    const Group dense{split.dense_replicas(), split.tp * apart};
+    const Group experts{split.expert_replicas(), split.ep * split.etp * apart};
+    return transfer_time(machine, {Term::data, Pattern::gather, dense, bytes_each * load.dense_parameters}) +
+           transfer_time(machine, {Term::data, Pattern::gather, experts, bytes_each * load.expert_parameters});
   };
   const double parameters = load.dense_parameters + load.expert_parameters;
   const Transfer gradients = over_replicas(std::max(work.element, state.gradients / std::max(1.0, parameters)));
@@ -87,18 +96,22 @@ Seconds update_time(const Machine& machine, const Overlaps& overlaps, const memo
   } else {
     time.add(Term::data, exposed(machine, 2 * gradients, backward_cover));
   }
-  time.add(Term::optimizer, k_update_bytes * state.updated_parameters / machine.memory_bandwidth);
+  // The gradient buffer is cleared and scaled as a whole.
+  const double traffic = k_update_bytes * state.updated_parameters + 3 * state.gradients;
+  time.add(Term::optimizer, traffic / (machine.memory_bandwidth * machine.reached.memory) +
+                              k_update_launches * machine.reached.launch);
   time.add(Term::swap, 2 * host_copy_seconds(machine, state.swapped));
   time.add(Term::compression, 2 * state.compressed / machine.codec_bandwidth);
   return time;
 }
 
-Seconds step_time(const Machine& machine, const Overlaps& overlaps, const model::Model& model,
+StepTime step_time(const Machine& machine, const Execution& execution, const model::Model& model,
                   const memory::Estimate& estimate) {
   const Schedule& schedule = estimate.schedule;
-  const PassTimer timer(machine, overlaps, estimate.work);
+  const PassTimer timer(machine, execution, estimate.work);
   LayerCosts costs(timer);
   ChunkTimes times(model.stages.size());
+  double model_flops = 0;
   PassCost busiest;
   Seconds slowest_update;
   for (std::size_t rank = 0; rank < model.stages.size(); ++rank) {
@@ -111,9 +124,10 @@ Seconds step_time(const Machine& machine, const Overlaps& overlaps, const model:
       whole.add(chunk);
     }
     const model::Weights weights = stage.weights();
-    const Seconds update = update_time(machine, overlaps, estimate.work, schedule,
+    const Seconds update = update_time(machine, execution, estimate.work, schedule,
                                        {weights.dense.real(), weights.expert.real(), estimate.stages[rank].state,
                                         whole.forward.total(), whole.backward.total()});
+    model_flops += whole.model_flops * static_cast<double>(schedule.microbatches) / static_cast<double>(schedule.stages);
     busiest = whole.total() > busiest.total() ? whole : busiest;
     slowest_update = update.total() > slowest_update.total() ? update : slowest_update;
   }
@@ -124,7 +138,7 @@ Seconds step_time(const Machine& machine, const Overlaps& overlaps, const model:
     step.add(Term::bubble, std::max(0.0, step_length(schedule, times).length - step.total()));
   }
   step.add(slowest_update);
-  return step;
+  return {step, std::move(times), model_flops};
 }
 
-}  // namespace trainplan::fit
+}  // namespace trainplan::timing

@@ -1,8 +1,8 @@
-#include "plan/fit/seconds.hpp"
+#include "plan/time/seconds.hpp"
 
 #include <numeric>
 
-namespace trainplan::fit {
+namespace trainplan::timing {
 
 double Seconds::total() const {
   return std::accumulate(terms.begin(), terms.end(), 0.0);
@@ -20,4 +20,4 @@ void Seconds::add(const Seconds& other, double times) {
   communication = communication + times * other.communication;
 }
 
-}  // namespace trainplan::fit
+}  // namespace trainplan::timing
