@@ -135,15 +135,15 @@ std::string render_report(Report report, const CommandLine& line, Stream stream)
 }  // namespace
 
 Usage check_usage() {
-  return {
-    "check",
-    "[OPTIONS] [PATH...] [-- FLAG...]",
-    "Reports every problem in launch scripts, YAML or JSON configs, flag files, folders of them, standard input (-)\n"
-    "or bare flags. Flags after `--` are the job's own, and override the file's. Checkpoint converters and data\n"
-    "preprocessors are checked too, and compared with the jobs that read what they write.",
-    {job_options(), k_strict_option, k_check_options, k_output_options},
-    R"(  trainplan check examples/
+  return {"check",
+          "[OPTIONS] [PATH...] [-- FLAG...]",
+          "Reports every problem in launch scripts, YAML or JSON configs, flag files, folders of them, a job's log,\n"
+          "standard input (-) or bare flags. Flags after `--` are the job's own, and override the file's. Checkpoint\n"
+          "converters and data preprocessors are checked too, and compared with the jobs that read what they write.",
+          {job_options(), k_strict_option, k_check_options, k_output_options},
+          R"(  trainplan check examples/
   trainplan check --fix pretrain.sh
+  trainplan check job.log
   trainplan check --env TP=4 --arg 70B pretrain.sh
   trainplan check --format sarif -o trainplan.sarif --baseline baseline.json .
   trainplan check --stack mindspeed --partial -- --tp-2d --sequence-parallel

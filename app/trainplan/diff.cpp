@@ -36,7 +36,9 @@ std::optional<diff::Snapshot> snapshot_of(const Planned& planned, const CommandL
       title += " " + redactor.text(word);
     }
   }
-  return diff::read_snapshot(title, plan_as_json(*planned.plan(), planned.report()));
+  diff::Snapshot snapshot = diff::read_snapshot(title, plan_as_json(*planned.plan(), planned.report()));
+  snapshot.is_from_log = planned.checked().job->launch->run != nullptr;
+  return snapshot;
 }
 
 void write_changes(const CommandLine& line, const diff::Snapshot& a, const diff::Snapshot& b,
@@ -86,13 +88,15 @@ Usage diff_usage() {
   return {
     "diff",
     "[OPTIONS] A [B] [-- FLAG...]",
-    "Compares two configs, logs or plans after resolution: arguments, layout, memory and time. Options and flags apply to\n"
+    "Compares two configs, logs or plans after resolution: arguments, layout, memory and time. Options and flags apply "
+    "to\n"
     "each config. Without B, it compares A with A plus the flags. With --to-stack, it says what A meets on another "
     "release:\n"
     "flags that are gone or renamed, defaults that change, and findings that come or go.",
     {job_options(), estimate_options(), k_strict_option, k_diff_options, k_output_options},
     R"(  trainplan diff old.sh new.yaml
   git show HEAD:pretrain.sh | trainplan diff --device-memory 64GiB - pretrain.sh
+  trainplan diff job.log pretrain.sh
   trainplan diff config.yaml -- --micro-batch-size 2
   trainplan diff --stack megatron@0.12 --to-stack megatron@0.19 pretrain.sh
 )"};
@@ -119,6 +123,7 @@ Exit run_diff(const CommandLine& line) {
   }
   // Both sides are anchored alike, so that only the change shows.
   std::optional<Anchor> anchor;
+  const Stack* logged = nullptr;
   const auto side = [&](const std::string& path, PlanOrConfig given, bool is_first) -> std::optional<diff::Snapshot> {
     if (given.is_plan) {
       return diff::read_snapshot(path, *given.bytes);
@@ -129,10 +134,21 @@ Exit run_diff(const CommandLine& line) {
     }
     settings.measurement.anchor = anchor;
     settings.measurement.uses_own_log = false;
-    const Planned planned(workspace, path, std::move(settings), std::move(given.bytes));
-    anchor = planned.anchor();
-    guard.protect(planned.dependencies());
-    return snapshot_of(planned, line, tries_flags && !is_first);
+    if (given.is_log) {
+      // What made the run fail is what the comparison is to show.
+      settings.check.ignored.insert(settings.check.ignored.end(), {"validate", "model", "train"});
+    }
+    std::optional<Planned> planned(std::in_place, workspace, path, settings, given.bytes);
+    // With no sign of its release, the other side is taken to run on the log's.
+    if (const Checked& own = planned->checked();
+        logged != nullptr && !given.is_log && !own.is_stack_stated && own.checkouts.empty()) {
+      settings.check.stack = logged->label();
+      planned.emplace(workspace, path, settings, given.bytes);
+    }
+    logged = given.is_log ? &planned->checked().stack() : logged;
+    anchor = planned->anchor();
+    guard.protect(planned->dependencies());
+    return snapshot_of(*planned, line, tries_flags && !is_first);
   };
   const auto a = side(paths.front(), std::move(first), true);
   const auto b = side(paths.back(), std::move(second), false);

@@ -72,9 +72,7 @@ fit::Request request_from(const CommandLine& line, const CheckedInput& loaded) {
   if (!loaded.device) {
     throw Error("fit needs a device: give --device CHIP or --device-memory SIZE");
   }
-  fit::Request request{
-    .device = *loaded.device,
-    .allowed = line.names("allow")};
+  fit::Request request{.device = *loaded.device, .allowed = line.names("allow")};
   std::ranges::for_each(request.allowed, refuse_unless_allowable);
   for (const std::string& name : line.names("keep")) {
     request.kept.push_back(flag_to_keep(name, loaded.launches.front().job->setup->flags()));
@@ -87,12 +85,14 @@ fit::Request request_from(const CommandLine& line, const CheckedInput& loaded) {
 
 /// Gives the settings the smallest cluster that holds the job. They keep the job's own if none does.
 std::vector<fit::ClusterSize> move_to_fewest_nodes(const CommandLine& line, const Workspace& workspace,
-                                                   const std::string& path, Settings& settings) {
+                                                   const std::string& path, Settings& settings,
+                                                   std::optional<std::string>& bytes) {
   Settings guessing = settings;
   guessing.check.guesses_world_size = true;
   const CheckedInput own = workspace.check_one(path, guessing);
   const fit::Request request = request_from(line, own);
-  std::vector<fit::ClusterSize> sizes = cluster_sizes_for(workspace, path, settings, own.launches.front(), request);
+  std::vector<fit::ClusterSize> sizes = cluster_sizes_for(workspace, own, settings, request);
+  bytes = own.request->bytes;
   if (sizes.empty()) {
     complain("the job fits on no number of nodes that was tried, so this is the search on its own");
     settings = guessing;
@@ -178,16 +178,21 @@ Exit run_fit(const CommandLine& line) {
   // The search judges the memory itself.
   settings.checks_memory = false;
   std::vector<fit::ClusterSize> sizes;
+  std::optional<std::string> bytes;
   if (line.has("fewest-nodes")) {
-    sizes = move_to_fewest_nodes(line, workspace, path, settings);
+    sizes = move_to_fewest_nodes(line, workspace, path, settings, bytes);
   }
   Mender mender(workspace, settings, {.only_file = piped});
-  const CheckedInput loaded = workspace.check_one(path, line.has("apply") ? mender.settings() : settings);
+  const CheckedInput loaded = workspace.check_one(path, line.has("apply") ? mender.settings() : settings, bytes);
   const fit::Request request = request_from(line, loaded);
   guard.protect(loaded.dependencies);
   const Checked& checked = loaded.launches.front();
+  if (line.has("apply") && checked.job->launch->run) {
+    throw Error("--apply cannot edit a log; give the job's script, and the log with --calibrate");
+  }
   if (!checked.world_size() && !checked.job->launch->is_unreadable) {
-    throw Error("fit needs a world size: give --world-size N, or --nodes N and --devices-per-node N, or --fewest-nodes");
+    throw Error(
+      "fit needs a world size: give --world-size N, or --nodes N and --devices-per-node N, or --fewest-nodes");
   }
   const fit::Result result = fit::search(checked, loaded.options, request);
 

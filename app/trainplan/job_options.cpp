@@ -3,13 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <utility>
 #include <cmath>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "flags/keys.hpp"
 #include "base/number.hpp"
+#include "flags/keys.hpp"
 
 namespace trainplan::app {
 namespace {
@@ -93,7 +93,8 @@ void read_estimate_options(const CommandLine& line, Settings& settings) {
   for (const std::string& assignment : line.names("assume")) {
     const std::size_t sign = std::min(assignment.find('='), assignment.size());
     try {
-      settings.assumed.push_back(assumed(assignment.substr(0, sign), assignment.substr(std::min(sign + 1, assignment.size()))));
+      settings.assumed.push_back(
+        assumed(assignment.substr(0, sign), assignment.substr(std::min(sign + 1, assignment.size()))));
     } catch (const Error& error) {
       throw Error(fmt::format("--assume: {}", error.what()));
     }
@@ -104,7 +105,8 @@ void read_estimate_options(const CommandLine& line, Settings& settings) {
   if (line.has("measured-step")) {
     const double seconds = parse_python_float(line.text("measured-step")).value_or(0);
     if (!std::isfinite(seconds) || seconds < k_shortest_step_seconds || seconds > k_longest_step_seconds) {
-      throw Error(fmt::format("--measured-step takes seconds, from {} to {}", k_shortest_step_seconds, k_longest_step_seconds));
+      throw Error(
+        fmt::format("--measured-step takes seconds, from {} to {}", k_shortest_step_seconds, k_longest_step_seconds));
     }
     if (line.has("calibrate")) {
       throw Error("give --calibrate or --measured-step, and not both");
@@ -185,7 +187,8 @@ void refuse_job_options(const CommandLine& line, std::string_view plan_path) {
     }
   }
   if (!given.empty()) {
-    throw Error(fmt::format("{} is a finished plan, which {} cannot change; give its config instead", plan_path, given));
+    throw Error(
+      fmt::format("{} is a finished plan, which {} cannot change; give its config instead", plan_path, given));
   }
 }
 

@@ -43,7 +43,8 @@ std::string read_descriptor(int descriptor, std::string_view path, std::size_t m
   return bytes;
 }
 
-std::string read_at_most(const std::string& path, std::uint64_t offset, std::size_t most_bytes, Pipes pipes) {
+/// Gives the open file and its size to `read`, which says whether it got any bytes.
+void with_open_file(const std::string& path, std::uint64_t offset, Pipes pipes, const auto& read) {
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0) {
     cannot_read(path, std::strerror(errno));
@@ -58,10 +59,17 @@ std::string read_at_most(const std::string& path, std::uint64_t offset, std::siz
       (offset > 0 && ::lseek(file.get(), static_cast<off_t>(offset), SEEK_SET) < 0)) {
     cannot_read(path, std::strerror(errno));
   }
-  std::string bytes = read_descriptor(file.get(), path, most_bytes, static_cast<std::size_t>(status.st_size));
-  if (is_pipe && bytes.empty()) {
+  if (!read(file.get(), static_cast<std::size_t>(status.st_size)) && is_pipe) {
     cannot_read(path, "it is a pipe that nothing writes to");
   }
+}
+
+std::string read_at_most(const std::string& path, std::uint64_t offset, std::size_t most_bytes, Pipes pipes) {
+  std::string bytes;
+  with_open_file(path, offset, pipes, [&](int descriptor, std::size_t size) {
+    bytes = read_descriptor(descriptor, path, most_bytes, size);
+    return !bytes.empty();
+  });
   return bytes;
 }
 
@@ -79,6 +87,24 @@ std::string read_file(const std::string& path, std::size_t most_bytes, Pipes pip
     }
   }
   cannot_read(name, "it is larger than the limit of " + format_bytes(static_cast<double>(most_bytes)));
+}
+
+void read_in_pieces(const std::string& path, const std::function<void(std::string_view)>& take) {
+  constexpr std::size_t k_piece_bytes = 65536;
+  const auto read_all = [&](int descriptor, std::size_t /*size*/) {
+    bool has_any = false;
+    for (std::string piece;
+         !(piece = read_descriptor(descriptor, path == "-" ? "standard input" : path, k_piece_bytes, 0)).empty();) {
+      take(piece);
+      has_any = true;
+    }
+    return has_any;
+  };
+  if (path == "-") {
+    read_all(STDIN_FILENO, 0);
+  } else {
+    with_open_file(path, 0, Pipes::allowed, read_all);
+  }
 }
 
 std::string part_of_file(const std::string& path, std::uint64_t offset, std::size_t most_bytes) {

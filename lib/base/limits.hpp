@@ -12,6 +12,9 @@ inline constexpr std::size_t k_config_bytes = std::size_t{512} << 10;
 inline constexpr std::size_t k_config_files = 200;
 inline constexpr std::size_t k_config_keys = 5'000;
 inline constexpr std::size_t k_plan_bytes = std::size_t{96} << 20;
+/// A log is read as a stream, and the rest of a longer line is passed over.
+inline constexpr std::uint64_t k_log_bytes = std::uint64_t{64} << 30;
+inline constexpr std::size_t k_log_line_bytes = std::size_t{256} << 10;
 /// In a plan, apart from its groups, or in a baseline.
 inline constexpr std::size_t k_json_values = 500'000;
 /// What trying fixes may take: candidates for each launch, and for each input the work of reading it again.

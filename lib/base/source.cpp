@@ -8,11 +8,13 @@
 namespace trainplan {
 
 int Location::line() const {
-  return static_cast<int>(std::ranges::upper_bound(file->line_starts, offset) - file->line_starts.begin());
+  const auto index = static_cast<std::size_t>(std::ranges::lower_bound(file->line_starts, line_offset()) -
+                                              file->line_starts.begin());
+  return static_cast<int>(index < file->line_numbers.size() ? file->line_numbers[index] : index + 1);
 }
 
 std::size_t Location::line_offset() const {
-  return file->line_starts[static_cast<std::size_t>(line() - 1)];
+  return *std::prev(std::ranges::upper_bound(file->line_starts, offset));
 }
 
 int Location::column() const {
@@ -47,6 +49,12 @@ const SourceFile& Sources::add(std::string path, std::string text, bool is_comma
 const SourceFile& Sources::add(std::string path, DecodedText decoded) {
   const SourceFile& file = add(std::move(path), std::move(decoded.text));
   m_files.back()->saved_bytes = std::move(decoded.saved_bytes);
+  return file;
+}
+
+const SourceFile& Sources::add_excerpt(std::string path, std::string text, std::vector<std::uint32_t> line_numbers) {
+  const SourceFile& file = add(std::move(path), std::move(text));
+  m_files.back()->line_numbers = std::move(line_numbers);
   return file;
 }
 

@@ -40,6 +40,8 @@ struct SourceFile {
   std::vector<std::uint32_t> line_starts;
   /// The file as it was saved. Empty if `text` is just that.
   std::string saved_bytes;
+  /// Empty unless `text` is only some lines of the file.
+  std::vector<std::uint32_t> line_numbers;
 
   const std::string& bytes() const { return saved_bytes.empty() ? text : saved_bytes; }
   Location span(std::size_t offset, std::size_t length) const;
@@ -50,6 +52,7 @@ class Sources {
 public:
   const SourceFile& add(std::string path, std::string text, bool is_command_line = false);
   const SourceFile& add(std::string path, DecodedText decoded);
+  const SourceFile& add_excerpt(std::string path, std::string text, std::vector<std::uint32_t> line_numbers);
   std::vector<std::string> paths() const;
   std::size_t total_bytes() const;
 

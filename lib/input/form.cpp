@@ -13,8 +13,7 @@ namespace {
 constexpr std::string_view k_script_endings[] = {".sh", ".bash", ".slurm", ".sbatch", ".sub", ".job"};
 constexpr std::string_view k_document_endings[] = {".yaml", ".yml", ".json"};
 constexpr std::string_view k_flag_file_endings[] = {".args", ".flags"};
-constexpr std::string_view k_other_endings[] = {".py",    ".md",    ".rst", ".html", ".toml",
-                                                ".ipynb", ".jsonl", ".log", ".csv"};
+constexpr std::string_view k_other_endings[] = {".py", ".md", ".rst", ".html", ".toml", ".ipynb", ".jsonl", ".csv"};
 
 bool ends_in(std::string_view path, std::span<const std::string_view> endings) {
   return std::ranges::any_of(endings, [&](std::string_view ending) {

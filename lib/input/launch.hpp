@@ -19,6 +19,9 @@ namespace trainplan {
 namespace shell {
 struct ScriptOrigin;
 }
+namespace log {
+struct Run;
+}
 
 struct Variable {
   std::string name;
@@ -77,6 +80,9 @@ struct Launch {
   FeedingVariables feeding;
   /// Set if the job does not run where the script does: "in a container".
   std::string_view elsewhere;
+
+  /// Null unless the launch is from a log, which has no environment and no launcher, and which no fix may edit.
+  std::shared_ptr<const log::Run> run;
 
   /// The stack that the input states, as `NAME` or `NAME@VERSION`.
   std::string stack;

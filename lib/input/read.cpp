@@ -12,6 +12,8 @@
 #include "input/document/dialects.hpp"
 #include "input/flag_file.hpp"
 #include "input/form.hpp"
+#include "input/log/digest.hpp"
+#include "input/log/reader.hpp"
 #include "input/script_encoding.hpp"
 #include "input/shell/script.hpp"
 #include "input/text_rules.hpp"
@@ -77,6 +79,10 @@ std::size_t Input::work_bytes() const {
 
 Input read_input_bytes(const std::string& path, std::string bytes, const ReadOptions& options) {
   Input input{.path = path};
+  if (log::is_log(path, bytes)) {
+    log::read_log(bytes, input);
+    return input;
+  }
   DecodedText decoded = decode_text(bytes, path);
   if (decoded.encoding == Encoding::binary) {
     // A search must not take a launch for data because a crash, or UTF-16 without its mark, has left zeros in it.
@@ -111,6 +117,7 @@ Input read_input_bytes(const std::string& path, std::string bytes, const ReadOpt
 std::vector<const RuleInfo*> input_rules() {
   std::vector<const RuleInfo*> rules(text_rules::all().begin(), text_rules::all().end());
   std::ranges::copy(shell::rules(), std::back_inserter(rules));
+  std::ranges::copy(log::rules(), std::back_inserter(rules));
   return rules;
 }
 

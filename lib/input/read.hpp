@@ -26,8 +26,8 @@ struct Input {
   std::size_t work_bytes() const;
 };
 
-/// Reads a script, a YAML or JSON config, or a flag file. The path's ending is one clue to the form of the bytes, and
-/// files that they name are found from it. Throws Error for an input that passes a limit.
+/// Reads a script, a YAML or JSON config, a flag file or a log. The path's ending is one clue to the form of the bytes,
+/// and files that they name are found from it. Throws Error for an input that passes a limit.
 Input read_input_bytes(const std::string& path, std::string bytes, const ReadOptions& options);
 
 /// The rules that readers raise.

@@ -88,7 +88,7 @@ Plan make_plan(const Checked& checked, const std::optional<Device>& device) {
       fmt::format("the world size is not given, so this is the plan for the smallest that fits, {}; "
                   "--world-size N sets it and adds the launch command",
                   *checked.world_size()));
-  } else if (checked.world_size()) {
+  } else if (checked.world_size() && !checked.job->launch->run) {
     plan.launch = launch_command(checked, device.value_or(Device()).chip_on(checked.stack()).devices_per_node);
   }
   plan.not_modelled = c.foreign_flags();

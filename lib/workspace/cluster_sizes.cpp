@@ -17,11 +17,13 @@ constexpr int k_doublings_shown = 3;
 
 }  // namespace
 
-std::vector<fit::ClusterSize> cluster_sizes_for(const Workspace& workspace, const std::string& path, Settings settings,
-                                                const Checked& own, fit::Request request) {
+std::vector<fit::ClusterSize> cluster_sizes_for(const Workspace& workspace, const CheckedInput& input,
+                                                Settings settings, fit::Request request) {
+  const Checked& own = input.launches.front();
   if (const Reader c(own.resolution);
       !c.is_given(flag::global_batch_size) && !c.is_given(flag::step_batch_size_schedule)) {
-    throw Error("--fewest-nodes needs --global-batch-size among the job's flags, since its default grows with the nodes");
+    throw Error(
+      "--fewest-nodes needs --global-batch-size among the job's flags, since its default grows with the nodes");
   }
   const std::int64_t per_node = own.job->launch->cluster.devices_per_node.value_or(
     request.device.chip_on(own.stack()).devices_per_node);
@@ -33,7 +35,7 @@ std::vector<fit::ClusterSize> cluster_sizes_for(const Workspace& workspace, cons
   bool is_hopeless = false;
   const auto fits_on = [&](std::int64_t nodes) {
     settings.overrides.cluster = {.nodes = nodes, .devices_per_node = per_node};
-    const CheckedInput sized = workspace.check_one(path, settings);
+    const CheckedInput sized = workspace.check_one(input.request->path, settings, input.request->bytes);
     const fit::Result result = fit::search(sized.launches.front(), sized.options, request);
     is_hopeless = result.has_lasting_error;
     if (!result.proposals.empty()) {

@@ -9,6 +9,7 @@
 #include "base/limits.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
+#include "input/log/digest.hpp"
 
 namespace trainplan {
 namespace {
@@ -32,6 +33,9 @@ PlanOrConfig read_plan_or_config(const Workspace& workspace, const std::string& 
   std::string bytes = workspace.read(path, limits::k_plan_bytes);
   if (looks_like_plan(bytes)) {
     return {std::move(bytes), true};
+  }
+  if (log::is_log(path, bytes)) {
+    return {.bytes = std::move(bytes), .is_log = true};
   }
   // PowerShell's `>` and some editors save a plan with a byte order mark, or as UTF-16.
   const bool may_be_config = bytes.size() <= limits::k_file_bytes;

@@ -12,6 +12,7 @@ struct PlanOrConfig {
   /// Absent for bare flags.
   std::optional<std::string> bytes;
   bool is_plan = false;
+  bool is_log = false;
 };
 
 /// A damaged plan counts as a plan, so that its reader can say what is wrong. Throws Error.

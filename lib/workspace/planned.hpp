@@ -19,7 +19,9 @@ public:
   const Checked& checked() const { return m_result.launches.front(); }
   const Dependencies& dependencies() const { return m_result.dependencies; }
   const ConfigReport& report() const { return m_report; }
-  std::optional<Anchor> anchor() const { return m_result.device ? std::optional(m_result.device->anchor) : std::nullopt; }
+  std::optional<Anchor> anchor() const {
+    return m_result.device ? std::optional(m_result.device->anchor) : std::nullopt;
+  }
   /// Null if there are errors.
   const Plan* plan() const { return m_plan ? &*m_plan : nullptr; }
 

@@ -21,9 +21,9 @@ namespace {
 
 using document::Node;
 
-constexpr std::string_view k_project_keys[] = {"stack",  "source",         "model_config", "with_features",
-                                               "ignore", "ignore_by_path", "extra_flags",  "exclude",
-                                               "device", "device_memory",  "cluster", "profiles", "schema_version"};
+constexpr std::string_view k_project_keys[] = {
+  "stack",   "source", "model_config",  "with_features", "ignore",   "ignore_by_path", "extra_flags",
+  "exclude", "device", "device_memory", "cluster",       "profiles", "schema_version"};
 constexpr std::string_view k_size_keys[] = {"nodes", "devices_per_node", "world_size"};
 constexpr std::string_view k_extra_flag_keys[] = {"type", "nargs"};
 constexpr std::string_view k_type_names[] = {"switch", "int", "float", "str"};

@@ -7,17 +7,20 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/file.hpp"
 #include "base/limits.hpp"
 #include "base/path.hpp"
 #include "base/text.hpp"
 #include "check/branches.hpp"
 #include "check/code/fork_flags.hpp"
+#include "check/logged_job.hpp"
 #include "check/rule_list.hpp"
+#include "input/log/digest.hpp"
 #include "input/request.hpp"
 #include "job/shape/model_config.hpp"
+#include "plan/anchor.hpp"
 #include "plan/memory/assessment.hpp"
 #include "workspace/disk.hpp"
+#include "workspace/logs.hpp"
 #include "workspace/project.hpp"
 
 namespace trainplan {
@@ -93,8 +96,20 @@ void adjust_device(const Settings& settings, CheckedInput& result) {
   if (result.device) {
     result.device->margin = settings.memory_margin;
     result.device->assumed.insert(result.device->assumed.end(), settings.assumed.begin(), settings.assumed.end());
-  } else if (settings.memory_margin || !settings.assumed.empty()) {
-    throw Error(fmt::format("{} needs --device or --device-memory", settings.memory_margin ? "--memory-margin" : "--assume"));
+    result.device->anchor = anchor_for(settings.measurement, result);
+    return;
+  }
+  const std::pair<std::string_view, bool> options[] = {
+    {"memory-margin", settings.memory_margin.has_value()},
+    {"assume", !settings.assumed.empty()},
+    {"calibrate", settings.measurement.log.has_value()},
+    {"measured-step", settings.measurement.step_seconds.has_value()}};
+  for (const auto& [name, is_given] : options) {
+    if (is_given) {
+      // Every other path would lack it too.
+      result.is_project_faulty = true;
+      throw Error(fmt::format("--{} needs --device or --device-memory", name));
+    }
   }
 }
 
@@ -109,9 +124,34 @@ bool add_flags_for_keys(const Input& input, const CheckOptions& options, ReadReq
   return !flags.empty();
 }
 
-std::string read_named(const Files& files, const std::string& path, std::size_t most_bytes) {
-  return path != "-" && files.is_regular_file(path) ? files.read(path, most_bytes)
-                                                    : read_file(path, most_bytes, Pipes::allowed);
+void check_written(const Settings& settings, const std::shared_ptr<ReadRequest>& request, CheckedInput& result) {
+  result.input = read_request(*request);
+  if (add_flags_for_keys(result.input, result.options, *request)) {
+    result.input = read_request(*request);
+  }
+  const std::size_t count = result.input.launches.size();
+  if (count > 1 && settings.overrides.is_meant_to_run) {
+    throw Error(fmt::format("{} holds {} launches; choose one with --launch N", result.input.path, count));
+  }
+  if (!settings.overrides.is_meant_to_run) {
+    result.tools = check_tools(result.input, result.options, request);
+  }
+  std::vector<Writer> writers = own_writers(result.tools, count);
+  writers.insert(writers.end(), settings.writers.begin(), settings.writers.end());
+  result.launches = check_launches(result.input, result.options, request);
+  for (Checked& checked : result.launches) {
+    compare_with_writers(checked, writers, result.options);
+  }
+}
+
+/// Its launch has no origin, so no fix is offered.
+void check_logged(const Settings& settings, CheckedInput& result) {
+  result.input = read_logged_job(*result.request, result.options);
+  for (const Launch& launch : result.input.launches) {
+    Checked& checked = result.launches.emplace_back(check_launch(launch, result.options));
+    logged_job::add_outcome(checked, settings.overrides.is_meant_to_run);
+    result.device = result.device ? result.device : device_in(*launch.run);
+  }
 }
 
 }  // namespace
@@ -185,7 +225,7 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
   const auto recording = std::make_shared<RecordingFiles>(files());
   const auto request = std::make_shared<ReadRequest>(ReadRequest{path, {}, settings.read, settings.overrides});
   CheckedInput result{
-    .input = {.path = path}, .options = settings.check, .is_project_faulty = true};
+    .input = {.path = path}, .request = request, .options = settings.check, .is_project_faulty = true};
   result.options.setups = m_setups;
   if (result.options.library == nullptr) {
     result.options.library = std::make_shared<CodeLibrary>();
@@ -199,7 +239,6 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
       model = model ? model : project->model_config_for(path);
     }
     settle_device(settings, project.get(), result);
-    adjust_device(settings, result);
     if (model) {
       result.options.model = shape::read_model_config(*recording, *model);
     }
@@ -209,23 +248,12 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
       recording->status(path);
       request->bytes = bytes ? std::move(*bytes) : read(path, limits::k_file_bytes);
     }
-    result.input = read_request(*request);
-    if (add_flags_for_keys(result.input, result.options, *request)) {
-      result.input = read_request(*request);
+    if (log::is_log(path, request->bytes)) {
+      check_logged(settings, result);
+    } else {
+      check_written(settings, request, result);
     }
-    const std::size_t count = result.input.launches.size();
-    if (count > 1 && settings.overrides.is_meant_to_run) {
-      throw Error(fmt::format("{} holds {} launches; choose one with --launch N", result.input.path, count));
-    }
-    if (!settings.overrides.is_meant_to_run) {
-      result.tools = check_tools(result.input, result.options, request);
-    }
-    std::vector<Writer> writers = own_writers(result.tools, count);
-    writers.insert(writers.end(), settings.writers.begin(), settings.writers.end());
-    result.launches = check_launches(result.input, result.options, request);
-    for (Checked& checked : result.launches) {
-      compare_with_writers(checked, writers, result.options);
-    }
+    adjust_device(settings, result);
     for (Checked& checked : result.device&& settings.checks_memory ? result.launches : std::span<Checked>()) {
       memory::check_memory(checked, *result.device);
     }
@@ -239,6 +267,12 @@ CheckedInput Workspace::check(const std::string& path, const Settings& settings,
 CheckedInput Workspace::check_one(const std::string& path, Settings settings, std::optional<std::string> bytes) const {
   settings.overrides.is_meant_to_run = true;
   CheckedInput result = check(path, settings, std::move(bytes));
+  if (!result.launches.empty() && result.input.launches.front().run && result.input.launches.front().is_unreadable) {
+    throw Error(
+      fmt::format("{} has no whole block of arguments, which rank 0 prints once they are valid; `trainplan check` says "
+                  "how the run ended",
+                  path));
+  }
   if (const std::string reason = result.fault.empty() ? why_no_launch_is_checked(result) : result.fault;
       !reason.empty()) {
     throw Error(reason);
@@ -258,7 +292,8 @@ std::string why_no_launch_is_checked(const CheckedInput& result) {
   }
   const auto is_not_followed = [](const Checked& checked) {
     const Launch& launch = *checked.job->launch;
-    return launch.is_unreadable && std::ranges::count(launch.diagnostics, Severity::error, &Diagnostic::severity) == 0;
+    return launch.is_unreadable && !launch.run &&
+           std::ranges::count(launch.diagnostics, Severity::error, &Diagnostic::severity) == 0;
   };
   if (!std::ranges::all_of(result.launches, is_not_followed)) {
     return {};

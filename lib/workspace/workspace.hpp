@@ -15,6 +15,8 @@ namespace trainplan {
 /// The verdict on one path. It can be moved, and it outlives any change to the workspace.
 struct CheckedInput {
   Input input;
+  /// With the bytes, which a pipe gives only once.
+  std::shared_ptr<const ReadRequest> request;
   /// The client's, with the project's.
   CheckOptions options;
   std::optional<Device> device;

@@ -20,10 +20,10 @@ _trainplan_words() {
   commands:) echo '
     check diff explain fit init plan reference server verify' ;;
   diff:) echo '
-    --arg --check-paths --color --config --device --device-memory --devices-per-node --entry --env --exit-code
-    --format --help --ignore --launch --master-addr --master-port --memory-margin --model-config --no-config
-    --node-rank --nodes --output --partial --source --stack --strict --to-stack --tokenizer-size --with-feature
-    --without --world-size' ;;
+    --arg --assume --calibrate --check-paths --color --config --device --device-memory --devices-per-node --entry
+    --env --exit-code --format --help --ignore --launch --master-addr --master-port --measured-step --memory-margin
+    --model-config --no-config --node-rank --nodes --output --partial --source --stack --strict --to-stack
+    --tokenizer-size --with-feature --without --world-size' ;;
   diff:--color) echo '
     always auto never' ;;
   diff:--format) echo '
@@ -35,10 +35,10 @@ _trainplan_words() {
   explain:) echo '
     --help' ;;
   fit:) echo '
-    --allow --apply --arg --assume --check-paths --color --config --device --device-memory --devices-per-node --diff
-    --entry --env --format --help --ignore --keep --launch --master-addr --master-port --memory-margin
-    --model-config --no-config --node-rank --nodes --output --partial --source --stack --tokenizer-size --top
-    --with-feature --without --world-size' ;;
+    --allow --apply --arg --assume --calibrate --check-paths --color --config --device --device-memory
+    --devices-per-node --diff --entry --env --fewest-nodes --format --help --ignore --keep --launch --master-addr
+    --master-port --measured-step --memory-margin --model-config --no-config --node-rank --nodes --output --partial
+    --source --stack --tokenizer-size --top --with-feature --without --world-size' ;;
   fit:--color) echo '
     always auto never' ;;
   fit:--format) echo '
@@ -648,9 +648,10 @@ _trainplan_words() {
   job:--weight-decay-incr-style) echo '
     constant cosine linear' ;;
   plan:) echo '
-    --arg --check-paths --color --config --device --device-memory --devices-per-node --entry --env --format --help
-    --ignore --launch --master-addr --master-port --memory-margin --model-config --no-config --node-rank --nodes
-    --output --partial --source --stack --strict --tokenizer-size --with-feature --without --world-size' ;;
+    --arg --assume --calibrate --check-paths --color --config --device --device-memory --devices-per-node --entry
+    --env --format --help --ignore --launch --master-addr --master-port --measured-step --memory-margin
+    --model-config --no-config --node-rank --nodes --output --partial --source --stack --strict --tokenizer-size
+    --with-feature --without --world-size' ;;
   plan:--color) echo '
     always auto never' ;;
   plan:--format) echo '

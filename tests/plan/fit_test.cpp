@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "base/text.hpp"
 #include "flags/handles.hpp"
 #include "support/example.hpp"
@@ -19,9 +18,9 @@ constexpr std::string_view k_small_llama =
 
 Request request_for(double gib, std::vector<Flag> kept = {}) {
   Device device = device_named("Ascend910B3");
-  device.runtime_bytes = 0;
-  device.memory_bytes = static_cast<std::int64_t>(gib * memory::k_gib);
-  return {.device = device, .machine = machine_for(device.rates, {}), .kept = std::move(kept)};
+  // The runtime takes its share on top of that.
+  device.memory_bytes = static_cast<std::int64_t>((gib + (device.chip->is_gpu() ? 2 : 4)) * memory::k_gib);
+  return {.device = device, .kept = std::move(kept)};
 }
 
 /// A search with the job that it points into.
@@ -55,75 +54,6 @@ Value stated(const Proposal& proposal, Flag flag) {
 
 const std::vector<Flag> k_all_sizes = {flag::tensor_model_parallel_size, flag::pipeline_model_parallel_size,
                                        flag::context_parallel_size, flag::micro_batch_size};
-
-/// The job's own step on a machine of 100 TFLOP/s where nothing else takes any time.
-Seconds ideal_step(std::string_view world, std::string_view flags) {
-  Request request = request_for(64, k_all_sizes);
-  result.machine = {.flops = 1e14,
-                     .matmul_efficiency = 1,
-                     .attention_efficiency = 1,
-                     .memory_bandwidth = 1e30,
-                     .node_bandwidth = 1e30,
-                     .network_bandwidth = 1e30,
-                     .host_bandwidth = 1e30,
-                     .latency = 0};
-  return Fitted("mindspeed", world, flags, request).result.current.value().step;
-}
-
-// Forward operations for one sample of 4,096 tokens.
-constexpr double k_layer_products = 2.0 * 4096 * 1024 * (4 * 1024 + 3 * 4096);
-constexpr double k_layer_attention = 2.0 * 4096 * 4096 * 1024;
-constexpr double k_head_products = 2.0 * 4096 * 1024 * 1024;
-constexpr double k_layer_seconds = (3 * k_layer_products + 3.5 * k_layer_attention) / 1e14;
-constexpr double k_head_seconds = 3 * k_head_products / 1e14;
-
-doctest::Approx about(double expected) {
-  return doctest::Approx(expected).scale(0).epsilon(1e-6);
-}
-
-TEST_CASE("a transfer uses the links that its group has") {
-  Machine machine{.node_bandwidth = 70, .network_bandwidth = 5, .link_efficiency = 1, .latency = 0};
-  CHECK(gather_time(machine, {1, 1}, 800).total() == 0);
-  CHECK(gather_time(machine, {8, 1}, 800).inside == about(700.0 / 70));
-  CHECK(gather_time(machine, {8, 1}, 800).across == 0);
-  CHECK(gather_time(machine, {4, 8}, 800).inside == 0);
-  CHECK(gather_time(machine, {4, 8}, 800).across == about(600.0 / 5));
-  CHECK(gather_time(machine, {16, 1}, 800).across == about(50.0 / 5));
-  CHECK(exchange_time(machine, {16, 1}, 800).across == about(400.0 / 5));
-  CHECK(send_time(machine, {2, 8}, 800).across == about(800.0 / 5));
-  CHECK(gather_time(machine, {2, 1}, 800).inside == about(400.0 / 70));
-  machine.mesh_links = 7;
-  CHECK(gather_time(machine, {2, 1}, 800).inside == about(400.0 / 10));
-  CHECK(exposed(machine, 10, 100) == about(2));
-  CHECK(exposed(machine, 10, 3) == about(7));
-}
-
-TEST_CASE("the step time has the terms that a count of operations gives") {
-  const double all_samples = 32 * (8 * k_layer_seconds + k_head_seconds);
-  CHECK(ideal_step("WORLD_SIZE=1", "").total() == about(all_samples));
-  CHECK(ideal_step("WORLD_SIZE=8", "--tensor-model-parallel-size 2 --context-parallel-size 2").total() ==
-        about(all_samples / 8));
-  CHECK(ideal_step("WORLD_SIZE=1",
-                   "--recompute-granularity full --recompute-method block --recompute-num-layers 3")[Term::recompute] ==
-        about(32 * 3 * (k_layer_products + k_layer_attention) / 1e14));
-
-  const Seconds piped = ideal_step("WORLD_SIZE=4", "--pipeline-model-parallel-size 4");
-  CHECK(piped[Term::compute] == about(32 * (2 * k_layer_seconds + k_head_seconds)));
-  CHECK(piped[Term::bubble] == about(3 * 2 * k_layer_seconds));
-  CHECK(ideal_step("WORLD_SIZE=4",
-                   "--pipeline-model-parallel-size 4 --num-layers-per-virtual-pipeline-stage 1")[Term::bubble] ==
-        about(3 * k_layer_seconds));
-}
-
-TEST_CASE("tensor parallelism costs eight collectives in each layer, and two for the loss") {
-  Request request = request_for(64, k_all_sizes);
-  result.machine.latency = 0;
-  const Fitted fitted("mindspeed", "", "--tensor-model-parallel-size 8 --sequence-parallel", request);
-  const Seconds step = fitted.result.current.value().step;
-  CHECK(step[Term::tensor] == about(32 * (8 * 8 + 2) * (2.0 * 4096 * 1024 * 7 / 8) / (196e9 * 0.8)));
-  CHECK(step.communication.inside == about(step[Term::tensor]));
-  CHECK(step.communication.across == 0);
-}
 
 TEST_CASE("pruning finds what checking every candidate finds") {
   for (const double gib : {2.0, 3.0}) {
@@ -182,17 +112,6 @@ TEST_CASE("flags that belong to the old layout go with it") {
   const Fitted deferred("mindspeed", "WORLD_SIZE=1", "--pipeline-model-parallel-size 2 --defer-embedding-wgrad-compute",
                         request);
   CHECK(contains(changes_of(deferred.best()), "no --defer-embedding-wgrad-compute"));
-}
-
-TEST_CASE("an assumption is read in its unit, and nonsense is refused") {
-  Machine machine;
-  assume(machine, "network-bandwidth=12.5");
-  assume(machine, "overlap=50");
-  CHECK(machine.network_bandwidth == about(12.5e9));
-  CHECK(machine.overlap == about(0.5));
-  for (const char* text : {"flops", "flops=0", "flops=nan", "overlap=101", "node-size=2.5", "speed=1", ""}) {
-    CHECK_THROWS_AS(assume(machine, text), Error);
-  }
 }
 
 }  // namespace

@@ -97,10 +97,9 @@ struct Fitted {
   Fitted(std::string_view stack, const std::string& flags, double gib, std::vector<Flag> kept)
       : example(testing::check_example(stack, "HCCL_BUFFSIZE=1 " + flags)) {
     Device device = device_named(stack.starts_with("megatron") ? "H100" : "Ascend910B3");
-    device.runtime_bytes = 0;
-    device.memory_bytes = static_cast<std::int64_t>(gib * memory::k_gib);
-    result = fit::search(example.checked, {.stack = std::string(stack)},
-                         {.device = device, .machine = fit::machine_for(device.rates, {}), .kept = std::move(kept)});
+    // The runtime takes its share on top of that.
+    device.memory_bytes = static_cast<std::int64_t>((gib + (device.chip->is_gpu() ? 2 : 4)) * memory::k_gib);
+    result = fit::search(example.checked, {.stack = std::string(stack)}, {.device = device, .kept = std::move(kept)});
   }
 
   Value best(Flag flag) const {

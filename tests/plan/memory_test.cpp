@@ -336,7 +336,7 @@ TEST_CASE("check warns from the margin up") {
 TEST_CASE("a device is named by its chip or by its memory") {
   constexpr std::int64_t k_gib = std::int64_t{1} << 30;
   CHECK(device_named("Ascend910B4").memory_bytes == 32 * k_gib);
-  CHECK(device_named("910b3").chip == "Ascend910B3");
+  CHECK(device_named("910b3").name == "Ascend910B3");
   CHECK_THROWS_AS(device_named("910"), Error);
   for (const char* text : {"64GiB", "64G", "64 gib", "65536MiB"}) {
     CHECK(parse_device_memory(text) == 64 * k_gib);

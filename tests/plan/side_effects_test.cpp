@@ -40,10 +40,9 @@ std::string effects(std::string_view stack, const std::string& flags, const Edit
 
 Request request_for(double gib, std::vector<Flag> kept, std::vector<std::string> allowed = {}) {
   Device device = device_named("Ascend910B3");
-  device.runtime_bytes = 0;
-  device.memory_bytes = static_cast<std::int64_t>(gib * memory::k_gib);
-  return {
-    .device = device, .machine = machine_for(device.rates, {}), .kept = std::move(kept), .allowed = std::move(allowed)};
+  // The runtime takes its share on top of that.
+  device.memory_bytes = static_cast<std::int64_t>((gib + (device.chip->is_gpu() ? 2 : 4)) * memory::k_gib);
+  return {.device = device, .kept = std::move(kept), .allowed = std::move(allowed)};
 }
 
 bool touches(const Proposal& proposal, Flag flag) {

@@ -56,7 +56,8 @@ constexpr Chip ampere(std::string_view name, double gib, double memory_bandwidth
                       .network_bandwidth = 25e9,
                       .host_bandwidth = 32e9,
                       .reached = k_ampere},
-          .is_calibrated = true, .engine_workspace_mib = 4};
+          .is_calibrated = true,
+          .engine_workspace_mib = 4};
 }
 
 constexpr Chip hopper(std::string_view name, double gib, double memory_bandwidth, double node_bandwidth) {
@@ -69,7 +70,8 @@ constexpr Chip hopper(std::string_view name, double gib, double memory_bandwidth
                       .host_bandwidth = 64e9,
                       .fp8_speedup = 2,
                       .reached = k_hopper},
-          .is_calibrated = true, .blas_workspace_mib = 32};
+          .is_calibrated = true,
+          .blas_workspace_mib = 32};
 }
 
 /// With so little arithmetic for its bandwidth, it comes as near to its peak as an A100 does.

@@ -65,9 +65,10 @@ const Chip& member_of(const ChipSeries& series, std::optional<std::int64_t> memo
     }
   }
   names.emplace_back("an Ascend950");
-  throw Error(fmt::format("the chip '{}' is not known; choose {}, give --device-memory, or add a profile to the "
-                          "project file",
-                          abridged(name), join_prose(names, "or")));
+  throw Error(
+    fmt::format("the chip '{}' is not known; choose {}, give --device-memory, or add a profile to the "
+                "project file",
+                abridged(name), join_prose(names, "or")));
 }
 
 }  // namespace

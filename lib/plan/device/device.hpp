@@ -47,7 +47,8 @@ std::int64_t parse_device_memory(std::string_view text);
 /// The device's figures in this job's nodes.
 Machine machine_for(Reader& c, const Device& device);
 
-/// The devices on each node: as the cluster states, or else the most, up to the usual number, that divide the world size.
+/// The devices on each node: as the cluster states, or else the most, up to the usual number, that divide the world
+/// size.
 std::int64_t devices_per_node(const Cluster& cluster, std::int64_t world_size, std::int64_t usual);
 
 }  // namespace trainplan

@@ -54,7 +54,8 @@ RoughEstimator::RoughEstimator(const BaseJob& base, const Machine& machine, cons
       m_execution(execution),
       m_activations(activations),
       m_optimizers(optimizers),
- m_pace(anchor.time.value_or(1)), m_activation_factor(anchor.activations.value_or(1)),
+      m_pace(anchor.time.value_or(1)),
+      m_activation_factor(anchor.activations.value_or(1)),
       m_stage_layouts(layouts.stage_layout_count()) {
   for (const model::Layer& layer : base.whole.layers) {
     const auto known = std::ranges::find_if(m_kinds, [&](const Kind& kind) { return kind.layer.is_same_kind(layer); });
@@ -218,8 +219,8 @@ Footprint RoughEstimator::memory_of(const Choice& choice, const RecomputeRange& 
     const double held = stage.layers * stage.in_flight;
     const double activations = held * blend(other.kept, counted.kept, share) +
                                std::max(scratch, stage.has_head ? head.saved + head.scratch : 0);
-    rough.peak_bytes = std::max(rough.peak_bytes,
-                                resting_bytes(state) + std::max(m_activation_factor * activations, state.widened_gradients));
+    rough.peak_bytes = std::max(
+      rough.peak_bytes, resting_bytes(state) + std::max(m_activation_factor * activations, state.widened_gradients));
     rough.pinned_host_bytes = std::max(rough.pinned_host_bytes,
                                        state.on_host + held * blend(other.on_host, counted.on_host, share));
   }

@@ -35,8 +35,9 @@ struct Footprint {
 /// the low side, so what it finds too slow or too large needs no closer look.
 class RoughEstimator {
 public:
-  RoughEstimator(const BaseJob& base, const Machine& machine, const timing::Execution& execution, const Layouts& layouts,
-                 const std::vector<ResolvedOption>& activations, const std::vector<ResolvedOption>& optimizers, const Anchor& anchor);
+  RoughEstimator(const BaseJob& base, const Machine& machine, const timing::Execution& execution,
+                 const Layouts& layouts, const std::vector<ResolvedOption>& activations,
+                 const std::vector<ResolvedOption>& optimizers, const Anchor& anchor);
 
   /// With no memory option to pay for, and whatever memory that takes.
   double least_seconds(const Layout& layout);

@@ -342,7 +342,8 @@ Result search(const Checked& checked, const CheckOptions& options, const Request
   try {
     const BaseJob base = base_job_of(checked);
     result.global_batch = base.global_batch;
-    if (const memory::Assessment own = memory::assess(c, request.device); own.estimate && !checked.has(Severity::error)) {
+    if (const memory::Assessment own = memory::assess(c, request.device);
+        own.estimate && !checked.has(Severity::error)) {
       result.current = decided([&] { return figures_of(c, own, request.device); });
     }
     Search(checked, options, request, base, result.machine, timing::execution_of(c)).run(result);

@@ -36,8 +36,8 @@ double score_of(double seconds, std::size_t edits) {
   return seconds * (1 + k_price_of_edit * static_cast<double>(edits));
 }
 
-Shortlist::Shortlist(const Checked& checked, const Request& request, const Machine& machine, const BaseJob& base, const JobFlags& job_flags,
-                     CandidateChecker& checker)
+Shortlist::Shortlist(const Checked& checked, const Request& request, const Machine& machine, const BaseJob& base,
+                     const JobFlags& job_flags, CandidateChecker& checker)
     : m_checked(checked),
       m_request(request),
       m_host_memory(machine.host_memory),

@@ -23,8 +23,8 @@ using WeightLayout = std::tuple<double, bool, double, double, bool>;
 /// Keeps the candidates that are worth showing: the best for each way to place the weights, or else the nearest miss.
 class Shortlist {
 public:
-  Shortlist(const Checked& checked, const Request& request, const Machine& machine, const BaseJob& base, const JobFlags& job_flags,
-            CandidateChecker& checker);
+  Shortlist(const Checked& checked, const Request& request, const Machine& machine, const BaseJob& base,
+            const JobFlags& job_flags, CandidateChecker& checker);
 
   /// Says whether it fits.
   bool consider(const Candidate& candidate);

@@ -67,7 +67,8 @@ public:
 
   Outcome write() {
     const Cluster& cluster = m_request.cluster;
-    std::int64_t per_node = cluster.devices_per_node.value_or(m_request.device.chip_on(*m_request.stack).devices_per_node);
+    std::int64_t per_node = cluster.devices_per_node.value_or(
+      m_request.device.chip_on(*m_request.stack).devices_per_node);
     if (!cluster.world_size) {
       return cluster.nodes ? on_cluster(*cluster.nodes, per_node) : on_fewest_nodes(per_node);
     }

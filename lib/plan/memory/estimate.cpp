@@ -220,7 +220,8 @@ Estimate estimate_memory(Reader& c, const model::Model& model, const std::vector
     }
     stage.state = state_sizes.of(parts, rank);
     stage.memory = stage_memory(stage.state, buffers.bytes_in(parts),
-                                walk_stage(schedule, static_cast<std::int64_t>(rank), chunks), device.anchor.activations.value_or(1));
+                                walk_stage(schedule, static_cast<std::int64_t>(rank), chunks),
+                                device.anchor.activations.value_or(1));
   }
   return estimate;
 }

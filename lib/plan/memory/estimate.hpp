@@ -3,10 +3,10 @@
 #include <vector>
 
 #include "job/schedule.hpp"
+#include "plan/device/device.hpp"
 #include "plan/memory/savings.hpp"
 #include "plan/memory/stage_memory.hpp"
 #include "plan/memory/training_state.hpp"
-#include "plan/device/device.hpp"
 
 namespace trainplan::memory {
 

@@ -285,8 +285,7 @@ HeadTensors head_tensors(const Workload& work) {
                                  (work.keeps_output_placeholder || work.tuning.is_frozen ? 0 : weight);
   // The compiled steps of the fused loss cannot work in place.
   const double widening = !widens ? 0 : narrow_logits + (work.has_compiled_loss ? softmax : 0);
-  return {inputs + softmax + (work.caps_logits ? narrow_logits : 0),
-          std::max(widening, output_backward)};
+  return {inputs + softmax + (work.caps_logits ? narrow_logits : 0), std::max(widening, output_backward)};
 }
 
 double prediction_input_bytes(const Workload& work) {

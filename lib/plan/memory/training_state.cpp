@@ -161,7 +161,8 @@ void StateSizes::add(TrainingState& state, const Group& group) const {
     state.compressed += moments * shard;
   }
   // With one replica, --reuse-fp32-param rearranges each parameter through a whole copy, and with more in blocks.
-  const double copies = (m_compresses || m_widens_moments ? 2 : 0) + (m_rearranges_parameters && group.replicas == 1 ? 1 : 0);
+  const double copies = (m_compresses || m_widens_moments ? 2 : 0) +
+                        (m_rearranges_parameters && group.replicas == 1 ? 1 : 0);
   state.step_scratch = std::max(state.step_scratch, copies * k_fp32 * piece);
 }
 

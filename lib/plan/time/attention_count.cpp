@@ -123,7 +123,8 @@ void Counter::add_softmax_core(Part& part, bool is_latent) const {
   const double keys = causal_keys(m_execution, m_work.sequence);
   if (m_work.has_flash_attention) {
     add_flash_attention(
-      part, queries * std::min(m_work.sequence, m_execution.has_general_mask ? m_work.sequence : keys + k_diagonal_keys),
+      part,
+      queries * std::min(m_work.sequence, m_execution.has_general_mask ? m_work.sequence : keys + k_diagonal_keys),
       widths);
   } else {
     add_plain_attention(part, widths);
@@ -181,9 +182,7 @@ void Counter::add_mixer(LayerParts& parts, const model::Layer& layer) const {
   const double kept = tensors[Saved::queries_keys_values] + tensors[Saved::attention_output] + tensors[Saved::scan];
   const bool is_fused = is_delta ? m_execution.has_fused_delta_rule : m_work.has_fused_mixer;
   // Unfused, the delta rule has one loop over the rows of a chunk and one over the chunks.
-  const double launches = is_fused   ? 20
-                          : is_delta ? 8 * k_delta_chunk + 20 * m_work.sequence / k_delta_chunk
-                                     : 150;
+  const double launches = is_fused ? 20 : is_delta ? 8 * k_delta_chunk + 20 * m_work.sequence / k_delta_chunk : 150;
   const double touches = is_fused ? 2 : 5;
   parts.core.add_kernels(launches, touches * kept, 2 * touches * kept);
   const memory::ScanSizes& scan = m_work.scan;
@@ -191,9 +190,9 @@ void Counter::add_mixer(LayerParts& parts, const model::Layer& layer) const {
     // Inside each chunk it is attention, and between chunks a product with the state.
     const double chunks = m_work.tokens() / scan.chunk * scan.heads / m_work.split.tp;
     const double head_size = sizes.inner / scan.heads;
-    for (const Product& product : {Product{scan.chunk, scan.state, scan.chunk, chunks},
-                                   Product{scan.chunk, scan.chunk, head_size, chunks},
-                                   Product{scan.chunk, scan.state, head_size, 2 * chunks}}) {
+    for (const Product& product :
+         {Product{scan.chunk, scan.state, scan.chunk, chunks}, Product{scan.chunk, scan.chunk, head_size, chunks},
+          Product{scan.chunk, scan.state, head_size, 2 * chunks}}) {
       parts.core.forward.products.push_back(product);
       parts.core.backward.products.insert(parts.core.backward.products.end(), 2, product);
       parts.core.model_flops += 3 * product.flops();

@@ -1,4 +1,5 @@
-// A kernel's traffic is given as the number of tensors of one size that it reads and writes. An fp32 tensor counts twice.
+// A kernel's traffic is given as the number of tensors of one size that it reads and writes. An fp32 tensor counts
+// twice.
 
 #include "plan/time/counter.hpp"
 
@@ -34,14 +35,15 @@ void Counter::add_tensor_transfers(Part& part, double first_outputs, double seco
   const bool overlaps = m_execution.overlaps.tensor;
   if (split.is_tp_2d()) {
     const double column_bytes = m_work.element * m_work.tokens() / split.tp_x;
-    const Collective rows{Term::tensor, Pattern::gather, {split.tp_x, 1}, m_work.gathered_bytes() / split.tp_y, 2, overlaps};
+    const Collective rows{Term::tensor, Pattern::gather, {split.tp_x, 1}, m_work.gathered_bytes() / split.tp_y, 2,
+                          overlaps};
     const Collective columns{
-      Term::tensor, Pattern::gather, {split.tp_y, split.tp_x}, column_bytes * (first_outputs + second_inputs) / 2, 2, overlaps};
+      Term::tensor, Pattern::gather, {split.tp_y, split.tp_x}, column_bytes * (first_outputs + second_inputs) / 2, 2,
+      overlaps};
     part.add_both_ways(rows);
     part.add_both_ways(columns);
     // The inputs are gathered again for the weights' gradients.
-    part.backward.collectives.push_back(
-      {Term::tensor, Pattern::gather, rows.group, rows.bytes, 1, true});
+    part.backward.collectives.push_back({Term::tensor, Pattern::gather, rows.group, rows.bytes, 1, true});
     part.backward.collectives.push_back(
       {Term::tensor, Pattern::gather, columns.group, column_bytes * second_inputs, 1, true});
     return;

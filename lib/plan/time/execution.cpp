@@ -55,7 +55,8 @@ Execution execution_of(Reader& c) {
     .gradient_bytes = c.on(flag::accumulate_allreduce_grads_in_fp32) || c.is(flag::params_dtype, "fp32") ? 4.0 : 2.0,
     .has_fused_permutation = c.on(flag::moe_permute_fusion) || c.on(flag::use_fused_moe_token_permute_and_unpermute),
     .merges_expert_copies = is_flex,
-    .has_even_routing = c.on(flag::moe_pad_expert_input_to_capacity) || c.on(flag::moe_router_force_load_balancing) || c.on(flag::fix_router),
+    .has_even_routing = c.on(flag::moe_pad_expert_input_to_capacity) || c.on(flag::moe_router_force_load_balancing) ||
+                        c.on(flag::fix_router),
     .replays_graphs = c.on(flag::enable_cuda_graph) || c.on(flag::external_cuda_graph) ||
                       (c.has(flag::cuda_graph_impl) && !c.is(flag::cuda_graph_impl, "none"))};
   read_window(c, execution);

@@ -35,7 +35,8 @@ void Counter::add_dispatch(Part& part) const {
     return;
   }
   if (m_execution.merges_expert_copies) {
-    part.add_both_ways({Term::expert, Pattern::exchange, {split.ep * split.etp, 1}, received, 2, overlaps, sizes.top_k * split.etp});
+    part.add_both_ways(
+      {Term::expert, Pattern::exchange, {split.ep * split.etp, 1}, received, 2, overlaps, sizes.top_k * split.etp});
     return;
   }
   // The ranks first trade their counts, and work the sizes of the pieces out.
@@ -44,7 +45,8 @@ void Counter::add_dispatch(Part& part) const {
   part.add_both_ways({Term::expert, Pattern::gather, {split.etp, 1}, received, 2, overlaps});
   if (sizes.count > split.ep && split.ep * split.etp > 1) {
     // What arrives is in the order of its senders, and is sorted by expert. Unfused, each piece is a tensor.
-    part.add_kernels(m_execution.has_fused_permutation ? 4 : 4 + sizes.count * split.etp / 8, 4 * received, 4 * received);
+    part.add_kernels(m_execution.has_fused_permutation ? 4 : 4 + sizes.count * split.etp / 8, 4 * received,
+                     4 * received);
   }
 }
 

@@ -29,7 +29,8 @@ double product_seconds(const Machine& machine, const Product& product) {
 double attention_seconds(const Machine& machine, const Quantities& pass) {
   const double flops = (pass.attention_flops + k_softmax_flops * pass.attention_scores) /
                        (1 + k_softmax_flops / k_usual_score_flops);
-  return flops / (machine.flops * machine.reached.attention) * (pass.is_deterministic ? machine.reached.determinism : 1);
+  return flops / (machine.flops * machine.reached.attention) *
+         (pass.is_deterministic ? machine.reached.determinism : 1);
 }
 
 double traffic_seconds(const Machine& machine, double bytes) {
@@ -116,7 +117,8 @@ double PassTimer::seconds_redone(const LayerParts& parts, const model::Layer& la
   // What is brought back is written once, from about as much that is read.
   double again = traffic_seconds(m_machine, 2 * dropped_bytes(memory::tensors_of(m_work, layer), dropped));
   if (dropped.has(Saved::scores)) {
-    again += forward(parts.core).total() - traffic_seconds(m_machine, 2 * memory::tensors_of(m_work, layer)[Saved::scores]);
+    again += forward(parts.core).total() -
+             traffic_seconds(m_machine, 2 * memory::tensors_of(m_work, layer)[Saved::scores]);
   }
   // The queries, keys and values take about half of the projections' work.
   again += dropped.has(Saved::queries_keys_values) ? forward(parts.projections)[Term::compute] / 2 : 0;
@@ -173,9 +175,9 @@ PassCost PassTimer::head() const {
 PassCost PassTimer::handover(double chunk_forward_seconds, bool is_interleaved) const {
   const memory::Degrees& split = m_work.split;
   const Group stages{split.pp, split.tp * split.cp * (m_execution.has_stages_adjacent ? 1 : split.dp)};
-  const Transfer sent = exposed(m_machine,
-                                transfer_time(m_machine, {Term::pipeline, Pattern::send, stages, m_work.residual_bytes()}),
-                                is_interleaved && m_execution.overlaps.pipeline ? chunk_forward_seconds : 0);
+  const Transfer sent = exposed(
+    m_machine, transfer_time(m_machine, {Term::pipeline, Pattern::send, stages, m_work.residual_bytes()}),
+    is_interleaved && m_execution.overlaps.pipeline ? chunk_forward_seconds : 0);
   PassCost cost;
   cost.forward.add(Term::pipeline, sent);
   cost.backward.add(Term::pipeline, sent);

@@ -18,8 +18,8 @@ constexpr double k_expert_widening = 1.25;
 /// A chip's own arithmetic or efficiency is the user's figure, but a network is priced as the calibration's were.
 bool is_calibrated(const Device& device, const Chip& chip, const memory::Workload& work) {
   return chip.is_calibrated && !work.has_fp8 && std::ranges::none_of(device.assumed, [](const Assumed& own) {
-    return own.figure->nominal == &Machine::flops;
-  });
+           return own.figure->nominal == &Machine::flops;
+         });
 }
 
 double spread_of(const Machine& machine, const memory::Workload& work, Step::Basis basis) {
@@ -41,7 +41,7 @@ Step step_of(Reader& c, const Device& device, const model::Model& model, const m
   const Machine machine = machine_for(c, device);
   StepTime time = step_time(machine, execution_of(c), model, estimate);
   const double pace = device.anchor.time.value_or(1);
-  Step step{.basis = device.anchor.time                                              ? Step::Basis::anchored
+  Step step{.basis = device.anchor.time                                                ? Step::Basis::anchored
                      : is_calibrated(device, device.chip_on(c.stack()), estimate.work) ? Step::Basis::calibrated
                                                                                        : Step::Basis::nominal,
             .chunks = std::move(time.chunks)};

@@ -98,15 +98,15 @@ Seconds update_time(const Machine& machine, const Execution& execution, const me
   }
   // The gradient buffer is cleared and scaled as a whole.
   const double traffic = k_update_bytes * state.updated_parameters + 3 * state.gradients;
-  time.add(Term::optimizer, traffic / (machine.memory_bandwidth * machine.reached.memory) +
-                              k_update_launches * machine.reached.launch);
+  time.add(Term::optimizer,
+           traffic / (machine.memory_bandwidth * machine.reached.memory) + k_update_launches * machine.reached.launch);
   time.add(Term::swap, 2 * host_copy_seconds(machine, state.swapped));
   time.add(Term::compression, 2 * state.compressed / machine.codec_bandwidth);
   return time;
 }
 
 StepTime step_time(const Machine& machine, const Execution& execution, const model::Model& model,
-                  const memory::Estimate& estimate) {
+                   const memory::Estimate& estimate) {
   const Schedule& schedule = estimate.schedule;
   const PassTimer timer(machine, execution, estimate.work);
   LayerCosts costs(timer);
@@ -127,7 +127,8 @@ StepTime step_time(const Machine& machine, const Execution& execution, const mod
     const Seconds update = update_time(machine, execution, estimate.work, schedule,
                                        {weights.dense.real(), weights.expert.real(), estimate.stages[rank].state,
                                         whole.forward.total(), whole.backward.total()});
-    model_flops += whole.model_flops * static_cast<double>(schedule.microbatches) / static_cast<double>(schedule.stages);
+    model_flops += whole.model_flops * static_cast<double>(schedule.microbatches) /
+                   static_cast<double>(schedule.stages);
     busiest = whole.total() > busiest.total() ? whole : busiest;
     slowest_update = update.total() > slowest_update.total() ? update : slowest_update;
   }

@@ -49,11 +49,11 @@ std::string as_ranges(std::span<const std::int64_t> numbers) {
 std::string duration_text(double seconds) {
   constexpr double k_hour = 3600;
   constexpr double k_day = 24 * k_hour;
-  const auto [number, unit] = seconds < 1          ? std::pair(1000 * seconds, "ms")
-                              : seconds < 600       ? std::pair(seconds, "s")
+  const auto [number, unit] = seconds < 1            ? std::pair(1000 * seconds, "ms")
+                              : seconds < 600        ? std::pair(seconds, "s")
                               : seconds < 2 * k_hour ? std::pair(seconds / 60, "min")
-                              : seconds < 2 * k_day ? std::pair(seconds / k_hour, "hours")
-                                                    : std::pair(seconds / k_day, "days");
+                              : seconds < 2 * k_day  ? std::pair(seconds / k_hour, "hours")
+                                                     : std::pair(seconds / k_day, "days");
   return fmt::format("{:.{}f} {}", number, number < 10 ? 2 : number < 100 ? 1 : 0, unit);
 }
 

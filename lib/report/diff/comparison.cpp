@@ -50,8 +50,9 @@ EntryIndex index_of(const Snapshot& side) {
   return index;
 }
 
-bool counts_alone(const Entry& entry, const Snapshot& side) {
-  return entry.needs == Entry::Needs::nothing && !is_unused_flag(entry, side);
+bool counts_alone(const Entry& entry, const Snapshot& side, const Snapshot& other) {
+  return entry.needs == Entry::Needs::nothing && (!other.is_from_log || entry.section == Section::arguments) &&
+         !is_unused_flag(entry, side);
 }
 
 }  // namespace
@@ -63,7 +64,7 @@ std::vector<Change> compare(const Snapshot& a, const Snapshot& b) {
   for (const Entry& entry : a.entries) {
     const auto other = in_b.find({entry.section, entry.name});
     if (other == in_b.end()) {
-      if (counts_alone(entry, a)) {
+      if (counts_alone(entry, a, b)) {
         changes.push_back({entry.section, entry.name, entry.form, entry.value, std::nullopt});
       }
     } else if ((entry.needs != Entry::Needs::same_stages || a.stages == b.stages) &&
@@ -72,7 +73,7 @@ std::vector<Change> compare(const Snapshot& a, const Snapshot& b) {
     }
   }
   for (const Entry& entry : b.entries) {
-    if (!in_a.contains({entry.section, entry.name}) && counts_alone(entry, b)) {
+    if (!in_a.contains({entry.section, entry.name}) && counts_alone(entry, b, a)) {
       changes.push_back({entry.section, entry.name, entry.form, std::nullopt, entry.value});
     }
   }

@@ -32,6 +32,8 @@ struct Snapshot {
   /// Null if the plan is for one that this version does not know.
   const Stack* stack = nullptr;
   std::size_t stages = 0;
+  /// A log says nothing of the environment, the launcher and the nodes, and that is no difference.
+  bool is_from_log = false;
   /// A name stands once in its section.
   std::vector<Entry> entries;
   /// What the plan assumed or could not work out.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 #include <cmath>
+#include <set>
 
 #include "base/number.hpp"
 #include "base/text.hpp"
@@ -24,7 +24,7 @@ constexpr std::array k_section_titles{"Flags that B lacks",
                                       "Arguments, after validation",
                                       "Layout",
                                       "Memory of the fullest device, estimated",
- "Time, estimated"};
+                                      "Time, estimated"};
 /// A change with a longer name or value gets lines of its own.
 constexpr std::size_t k_name_columns = 44;
 constexpr std::size_t k_value_columns = 23;

@@ -4,9 +4,9 @@
 #include "plan/memory/budget.hpp"
 #include "plan/memory/not_modelled.hpp"
 #include "report/common/memory_json.hpp"
+#include "report/common/step_json.hpp"
 #include "report/findings/formats.hpp"
 #include "report/fit/changes.hpp"
-#include "report/common/step_json.hpp"
 
 namespace trainplan {
 namespace {

@@ -9,9 +9,9 @@
 #include "plan/memory/budget.hpp"
 #include "plan/memory/not_modelled.hpp"
 #include "report/common/columns.hpp"
+#include "report/common/numbers.hpp"
 #include "report/common/palette.hpp"
 #include "report/fit/changes.hpp"
-#include "report/common/numbers.hpp"
 
 namespace trainplan {
 namespace {
@@ -96,9 +96,10 @@ private:
     const Stack& stack = m_report.checked.stack();
     return fmt::format("{}: {} {} on {} x {}{}, global batch {}\nTried {} and checked {} in full{}.\n",
                        m_paint(Colour::bold, printable(m_report.source)), stack.name, stack.version,
-                       m_report.checked.world_size().value_or(0), device.name.empty() ? "" : printable(device.name) + " with ",
-                       bytes_text(device.memory_bytes), m_result.global_batch.value_or(0),
-                       counted(m_result.layouts_tried, "layout"), counted(m_result.candidates_checked, "candidate"),
+                       m_report.checked.world_size().value_or(0),
+                       device.name.empty() ? "" : printable(device.name) + " with ", bytes_text(device.memory_bytes),
+                       m_result.global_batch.value_or(0), counted(m_result.layouts_tried, "layout"),
+                       counted(m_result.candidates_checked, "candidate"),
                        m_result.is_cut_short ? ", which is the limit; --keep narrows the search" : "");
   }
 
@@ -140,7 +141,8 @@ private:
          figures->pinned_host_bytes > 0 ? gib_text(figures->pinned_host_bytes) : "-",
          seconds_text(figures->step.seconds.total()),
          compares
-           ? fmt::format("{:+}%", std::lround(100 * (figures->step.seconds.total() / m_result.current->step.seconds.total() - 1)))
+           ? fmt::format(
+               "{:+}%", std::lround(100 * (figures->step.seconds.total() / m_result.current->step.seconds.total() - 1)))
            : "-"});
     }
     return fmt::format(
@@ -159,12 +161,12 @@ private:
     std::vector<Row> rows = {{"nodes", "batch", "TP", "PP", "CP", "EP", "DP", "peak GiB", "step", "MFU", "whole run"}};
     for (const auto& [nodes, per_node, batch, figures] : m_report.sizes) {
       const timing::Step& step = figures.step;
-      rows.push_back({std::to_string(nodes), has_one_batch ? "-" : std::to_string(batch),
-                      fmt::format("{}", figures.split.tp), std::to_string(figures.schedule.stages),
-                      fmt::format("{}", figures.split.cp), figures.stated_ep > 1 ? std::to_string(figures.stated_ep) : "-",
-                      fmt::format("{}", figures.split.dp), gib_text(figures.memory.peak_bytes),
-                      duration_text(step.seconds.total()), fmt::format("{:.0f}%", 100 * step.mfu),
-                      step.total_seconds ? duration_text(*step.total_seconds) : "-"});
+      rows.push_back(
+        {std::to_string(nodes), has_one_batch ? "-" : std::to_string(batch), fmt::format("{}", figures.split.tp),
+         std::to_string(figures.schedule.stages), fmt::format("{}", figures.split.cp),
+         figures.stated_ep > 1 ? std::to_string(figures.stated_ep) : "-", fmt::format("{}", figures.split.dp),
+         gib_text(figures.memory.peak_bytes), duration_text(step.seconds.total()),
+         fmt::format("{:.0f}%", 100 * step.mfu), step.total_seconds ? duration_text(*step.total_seconds) : "-"});
     }
     return fmt::format("The job fits on {} of {}. The fastest layout on each number of nodes:\n",
                        counted(fewest.nodes, "node"), counted(fewest.devices_per_node, "device")) +

@@ -4,12 +4,12 @@
 #include "flags/handles.hpp"
 #include "report/common/memory_json.hpp"
 #include "report/common/redactor.hpp"
+#include "report/common/step_json.hpp"
 #include "report/common/value_json.hpp"
 #include "report/findings/formats.hpp"
 #include "report/plan/arguments.hpp"
 #include "report/plan/formats.hpp"
 #include "report/plan/node_script_text.hpp"
-#include "report/common/step_json.hpp"
 
 namespace trainplan {
 namespace {

@@ -1,8 +1,8 @@
 #include "report/plan/overview.hpp"
 
 #include <algorithm>
-#include <set>
 #include <cmath>
+#include <set>
 
 #include "base/text.hpp"
 #include "base/unicode.hpp"
@@ -62,7 +62,8 @@ Fact model_fact(const Plan& plan, Reader& c) {
 
 std::string nodes_clause(const Plan& plan) {
   if (!plan.launch) {
-    return plan.checked->world_size() ? " (the fewest that the layout allows)" : "";
+    return plan.checked->world_size() && plan.checked->is_world_size_guessed ? " (the fewest that the layout allows)"
+                                                                             : "";
   }
   const Cluster& cluster = plan.checked->job->launch->cluster;
   const bool is_stated = cluster.nodes == plan.launch->nodes ||
@@ -154,11 +155,11 @@ Fact memory_fact(const Plan& plan) {
 }
 
 Fact time_fact(const timing::Step& step) {
-  return {"time", fmt::format("about {} a step ({} to {}), {} tokens a second, MFU {:.0f}%{}",
-                              duration_text(step.seconds.total()), duration_text(step.low_seconds),
-                              duration_text(step.high_seconds), grouped_digits(std::llround(step.tokens_per_second)),
-                              100 * step.mfu,
-                              step.total_seconds ? "; " + duration_text(*step.total_seconds) + " in all" : "")};
+  return {"time",
+          fmt::format("about {} a step ({} to {}), {} tokens a second, MFU {:.0f}%{}",
+                      duration_text(step.seconds.total()), duration_text(step.low_seconds),
+                      duration_text(step.high_seconds), grouped_digits(std::llround(step.tokens_per_second)),
+                      100 * step.mfu, step.total_seconds ? "; " + duration_text(*step.total_seconds) + " in all" : "")};
 }
 
 Fact checks_fact(const Plan& plan, const ConfigReport& report) {
@@ -246,8 +247,9 @@ std::string limit_of(const Plan& plan) {
                                             100 * budget.margin)
                               : "";
   return fmt::format("limit: the {}'s {}, less {} of communication buffers and {} of runtime{}",
-                     budget.device.name.empty() ? "device" : printable(budget.device.name), gibibytes(budget.device.memory_bytes),
-                     gibibytes(budget.communication_bytes), gibibytes(budget.runtime_bytes), tight);
+                     budget.device.name.empty() ? "device" : printable(budget.device.name),
+                     gibibytes(budget.device.memory_bytes), gibibytes(budget.communication_bytes),
+                     gibibytes(budget.runtime_bytes), tight);
 }
 
 std::vector<std::string> notes_of(const Plan& plan, const ConfigReport& report, Reader& c) {

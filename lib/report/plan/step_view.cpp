@@ -31,7 +31,8 @@ std::string basis_of(const Plan& plan) {
   const std::string name = printable(plan.budget->device.name_on(plan.checked->stack()));
   return plan.step->basis == anchored ? "Anchored to a measured run."
          : plan.step->basis == calibrated
-           ? fmt::format("The {}'s rates are calibrated on published runs; --calibrate LOG anchors them to yours.", name)
+           ? fmt::format("The {}'s rates are calibrated on published runs; --calibrate LOG anchors them to yours.",
+                         name)
            : fmt::format("No run like this on the {} was measured; --calibrate LOG anchors it to yours.", name);
 }
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <map>
 
+#include "report/common/numbers.hpp"
 #include "report/plan/html/sections.hpp"
 #include "report/plan/step_view.hpp"
-#include "report/common/numbers.hpp"
 
 namespace trainplan::html {
 namespace {
