@@ -5,7 +5,9 @@ It needs a Release build, and `scripts/install-packages benchmark`. The exit sta
 """
 
 import argparse
+import itertools
 import json
+import lzma
 import os
 import shlex
 import subprocess
@@ -22,6 +24,7 @@ from lsp_client import Client
 ROOT = Path(__file__).resolve().parent.parent
 HUNDRED_FLAGS = ROOT / "tests/data/benchmark/hundred-flags.yaml"
 LARGE_MODEL = ROOT / "configs/llama3-405b-tp2d.yaml"
+DEEPSEEK_V3 = ROOT / "tests/data/models/deepseek-v3.json"
 SCRIPT_COUNT = 500
 EDIT_COUNT = 10_000
 # Ten times the work may cost a little more than ten times as much, as larger data leaves the caches.
@@ -115,6 +118,21 @@ class Bench:
         yield Row("`plan`, 131,072 devices", str(cost), "0.3 s, 150 MB", cost.seconds < 0.3 and cost.megabytes < 150)
         cost = self.trainplan("fit --device Ascend910B3", ROOT / "configs/llama3-70b.yaml")
         yield Row("`fit`, a 70B model on 1,024 devices", str(cost), "1 s", cost.seconds < 1)
+        config = self.folder / "deepseek-v3.yaml"
+        subprocess.run([self.program, "init", "--stack=megatron@0.19.0", "--device=H100", "--world-size=1024",
+                        "--from-scratch", "-o", config, DEEPSEEK_V3], check=True)
+        cost = self.trainplan("fit --device H100 --world-size 46080", config, "--global-batch-size 184320")
+        yield Row("`fit`, DeepSeek-V3 on 46,080 devices", str(cost), "2 s", cost.seconds < 2)
+
+    def logs(self) -> Iterator[Row]:
+        path = self.folder / "job.log"
+        with lzma.open(ROOT / "tests/data/logs/runs.jsonl.xz") as runs, path.open("w") as log:
+            text = json.loads(next(runs))["log"]
+            lines = f"{text.splitlines()[-1]}\n[rank7]: INFO: another shard of the training data has been loaded\n"
+            log.write(text)
+            log.writelines(itertools.repeat(lines, 2**30 // len(lines)))
+        yield Row("`check`, a log of 1 GiB", str(self.trainplan("check", path, runs=1)), "", True)
+        path.unlink()
 
     def on_devices(self, count: int) -> Cost:
         return self.trainplan(f"plan --world-size {count}", LARGE_MODEL, f"--global-batch-size {count // 2}")
@@ -210,8 +228,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(options.program.resolve(), Path(folder))
         for rows in (bench.start_up(), bench.checkout(options.checkout) if options.checkout else (),
-                     bench.folder_of(scripts), bench.large_jobs(), bench.editing(), bench.growth(scripts),
-                     bench.refusals()):
+                     bench.folder_of(scripts), bench.large_jobs(), bench.logs(), bench.editing(),
+                     bench.growth(scripts), bench.refusals()):
             for row in rows:
                 print(f"| {row.job} | {row.measured} | {row.goal}{'' if row.is_met else ': MISSED'} |", flush=True)
                 all_met = all_met and row.is_met

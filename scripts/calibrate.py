@@ -51,7 +51,7 @@ CHIP_FAMILIES = {"ampere": ("A100", "A800"), "hopper": ("H100", "H200", "H800"),
 NOISE = 0.05
 """The logarithm of an ordinary error. A run that is further off than this pulls no harder for that."""
 NUDGE = 0.02
-ROUNDS = 6
+ROUNDS = 5
 COVERED = 0.85
 """The share of unseen runs inside the range. It is above the promised four in five, since it comes from a sample."""
 OUTPUT = Path(__file__).resolve().parent.parent / "lib/plan/device/calibration.inc"

@@ -96,7 +96,7 @@ void read_estimate_options(const CommandLine& line, Settings& settings) {
       settings.assumed.push_back(
         assumed(assignment.substr(0, sign), assignment.substr(std::min(sign + 1, assignment.size()))));
     } catch (const Error& error) {
-      throw Error(fmt::format("--assume: {}", error.what()));
+      throw Error(fmt::format("--assume {}", error.what()));
     }
   }
   if (line.has("calibrate")) {

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace trainplan {
 
 std::string identity_of(const Launch& launch) {
@@ -14,6 +16,11 @@ std::string identity_of(const Launch& launch) {
     key.append(1, '\1').append(variable.name).append("=").append(variable.value.text);
   }
   return key;
+}
+
+bool starts_same_job(const Launch& a, const Launch& b) {
+  return a.cluster.world_size == b.cluster.world_size &&
+         std::ranges::equal(a.argv, b.argv, {}, &Word::text, &Word::text);
 }
 
 }  // namespace trainplan

@@ -112,5 +112,7 @@ struct Launch {
 
 /// Launches with the same identity are one launch, met again in a loop or through a YAML alias.
 std::string identity_of(const Launch& launch);
+/// Whether both give the job the same words and as many devices.
+bool starts_same_job(const Launch& a, const Launch& b);
 
 }  // namespace trainplan

@@ -68,8 +68,7 @@ std::string harm_done(const CheckedInput& before, const CheckedInput& after, con
   }
   // A new layout is meant for one job.
   for (std::size_t index = 0; mended == nullptr && index < before.launches.size(); ++index) {
-    if (!std::ranges::equal(before.input.launches[index].argv, after.input.launches[index].argv, {}, &Word::text,
-                            &Word::text)) {
+    if (!starts_same_job(before.input.launches[index], after.input.launches[index])) {
       return "other flags";
     }
   }

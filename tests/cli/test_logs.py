@@ -82,7 +82,7 @@ class LogTest(CommandTest):
         text = self.block_of(*flags).replace("eval_interval " + "." * 35 + " 1000", "eval_interval " + "." * 35 + " 0")
         text += traceback("torch.distributed.DistBackendError: peer left", 1) + traceback("ZeroDivisionError: by zero")
         failure = self.findings(self.write("job.log", text), status=1)[-1]
-        self.assertEqual((failure["rule"], failure["line"]), ("run-failed", text.count("\n")))
+        self.assertEqual((failure["rule"], failure["location"]["line"]), ("run-failed", text.count("\n")))
         self.assertIn("before it logged a step: ZeroDivisionError: by zero", failure["message"])
 
     def test_a_late_fault_is_shown_at_its_line_and_never_fixed(self):
@@ -91,7 +91,7 @@ class LogTest(CommandTest):
         errors = [found for found in self.findings(self.write("job.log", text), status=1) if found["severity"] == "error"]
         self.assertTrue(errors)
         for found in errors:
-            self.assertIn("_interval ...", text.splitlines()[found["line"] - 1])
+            self.assertIn("_interval ...", text.splitlines()[found["location"]["line"] - 1])
             self.assertEqual(found["fixes"], [])
         self.trainplan("check", "--fix", "--unsafe-fixes", "job.log", status=1)
         self.write("good.log", self.block_of(LLAMA))
@@ -127,9 +127,9 @@ class LogTest(CommandTest):
         filler = "rank 5 has loaded another shard of the data\n" * 300_000
         text = filler + self.block_of(LLAMA) + filler + iterations(9, 9) + traceback("ValueError: nan")
         self.write("job.log", text)
-        self.assertEqual(self.findings("job.log", status=1)[0]["line"], text.count("\n"))
+        self.assertEqual(self.findings("job.log", status=1)[0]["location"]["line"], text.count("\n"))
         piped = text[len(filler):]
-        self.assertEqual(self.findings("-", stdin=piped, status=1)[0]["line"], piped.count("\n"))
+        self.assertEqual(self.findings("-", stdin=piped, status=1)[0]["location"]["line"], piped.count("\n"))
         os.truncate(self.folder / "job.log", 65 * GIB)
         done = subprocess.run([PROGRAM, "check", "job.log"], cwd=self.folder, capture_output=True, text=True, timeout=20)
         self.assertIn("limit of 64.0 GiB", done.stderr)

@@ -88,7 +88,7 @@ class TimeTest(CommandTest):
         self.assertEqual((plan["step"], plan["device"]["chip"]), (expected, "<ours>"))
         self.assertEqual(plan["device"]["memory_bytes"], 48 * 2**30)
         self.assertNotIn("<ours>", self.trainplan("plan", "--format", "html", *config, *job).stdout)
-        for profile, cause in (("{flops: 1}", "needs `like`"), ("{like: H100, speed: 1}", "no figure 'speed'"),
+        for profile, cause in (("{flops: 1}", "needs `like`"), ("{like: H100, speed: 1}", "'speed' is no figure"),
                                ("{like: H100, flops: -1}", "flops takes"), ("{like: TPU}", "not known")):
             self.write("project.yaml", f"profiles:\n  ours: {profile}\n")
             self.assertRegex(self.trainplan("plan", *config, *job, status=2).stderr, f"project.yaml:2:.*{cause}")

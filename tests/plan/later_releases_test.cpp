@@ -288,7 +288,7 @@ TEST_CASE("expert overlap has one more chunk in flight") {
                                   "--expert-model-parallel-size 2 --num-layers-per-virtual-pipeline-stage 2 ";
   const double chunk = kept_by_first_chunk(k_newest, interleaved);
   CHECK(activations(k_newest, interleaved) == 5 * chunk);
-  CHECK(activations(k_newest, interleaved + "--overlap-moe-expert-parallel-comm") == 6 * chunk);
+  CHECK(activations(k_newest, interleaved + "--overlap-moe-expert-parallel-comm") == doctest::Approx(6 * chunk));
 }
 
 TEST_CASE("what the later releases add and the estimate leaves out is named") {

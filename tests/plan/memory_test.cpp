@@ -311,10 +311,61 @@ TEST_CASE("each process group in use takes twice HCCL_BUFFSIZE") {
   CHECK(buffers("HCCL_BUFFSIZE=much", "") == 2 * 400);
 }
 
+const std::string k_engine_layers = "--transformer-impl transformer_engine --no-create-attention-mask-in-dataloader ";
+
+StageMemory on_gpu(const std::string& flags, std::string_view stack = "megatron") {
+  const testing::Example example = testing::check_example(stack, k_model + k_engine_layers + flags);
+  Reader c(example.checked.resolution);
+  return memory::assess(c).estimate.value().stages.back().memory;
+}
+
+TEST_CASE("a GPU keeps workspaces, and with fused accumulation a placeholder for each shape of weight") {
+  const double state = 18 * k_parameters / k_mib;
+  const std::string unfused = "--no-gradient-accumulation-fusion ";
+  CHECK(mib(on_gpu(unfused).allocated_bytes) == state + 3 * 32);
+  CHECK(mib(on_gpu(unfused + "--attention-backend unfused").allocated_bytes) == state + 3 * 32);
+  CHECK(mib(on_gpu("").allocated_bytes) == state + 3 * 32 + 2 * 16);
+  CHECK(mib(on_gpu("", "megatron@0.14").allocated_bytes) == state + 3 * 32 + 2 * 16 + 2 * 32);
+}
+
+TEST_CASE("Megatron's fused loss holds the logits in fp32 twice, and a deferred gradient holds them in 16 bits") {
+  CHECK(mib(on_gpu("--cross-entropy-loss-fusion").peak_bytes - on_gpu("").peak_bytes) == 4 * 128);
+  const std::string deferred = k_two_stages + "--defer-embedding-wgrad-compute --wgrad-deferral-limit 2";
+  CHECK(mib(on_gpu(deferred).peak_bytes - on_gpu(k_two_stages).peak_bytes) == 2 * (k_narrow_logits + 8));
+}
+
+TEST_CASE("FP8 caches each matrix twice, and halves the inputs that linear layers keep") {
+  const MemoryBreakdown plain = on_gpu("").breakdown;
+  const MemoryBreakdown narrow = on_gpu("--fp8-format hybrid").breakdown;
+  CHECK(mib(narrow.weights - plain.weights) == 8 * 2 * 16);
+  CHECK(mib(narrow.activations - plain.activations) == 8 * (-4 - 4 - 16 + 4));
+  CHECK(on_gpu("--fp8-format hybrid --fp8-param-gather --use-distributed-optimizer").breakdown.weights ==
+        plain.weights);
+}
+
+TEST_CASE("the data loader's mask is on the device whole, whatever the context parallelism") {
+  const std::string job =
+    "--transformer-impl transformer_engine --seq-length 131072 --max-position-embeddings 131072 "
+    "--context-parallel-size 8";
+  const StageMemory stage = estimated("megatron", job).stages.at(0).memory;
+  CHECK(mib(stage.peak_bytes - stage.allocated_bytes) == (16 + 2) * 1024);
+}
+
+TEST_CASE("with one replica, --reuse-fp32-param copies the largest parameter in its step") {
+  const auto scratch = [](const std::string& world) {
+    return estimated("mindspeed", "--reuse-fp32-param --use-distributed-optimizer", world)
+             .stages.at(0)
+             .state.step_scratch /
+           k_mib;
+  };
+  CHECK(scratch("WORLD_SIZE=1") == 4 * 32);
+  CHECK(scratch("WORLD_SIZE=2") == 16);
+}
+
 TEST_CASE("check warns from the margin up") {
   // The peak, two communicators and the runtime.
   const double peak = 18 * k_parameters / k_mib + k_mask + 8 * k_layer + k_head + k_narrow_logits;
-  const double reserved = 2 * 400 + 3 * 1024;
+  const double reserved = 2 * 400 + 4 * 1024;
   const auto warning = [&](double usable, const std::string& flags = "") {
     testing::Example example = checked("mindspeed", flags);
     memory::check_memory(example.checked, {.memory_bytes = static_cast<std::int64_t>((reserved + usable) * k_mib)});

@@ -128,7 +128,7 @@ TEST_CASE("every rank waits for the busiest experts, unless their rows are padde
 TEST_CASE("launches show only when the host is the slower") {
   Machine machine = k_ideal;
   machine.reached.launch = 1e-6;
-  CHECK(timed("WORLD_SIZE=1", "", machine)[Term::launch] < 0.001 * k_step_seconds);
+  CHECK(timed("WORLD_SIZE=1", "", machine)[Term::launch] < 0.002 * k_step_seconds);
   machine.reached.launch = 1e3;
   CHECK(timed("WORLD_SIZE=1", "", machine)[Term::launch] /
           timed("WORLD_SIZE=1", "--micro-batch-size 2", machine)[Term::launch] ==

@@ -8,6 +8,7 @@
 
 #include "base/text.hpp"
 #include "check/examples.hpp"
+#include "check/logged_job.hpp"
 #include "check/rule_list.hpp"
 #include "check/suppressions.hpp"
 #include "support/stored_files.hpp"
@@ -73,6 +74,9 @@ Example check_text(const std::string& name, std::string text, const CheckOptions
   Example result{read_request(*request)};
   REQUIRE_MESSAGE(!result.input.launches.empty(), name, " holds no launch: ", result.input.declined);
   result.checked = check_launch(result.input.launches.front(), options, {request, 0, result.input.launches.size()});
+  if (result.input.launches.front().run) {
+    logged_job::add_outcome(result.checked, false);
+  }
   if (result.input.launches.size() == 1) {
     find_unused_suppressions({&result.checked, 1}, result.input);
   }

@@ -42,11 +42,6 @@ bool is_as_intended(const CheckedTool& before, const CheckedTool& after, const T
          errors_of(after) <= errors_of(before) && problems_of(after) <= problems_of(before);
 }
 
-bool has_same_words(const Launch& a, const Launch& b) {
-  return a.cluster.world_size == b.cluster.world_size &&
-         std::ranges::equal(a.argv, b.argv, {}, &Word::text, &Word::text);
-}
-
 }  // namespace
 
 ToolTrial::ToolTrial(const CheckedTool& tool, const CheckOptions& options)
@@ -119,11 +114,11 @@ bool ToolTrial::spares_others(const Input& edited) {
     return false;
   }
   for (std::size_t index = 0; index < edited.tools.size(); ++index) {
-    if (index != m_tool.origin.index && !has_same_words(m_unedited->tools[index], edited.tools[index])) {
+    if (index != m_tool.origin.index && !starts_same_job(m_unedited->tools[index], edited.tools[index])) {
       return false;
     }
   }
-  return std::ranges::equal(m_unedited->launches, edited.launches, has_same_words);
+  return std::ranges::equal(m_unedited->launches, edited.launches, starts_same_job);
 }
 
 }  // namespace trainplan

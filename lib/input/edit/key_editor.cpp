@@ -165,7 +165,8 @@ public:
     const std::string value = value_for(setting, other->is_json());
     revisions.push_back({fmt::format("add `{}: {}`", key, value),
                          {entry_after(*other, fmt::format("{}: {}", quoted_like(*other->key, key), value))}});
-    return revisions;
+    return with_override(std::move(revisions), *other, setting.spelling,
+                         [&](bool is_json) { return value_for(setting, is_json); });
   }
 
   Revisions remove(Given given) const override {

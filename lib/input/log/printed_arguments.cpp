@@ -111,7 +111,8 @@ std::string own_part(std::string_view text, const FlagSpec* spec) {
       return std::string(word);
     }
   }
-  const bool is_number = spec == nullptr || spec->kind == Kind::Int || spec->kind == Kind::Real;
+  const bool is_number = spec == nullptr || spec->kind == Kind::Int || spec->kind == Kind::Real ||
+                         spec->kind == Kind::LayerPattern;
   for (std::size_t size = std::min(text.find_first_not_of("0123456789+-.e"), text.size()); is_number && size > 0;
        --size) {
     if (parse_python_float(text.substr(0, size))) {

@@ -14,7 +14,13 @@
 namespace trainplan::log {
 namespace {
 
-constexpr std::string_view k_good_log = "[Rank 0] (after 1 iterations) memory (MB) | max allocated: 1024.0\n";
+constexpr std::string_view k_good_log =
+  "------ arguments ------\n"
+  "  world_size ...................................... 8\n"
+  "------ end of arguments ------\n"
+  "Traceback (most recent call last):\n"
+  "OSError: try again\n"
+  " iteration 1/ 9 | elapsed time per iteration (ms): 812.5 |\n";
 
 constexpr RuleInfo k_run_failed{
   .name = "run-failed",

@@ -12,7 +12,7 @@ constexpr Efficiencies k_ampere{
   .overlap = 0.689,
   .imbalance = 0.396,
   .determinism = 1.31,
-  .spread = 1.15,
+  .spread = 1.16,
 };
 constexpr Efficiencies k_hopper{
   .matmul = 0.717,
@@ -27,7 +27,7 @@ constexpr Efficiencies k_hopper{
   .overlap = 0.621,
   .imbalance = 0.178,
   .determinism = 1.43,
-  .spread = 1.16,
+  .spread = 1.17,
 };
 constexpr Efficiencies k_blackwell{
   .matmul = 0.521,
@@ -42,7 +42,7 @@ constexpr Efficiencies k_blackwell{
   .overlap = 0.66,
   .imbalance = 0.25,
   .determinism = 3.12,
-  .spread = 1.21,
+  .spread = 1.25,
 };
 constexpr Efficiencies k_ascend_a2{
   .matmul = 0.799,
@@ -57,5 +57,5 @@ constexpr Efficiencies k_ascend_a2{
   .overlap = 0.571,
   .imbalance = 0.249,
   .determinism = 1.3,
-  .spread = 1.19,
+  .spread = 1.21,
 };

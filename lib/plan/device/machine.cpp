@@ -51,7 +51,7 @@ Assumed assumed(std::string_view name, std::string_view value) {
     for (const Assumption& assumption : k_assumptions) {
       names.emplace_back(assumption.name);
     }
-    throw Error(fmt::format("there is no figure '{}'; choose {}", abridged(name), join_prose(names, "or")));
+    throw Error(fmt::format("'{}' is no figure; choose {}", abridged(name), join_prose(names, "or")));
   }
   const double number = parse_python_float(value).value_or(-1);
   const bool is_count = known->nominal == &Machine::node_size || known->nominal == &Machine::mesh_links;
