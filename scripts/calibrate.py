@@ -130,7 +130,7 @@ def fitted(estimator: Estimator, runs: Sequence[Run], rounds: int) -> Vector:
 
 def unseen_errors(estimator: Estimator, runs: Sequence[Run], rounds: int) -> dict[str, float]:
     """Each run's error with constants that were fitted, from the priors on, without its family."""
-    found = {}
+    found: dict[str, float] = {}
     for family in sorted({run["family"] for run in runs}):
         own = [run for run in runs if run["family"] == family]
         logs = fitted(estimator, [run for run in runs if run["family"] != family], rounds)
@@ -139,7 +139,7 @@ def unseen_errors(estimator: Estimator, runs: Sequence[Run], rounds: int) -> dic
 
 
 def spread(errors: Iterable[float]) -> float:
-    ranked = sorted(map(abs, errors))
+    ranked = sorted(abs(error) for error in errors)
     return math.exp(ranked[math.ceil(COVERED * len(ranked)) - 1])
 
 
@@ -160,7 +160,8 @@ def print_errors(title: str, runs: Sequence[Run], errors: dict[str, float]) -> N
     pairs = [[own - anchor for own, anchor in itertools.permutations(grid, 2)] for grid in grids.values()]
     for name, groups in (("A layout", list(grids.values())), ("A layout anchored to another", pairs)):
         print(f"| {name} | {summary(itertools.chain(*groups))} |")
-        print(f"| The same, each grid's median | {summary(statistics.median(map(abs, own)) for own in groups if own)} |")
+        medians = [statistics.median(abs(error) for error in own) for own in groups if own]
+        print(f"| The same, each grid's median | {summary(medians)} |")
 
 
 def source_of(constants: dict[str, Vector], spreads: dict[str, float]) -> str:

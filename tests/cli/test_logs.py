@@ -4,10 +4,9 @@ import json
 import lzma
 import os
 import re
-import subprocess
 import unittest
 
-from harness import PROGRAM, ROOT, CommandTest, validate
+from harness import ROOT, CommandTest, validate
 
 RUNS = [json.loads(line) for line in lzma.open(ROOT / "tests/data/logs/runs.jsonl.xz", "rt")]
 LLAMA = str(ROOT / "configs/llama2-7b.yaml")
@@ -77,18 +76,17 @@ class LogTest(CommandTest):
                 self.assertEqual((plan["args"], plan["stages"]), (expected["args"], expected["stages"]))
         self.assertEqual(self.plan("-", stdin=text)["args"], expected["args"])
 
-    def test_check_names_the_flag_and_the_first_cause(self):
-        flags = ["--ignore", "train", LLAMA, "--", "--recompute-method", "uniform"]
-        text = self.block_of(*flags).replace("eval_interval " + "." * 35 + " 1000", "eval_interval " + "." * 35 + " 0")
+    def test_check_names_the_first_cause(self):
+        text = self.block_of(LLAMA)
         text += traceback("torch.distributed.DistBackendError: peer left", 1) + traceback("ZeroDivisionError: by zero")
         failure = self.findings(self.write("job.log", text), status=1)[-1]
         self.assertEqual((failure["rule"], failure["location"]["line"]), ("run-failed", text.count("\n")))
         self.assertIn("before it logged a step: ZeroDivisionError: by zero", failure["message"])
 
     def test_a_late_fault_is_shown_at_its_line_and_never_fixed(self):
-        text = self.block_of("--ignore", "train", LLAMA, "--", "--save", "out", "--save-interval", "0", "--eval-iters", "1",
-                             "--eval-interval", "0")
-        errors = [found for found in self.findings(self.write("job.log", text), status=1) if found["severity"] == "error"]
+        text = self.block_of("--ignore", "train", LLAMA, "--", "--eval-iters", "1", "--eval-interval", "0")
+        findings = self.findings(self.write("job.log", text), status=1)
+        errors = [found for found in findings if found["severity"] == "error"]
         self.assertTrue(errors)
         for found in errors:
             self.assertIn("_interval ...", text.splitlines()[found["location"]["line"] - 1])
@@ -100,8 +98,8 @@ class LogTest(CommandTest):
 
     def test_what_a_job_lived_through_is_no_failure(self):
         start = self.block_of(LLAMA)
-        for tail in (traceback("OSError: retrying") + iterations(9, 9), "Exception ignored in x\n" + traceback("OSError"),
-                     "WARNING: ImportError: no flash attention\n"):
+        for tail in (traceback("OSError: retrying") + iterations(9, 9),
+                     "Exception ignored in x\n" + traceback("OSError"), "WARNING: ImportError: no flash attention\n"):
             self.assertEqual(self.rules(self.write("job.log", start + tail)), [], tail)
         stopped = start + iterations(9) + "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=1.0\n"
         self.assertEqual(self.rules(self.write("job.log", stopped), status=1), ["run-failed"])
@@ -113,7 +111,8 @@ class LogTest(CommandTest):
     def test_a_fork_gets_no_error_for_its_flags(self):
         plan = self.plan("--ignore", "train", LLAMA, "--", "--eval-iters", "1", "--eval-interval", "0")
         values = plan["args"] | {"world_size": 8} | {f"our_flag_{number}": 1 for number in range(30)}
-        self.assertEqual({found["severity"] for found in self.findings(self.write("job.log", block(values)))}, {"warning"})
+        findings = self.findings(self.write("job.log", block(values)))
+        self.assertEqual({found["severity"] for found in findings}, {"warning"})
 
     def test_logs_without_a_job_are_refused_with_the_cause(self):
         text = self.block_of(LLAMA)
@@ -131,8 +130,7 @@ class LogTest(CommandTest):
         piped = text[len(filler):]
         self.assertEqual(self.findings("-", stdin=piped, status=1)[0]["location"]["line"], piped.count("\n"))
         os.truncate(self.folder / "job.log", 65 * GIB)
-        done = subprocess.run([PROGRAM, "check", "job.log"], cwd=self.folder, capture_output=True, text=True, timeout=20)
-        self.assertIn("limit of 64.0 GiB", done.stderr)
+        self.assertIn("limit of 64.0 GiB", self.trainplan("check", "job.log", status=2).stderr)
 
     def test_diff_shows_only_what_changed_since_the_run(self):
         self.write("job.log", self.block_of(LLAMA) + traceback(NPU_FULL))
@@ -140,7 +138,7 @@ class LogTest(CommandTest):
         self.assertEqual(same["changes"], [])
         self.write("new.yaml", f"extends: {LLAMA}\nmicro_batch_size: 2\n")
         changes = json.loads(self.trainplan("diff", "--format", "json", *NPU, "job.log", "new.yaml").stdout)["changes"]
-        self.assertEqual([change["name"] for change in changes if change["section"] == "arguments"], ["micro_batch_size"])
+        self.assertEqual([it["name"] for it in changes if it["section"] == "arguments"], ["micro_batch_size"])
 
     def test_fit_answers_a_lack_of_memory_without_being_told_the_device(self):
         self.write("job.log", self.block_of(LLAMA) + traceback("DistBackendError: x", 1) + traceback(NPU_FULL))
@@ -163,8 +161,8 @@ class LogTest(CommandTest):
             self.assertEqual((plan["step"]["seconds"], plan["step"]["basis"]), (20, "anchored"))
             self.assertAlmostEqual(plan["stages"][0]["memory"]["peak_bytes"] / peak, 1, delta=0.001)
         change = ["--", "--micro-batch-size", "2"]
-        pace = self.plan(*NPU, "job.log", *change)["step"]["seconds"] / self.plan(*NPU, LLAMA, *change)["step"]["seconds"]
-        self.assertAlmostEqual(pace, 20 / before["step"]["seconds"], places=4)
+        anchored, plain = (self.plan(*NPU, path, *change)["step"]["seconds"] for path in ("job.log", LLAMA))
+        self.assertAlmostEqual(anchored / plain, 20 / before["step"]["seconds"], places=4)
 
     def test_a_log_that_cannot_anchor_is_refused(self):
         start = self.block_of(LLAMA)

@@ -54,7 +54,8 @@ class TimeTest(CommandTest):
         self.assertAlmostEqual(seconds["b"], 10 * ratio, places=4)
         self.assertRegex(self.trainplan("diff", *NPU, LLAMA, *change).stdout, r"Time, estimated\n +seconds .* s .*%")
         for wrong in ("0", "nan", "fast"):
-            self.assertIn("takes seconds", self.trainplan("plan", *NPU, "--measured-step", wrong, LLAMA, status=2).stderr)
+            done = self.trainplan("plan", *NPU, "--measured-step", wrong, LLAMA, status=2)
+            self.assertIn("takes seconds", done.stderr)
 
     def test_fit_finds_the_fewest_nodes(self):
         job = ["--device", "Ascend910B4", "--keep", "swap-optimizer", "--devices-per-node", "2", LLAMA]
@@ -98,9 +99,9 @@ class TimeTest(CommandTest):
         for hidden in (8192, 16384):
             argv = [*FLAGS.split(), "--hidden-size", str(hidden)]
             truth = "matmul-efficiency=60,matmul-ramp=120,memory-efficiency=75,launch=20"
-            step = self.step("--stack", "megatron", "--device", "H100", "--world-size", "1", "--assume", truth, "--", *argv)
-            runs.append({"id": str(hidden), "family": str(hidden), "stack": "megatron", "device": "H100", "world_size": 1,
-                         "devices_per_node": 1, "argv": argv, "measured": {"step_seconds": step["seconds"]}})
+            step = self.step("--stack=megatron", "--device=H100", "--world-size=1", "--assume", truth, "--", *argv)
+            runs.append({"id": str(hidden), "family": str(hidden), "stack": "megatron", "device": "H100", "argv": argv,
+                         "world_size": 1, "devices_per_node": 1, "measured": {"step_seconds": step["seconds"]}})
         self.write("runs.jsonl", "\n".join(map(json.dumps, runs)))
         done = subprocess.run([sys.executable, ROOT / "scripts/calibrate.py", PROGRAM, "runs.jsonl", "--rounds", "2",
                                "--output", "out.inc"], cwd=self.folder, capture_output=True, text=True, check=True)

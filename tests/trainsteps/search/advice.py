@@ -23,12 +23,17 @@ EXAMPLE_SIZES = [(*sizes, iterations) for sizes in (
 are those that the examples were written for, and too large to run."""
 FIXTURES = {"--data-path": "corpus", "--train-data-path": "corpus", "--valid-data-path": "a", "--test-data-path": "b",
             "--data-args-path": "blend.txt", "--tokenizer-name-or-path": "hf", "--tokenizer-model": "hf"}
-SAMPLE_FIXTURES = {"--is-instruction-dataset": "alpaca", "--is-pairwise-dataset": "pairs"}
+SAMPLE_FIXTURES = {"--is-pairwise-dataset": "pairs", "--is-instruction-dataset": "alpaca"}
 EXAMPLE_NEEDS = {"|".join(SAMPLE_FIXTURES): "--seq-length 128",
                  "--load out": "--save out --save-interval 2 --train-iters 3",
+                 "--skip-train": "--eval-iters 1",
+                 "--deterministic-mode": "NCCL_ALGO=Ring",
+                 "--fine-grained-activation-offloading": "NVTE_CPU_OFFLOAD_V1=1",
+                 "--enable-dsa-indexer": "--kv-channels 64",
                  "--fp16": "--initial-loss-scale 1",
                  "fsdp|--overlap-moe-expert-parallel-comm": "CUDA_DEVICE_MAX_CONNECTIONS=8"}
-"""What an example that matches takes for granted: room for the samples, an earlier run, a settled loss scale."""
+"""What an example that matches takes for granted: room for the samples, an earlier run, a settled loss scale, the
+variables that its plan exports, and heads of a real size."""
 
 TIGHT_MEMORY = (0.999, 0.99, 0.9, 1.5)
 """Multiples of a job's own peak, so that proposals have to save memory in different ways."""

@@ -150,8 +150,9 @@ constexpr Step k_steps[] = {
     .since = release::llm(26, 1),
     .why = "A layer has an indexer of its own if its number is a multiple of the frequency, which is 1 for all layers.",
     .upstream = k_sharing,
-    .bad = "--enable-dsa-indexer --use-flash-attn --position-embedding-type rope --multi-latent-attention "
-           "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --index-topk-freq 0",
+    .bad =
+      "--enable-dsa-indexer --use-flash-attn --position-embedding-type rope --multi-latent-attention --spec "
+      "mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --index-topk-freq 0 --q-lora-rank 256 --qk-layernorm",
     .good = "--enable-dsa-indexer --use-flash-attn --position-embedding-type rope --multi-latent-attention "
             "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --q-lora-rank 256 --qk-layernorm",
     .check =
@@ -176,6 +177,25 @@ constexpr Step k_steps[] = {
             "--spec mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --q-lora-rank 256 --qk-layernorm "
             "--index-topk-freq 4 --pipeline-model-parallel-size 2 --num-layer-list 5,3",
     .check = check_stages_start_with_indexer,
+  },
+  Rule{
+    .name = "dsa-indexer-without-query-rank",
+    .moment = Moment::model,
+    .why = "The indexer projects its queries from latent attention's compressed ones, which exist only with a rank for "
+           "them.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/transformer/dsa_indexer.py:DSAIndexer.__init__",
+    .bad = "--enable-dsa-indexer --use-flash-attn --position-embedding-type rope --multi-latent-attention --spec "
+           "mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --rope-scaling-type yarn "
+           "--rope-scaling-original-max-position-embeddings 2048 --qk-layernorm",
+    .good = "--enable-dsa-indexer --use-flash-attn --position-embedding-type rope --multi-latent-attention --spec "
+            "mindspeed_llm.tasks.models.spec.deepseek_spec layer_spec --rope-scaling-type yarn "
+            "--rope-scaling-original-max-position-embeddings 2048 --qk-layernorm --q-lora-rank 256",
+    .check =
+      [](Context& c) {
+        if (may_share_indexer(c) && !c.has(flag::q_lora_rank)) {
+          c.require_on(flag::enable_dsa_indexer, flag::q_lora_rank);
+        }
+      },
   },
 };
 

@@ -81,6 +81,28 @@ constexpr Step k_steps[] = {
             "--tensor-model-parallel-size 2",
     .check = check_mixer_shape,
   },
+  Rule{
+    .name = "llm-mamba-heads-not-divisible-by-groups",
+    .moment = Moment::train,
+    .during = During::forward,
+    .why = "The scan repeats each group's B and C a whole number of times, which must give one for each head.",
+    .upstream =
+      "MindSpeed-LLM:mindspeed_llm/tasks/models/ssm/state_space_duality.py:StateSpaceProcessor._expand_groups_to_heads",
+    .bad = "pretrain_mamba.py --spec mindspeed_llm.tasks.models.spec.mamba_spec layer_spec --mamba-num-groups 32",
+    .good = "pretrain_mamba.py --spec mindspeed_llm.tasks.models.spec.mamba_spec layer_spec --mamba-num-groups 1",
+    .check =
+      [](Context& c) {
+        if (!builds_mixers(c) || c[flag::mamba_head_dim] < 1 || c[flag::mamba_num_groups] < 1) {
+          return;
+        }
+        if (const Int heads = c[flag::mamba_expand] * c[flag::hidden_size] / c[flag::mamba_head_dim];
+            heads % c[flag::mamba_num_groups] != 0) {
+          c.report(flag::mamba_num_groups, "{} Mamba heads cannot be shared out among {} groups", heads,
+                   c[flag::mamba_num_groups])
+            .fix_to_divisor(flag::mamba_num_groups, heads);
+        }
+      },
+  },
 };
 
 const Registration k_registration({.id = feature::mamba, .is_installed = always, .steps = k_steps});

@@ -1,6 +1,7 @@
 // MindSpeed-LLM's training loop: where the attention mask is made, and interleaving on two pipeline stages.
 
 #include "engine/context.hpp"
+#include "job/training_data.hpp"
 #include "rules/variant.hpp"
 
 namespace trainplan::features::training_basic {
@@ -154,6 +155,43 @@ constexpr Step k_steps[] = {
         if (interleaves_two_stages(c)) {
           c.set(flag::overlap_p2p_comm, c.parsed(flag::overlap_p2p_comm));
           c.set(flag::align_param_gather, false);
+        }
+      },
+  },
+  Rule{
+    .name = "checkpoint-args-on-mindspeed-llm",
+    .moment = Moment::train,
+    .when = "before it validates its arguments",
+    .why = "The arguments are read from the checkpoint before the job's own exist, and MindSpeed-LLM's wrapper round "
+           "that reading asks for those.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/training/checkpointing.py:_load_base_checkpoint_wrapper",
+    .bad = "--use-checkpoint-args --load ckpt",
+    .good = "--load ckpt",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_checkpoint_args) && c.has(flag::load)) {
+          c.report(flag::use_checkpoint_args, "MindSpeed-LLM cannot take its arguments from a checkpoint")
+            .help("remove --use-checkpoint-args, and give the model's flags");
+        }
+      },
+  },
+  Rule{
+    .name = "skipped-training-cannot-validate",
+    .moment = Moment::train,
+    .during = During::evaluation,
+    .before = release::llm(26, 0),
+    .why = "The validation set's iterator is unpacked only after training, so a job that skips training has none.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/training/training.py:pretrain",
+    .bad = "--skip-train --eval-iters 1",
+    .good = "--eval-iters 1",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::skip_train) && c.entry() == "pretrain_gpt.py" && c[flag::eval_iters] > 0 &&
+            (c.on(flag::mock_data) || c.has(flag::valid_data_path) ||
+             (c.has(flag::split) && training_data::shares_of(c[flag::split]).size() > 1 &&
+              training_data::shares_of(c[flag::split])[1] > 0))) {
+          c.report(flag::skip_train, "with --skip-train this release cannot evaluate the validation set")
+            .help("evaluate it as the test set, or move to 26.0");
         }
       },
   },

@@ -137,7 +137,7 @@ constexpr Rule k_args_without_load{
   .why = "The arguments are read from the checkpoint that --load names.",
   .upstream = k_initialize,
   .bad = "--use-checkpoint-args",
-  .good = "--use-checkpoint-args --load ckpt",
+  .good = "--load ckpt",
   .check =
     [](Context& c) {
       const bool has_other = c.is_since(release::megatron(0, 16)) && c.has(flag::pretrained_checkpoint);

@@ -24,9 +24,7 @@ constexpr Rule k_meta_device{
   .why = "The model is built without storage, and only FSDP gives its weights any afterwards.",
   .upstream = "Megatron-LM:megatron/training/training.py:get_model",
   .bad = "--init-model-with-meta-device",
-  .good =
-    "--init-model-with-meta-device --use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy "
-    "optim_grads --no-gradient-accumulation-fusion",
+  .good = "--bf16",
   .check =
     [](Context& c) {
       if (c.on(flag::init_model_with_meta_device) && !replaces_data_parallelism(c)) {
@@ -227,6 +225,27 @@ constexpr Step k_steps[] = {
                    "every gradient counts {} times in the norm that --clip-grad is applied to",
                    c[flag::num_distributed_optimizer_instances])
             .fix_by_removing(flag::num_distributed_optimizer_instances);
+        }
+      },
+  },
+  Rule{
+    .name = "meta-device-with-custom-fsdp-on-ascend",
+    .moment = Moment::train,
+    .during = During::optimizer,
+    .stacks = k_ascend,
+    .why = "Custom FSDP looks among the modules for Transformer Engine's base class, which MindSpeed does not supply.",
+    .upstream =
+      "Megatron-LM:megatron/core/distributed/custom_fsdp/param_and_grad_buffer.py:ParamAndGradBuffer.__init__",
+    .bad = "--init-model-with-meta-device --use-custom-fsdp --use-distributed-optimizer "
+           "--data-parallel-sharding-strategy optim_grads --no-gradient-accumulation-fusion",
+    .good = "--use-custom-fsdp --use-distributed-optimizer --data-parallel-sharding-strategy optim_grads "
+            "--no-gradient-accumulation-fusion",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::init_model_with_meta_device) && c.on(flag::use_custom_fsdp)) {
+          c.report(flag::init_model_with_meta_device,
+                   "--init-model-with-meta-device cannot be used with --use-custom-fsdp on Ascend")
+            .fix_by_removing(flag::init_model_with_meta_device);
         }
       },
   },

@@ -61,7 +61,6 @@ constexpr Step k_steps[] = {
     .name = "deferred-wgrad-with-local-layers",
     .moment = Moment::train,
     .during = During::forward,
-    .stacks = k_megatron | k_mindspeed,
     .before = release::mindspeed(2, 3),
     .why = "Every one of Megatron's own column-parallel layers then stores its input, and only the output layer has a "
            "list for it.",

@@ -284,8 +284,8 @@ constexpr Step k_steps[] = {
            "of the kernels with that weight only quick GEGLU's takes a bias.",
     .upstream = "Megatron-LM:megatron/core/transformer/mlp.py:MLP.forward",
     .upstream_names = "bias_activation_fusion",
-    .bad = "--num-experts 8",
-    .good = "--num-experts 8 --no-bias-gelu-fusion",
+    .bad = "--num-experts 8 --transformer-impl transformer_engine",
+    .good = "--num-experts 8 --no-bias-gelu-fusion --transformer-impl transformer_engine",
     .check = check_fused_expert_bias,
   },
   Rule{
@@ -325,6 +325,29 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(flag::moe_grouped_gemm) && groups_in_one_matrix(c) && has_moe_layers(c)) {
           c.require_on(flag::moe_grouped_gemm, flag::bf16);
+        }
+      },
+  },
+  Rule{
+    .name = "expert-bias-with-local-layers",
+    .moment = Moment::train,
+    .during = During::training,
+    .since = release::megatron(0, 15),
+    .why = "An expert adds its bias in place to what its last linear layer returns. Without expert parallelism, the "
+           "local layer returns a view from a custom function, which autograd does not let anyone change.",
+    .upstream = "Megatron-LM:megatron/core/transformer/mlp.py:MLP.forward",
+    .upstream_names = "output_bias",
+    .bad = "--num-experts 8 --no-bias-gelu-fusion --transformer-impl local",
+    .good = "--num-experts 8 --no-bias-gelu-fusion --transformer-impl transformer_engine",
+    .check =
+      [](Context& c) {
+        if (has_experts_with_bias(c) && architecture::is_known_model(c) && c.is(flag::transformer_impl, "local") &&
+            !c.has(flag::spec) && c[flag::expert_model_parallel_size] == 1 &&
+            c[flag::tensor_model_parallel_size] == 1 && !(c.on(flag::moe_grouped_gemm) && groups_in_one_matrix(c))) {
+          c.report(flag::num_experts, "local experts with a bias cannot train without expert parallelism")
+            .missing(flag::add_bias_linear)
+            .fix(flag::transformer_impl, "transformer_engine")
+            .fix(flag::add_bias_linear, false);
         }
       },
   },

@@ -337,6 +337,40 @@ constexpr Step k_steps[] = {
     .good = "--pipeline-model-parallel-size 2 --decoder-first-pipeline-num-layers 3",
     .check = check_layer_total,
   },
+  Rule{
+    .name = "uneven-ends-leave-empty-chunk",
+    .moment = Moment::train,
+    .during = During::training,
+    .before = release::megatron(0, 16),
+    .why = "A chunk with no layer hands its input on as its output. The schedule frees that tensor after sending it, "
+           "so the gradient that goes back has the wrong size.",
+    .upstream = "Megatron-LM:megatron/core/pipeline_parallel/schedules.py:deallocate_output_tensor",
+    .bad =
+      "--pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 4 --decoder-last-pipeline-num-layers 4",
+    .good =
+      "--pipeline-model-parallel-size 4 --decoder-first-pipeline-num-layers 3 --decoder-last-pipeline-num-layers 3",
+    .check =
+      [](Context& c) {
+        if (!has_uneven_ends(c) || !architecture::is_known_model(c) || builds_from_layer_list(c) || uses_dualpipev(c) ||
+            c.has(flag::pipeline_model_parallel_layout)) {
+          return;
+        }
+        const Placement placement = place_layers(c);
+        for (std::size_t rank = 0; rank < placement.size(); ++rank) {
+          for (std::size_t chunk = 0; chunk < placement[rank].size(); ++chunk) {
+            const bool is_end = (rank == 0 && chunk == 0) ||
+                                (rank + 1 == placement.size() && chunk + 1 == placement[rank].size());
+            if (!is_end && placement[rank][chunk].count == 0) {
+              c.report(c.has(flag::decoder_first_pipeline_num_layers) ? flag::decoder_first_pipeline_num_layers
+                                                                      : flag::decoder_last_pipeline_num_layers,
+                       "the sizes of the end stages leave no layer for stage {}", rank)
+                .help("give the first or the last stage fewer layers");
+              return;
+            }
+          }
+        }
+      },
+  },
 };
 
 const Registration k_registration(part::stage_sizes, k_steps);

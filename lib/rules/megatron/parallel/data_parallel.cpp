@@ -60,6 +60,34 @@ constexpr Rule k_gloo{
     },
 };
 
+constexpr Rule k_step_overlap_on_ascend{
+  .name = "step-overlap-on-ascend",
+  .moment = Moment::train,
+  .during = During::training,
+  .stacks = k_llm,
+  .when = "at the first evaluation or checkpoint, or when training ends",
+  .why =
+    "MindSpeed's patch keeps a list of the gathers that the optimizer's step has started, and then waits on the list "
+    "as if it were one of them.",
+  .upstream = "MindSpeed:mindspeed/core/distributed/param_and_grad_buffer.py:start_param_sync",
+  .bad =
+    "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
+    "--num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch --use-distributed-optimizer --overlap-param-gather "
+    "--overlap-grad-reduce --untie-embeddings-and-output-weights",
+  .good =
+    "--pipeline-model-parallel-size 4 --num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch "
+    "--use-distributed-optimizer --overlap-param-gather --overlap-grad-reduce --untie-embeddings-and-output-weights",
+  .check =
+    [](Context& c) {
+      if (c.on(flag::overlap_param_gather_with_optimizer_step) && c.on(flag::overlap_param_gather) &&
+          !c.on(flag::enable_high_availability)) {
+        c.report(flag::overlap_param_gather_with_optimizer_step,
+                 "--overlap-param-gather-with-optimizer-step cannot finish its gathers")
+          .fix_by_removing(flag::overlap_param_gather_with_optimizer_step);
+      }
+    },
+};
+
 constexpr Step k_steps[] = {
   Rewrite{
     .moment = Moment::arguments,
@@ -249,6 +277,8 @@ constexpr Step k_steps[] = {
         }
       },
   },
+  k_step_overlap_on_ascend,
+  variant_of(k_step_overlap_on_ascend, {.stacks = k_mindspeed, .before = release::mindspeed(26, 0)}),
 };
 
 const Registration k_registration({.id = feature::data_parallel, .steps = k_steps});

@@ -164,7 +164,7 @@ constexpr Step k_steps[] = {
     .upstream = k_validate_args,
     .upstream_names = "moe_use_upcycling",
     .bad = "--moe-use-upcycling --num-experts 4 --disable-bias-linear --load dense",
-    .good = "--moe-use-upcycling --num-experts 4 --disable-bias-linear --load dense --save moe --save-interval 50",
+    .good = "--num-experts 4 --disable-bias-linear --load dense",
     .check =
       [](Context& c) {
         if (c.on(flag::moe_use_upcycling) && !c.has(flag::save)) {
@@ -194,6 +194,24 @@ constexpr Step k_steps[] = {
     .bad = "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --moe-latent-size 0",
     .good = "--num-experts 8 --disable-bias-linear --transformer-impl transformer_engine --moe-latent-size 256",
     .check = check_latent_size,
+  },
+  Rule{
+    .name = "upcycling-cannot-load",
+    .moment = Moment::train,
+    .when = "when it loads the dense model",
+    .why = "Upcycling hands the dense model to the checkpoint loader under a name that the loader does not take.",
+    .upstream = "Megatron-LM:megatron/training/training.py:setup_model_and_optimizer",
+    .upstream_names = "load_and_upcycle_model",
+    .bad = "--moe-use-upcycling --num-experts 4 --disable-bias-linear --load dense --save moe --save-interval 50",
+    .good = "--num-experts 4 --disable-bias-linear --save moe --save-interval 50",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::moe_use_upcycling)) {
+          c.report(flag::moe_use_upcycling, "--moe-use-upcycling cannot load the dense checkpoint")
+            .help(
+              "convert the dense checkpoint beforehand, or rename `model` to `ddp_model` in the stack's `load_kwargs`");
+        }
+      },
   },
 };
 

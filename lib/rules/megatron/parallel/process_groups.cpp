@@ -169,7 +169,8 @@ constexpr Step k_steps[] = {
     .upstream = k_groups,
     .upstream_names = "use_sharp",
     .bad = "--sharp-enabled-group dp",
-    .good = "--sharp-enabled-group dp --use-sharp",
+    .good = "--sharp-enabled-group dp_replica --use-sharp --use-distributed-optimizer "
+            "--num-distributed-optimizer-instances 2",
     .check =
       [](Context& c) {
         if (c.has(flag::sharp_enabled_group)) {
@@ -194,6 +195,48 @@ constexpr Step k_steps[] = {
         if (c.on(flag::hybrid_context_parallel) && dense_replicas(c) % 2 != 0) {
           c.report(flag::hybrid_context_parallel, "--hybrid-context-parallel needs DP x CP to be even, not {}",
                    dense_replicas(c))
+            .fix_by_removing(flag::hybrid_context_parallel);
+        }
+      },
+  },
+  Rule{
+    .name = "sharp-for-data-parallel-group",
+    .moment = Moment::groups,
+    .since = release::megatron(0, 19),
+    .why =
+      "To start SHARP, the release waits on the data-parallel group with its weight shards, which it has not made yet.",
+    .upstream = k_groups,
+    .upstream_names = "sharp_enabled_group",
+    .bad = "--use-sharp",
+    .good = "--bf16",
+    .check =
+      [](Context& c) {
+        if (c.on(flag::use_sharp) && !c.is(flag::sharp_enabled_group, "dp_replica")) {
+          c.report(flag::use_sharp, "--use-sharp cannot be used for the data-parallel group in this release")
+            .fix({{flag::use_sharp, Value()}, {flag::sharp_enabled_group, Value()}});
+        }
+      },
+  },
+  Rule{
+    .name = "hybrid-context-parallel-cannot-step",
+    .moment = Moment::train,
+    .during = During::training,
+    .since = release::megatron(0, 16),
+    .why = "Its wrapper round the data loader reads the document boundaries of packed fine-tuning samples, and is not "
+           "the kind of iterator that the rerun checks accept.",
+    .upstream = "Megatron-LM:megatron/training/training.py:train",
+    .upstream_names = "HybridCPDataLoaderWrapper",
+    .bad = "WORLD_SIZE=2 --hybrid-context-parallel --calculate-per-token-loss",
+    .good = "WORLD_SIZE=2 --calculate-per-token-loss",
+    .check =
+      [](Context& c) {
+        if (!c.on(flag::hybrid_context_parallel) || c.program().role != Program::Role::pretraining) {
+          return;
+        }
+        c.require_one_of(flag::hybrid_context_parallel, flag::rerun_mode, {"disabled"});
+        if (c.on(flag::mock_data) && !c.on(flag::sft)) {
+          c.report(flag::hybrid_context_parallel,
+                   "--hybrid-context-parallel needs packed samples, and --mock-data has none")
             .fix_by_removing(flag::hybrid_context_parallel);
         }
       },

@@ -180,8 +180,8 @@ constexpr Rule k_with_qk_layernorm{
   .stacks = k_mindspeed,
   .why = "Every norm becomes a 2D norm with 1/y of its weights, but the query and key norms get whole heads.",
   .upstream = "MindSpeed:mindspeed/core/megatron_basic/megatron_basic.py:PTNorm",
-  .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --qk-layernorm",
-  .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --qk-layernorm",
+  .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --qk-layernorm --normalization RMSNorm",
+  .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --qk-layernorm --normalization RMSNorm",
   .check =
     [](Context& c) {
       if (builds_2d_layers(c) && c[flag::tp_y] > 1 && builds_query_key_norms(c)) {
@@ -209,6 +209,32 @@ constexpr Rule k_with_distributed_checkpoint{
           .also(flag::ckpt_format)
           .missing(flag::ckpt_format)
           .fix(flag::ckpt_format, "torch");
+      }
+    },
+};
+
+constexpr Rule k_tp_2d_head_norms_change_their_input{
+  .name = "tp-2d-head-norms-change-their-input",
+  .moment = Moment::train,
+  .during = During::training,
+  .stacks = k_llm,
+  .why =
+    "TP-2D's LayerNorm works in place. Before a head norm its input is a view of the projection, which autograd does "
+    "not let it change.",
+  .upstream = "MindSpeed:mindspeed/core/tensor_parallel/tp_2d/layernorm_2d.py:_ParallelLayerNorm2D.forward",
+  .bad =
+    "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --qk-layernorm --spec mindspeed_llm.tasks.models.spec.qwen3_spec "
+    "layer_spec",
+  .good =
+    "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --qk-layernorm --spec mindspeed_llm.tasks.models.spec.qwen3_spec "
+    "layer_spec --normalization RMSNorm",
+  .check =
+    [](Context& c) {
+      if (builds_2d_layers(c) && c[flag::tp_y] == 1 && builds_query_key_norms(c) &&
+          c.is(flag::normalization, "LayerNorm")) {
+        c.report(flag::qk_layernorm, "--qk-layernorm cannot train with LayerNorm under --tp-2d")
+          .missing(flag::normalization)
+          .fix(flag::normalization, "RMSNorm");
       }
     },
 };
@@ -311,9 +337,9 @@ constexpr Step k_steps[] = {
                .stacks = k_llm,
                .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/custom_layers/transformer_engine.py:PTNorm",
                .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 2 --tp-y 2 --qk-layernorm --spec "
-                      "mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec",
+                      "mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec --normalization RMSNorm",
                .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --qk-layernorm --spec "
-                       "mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec",
+                       "mindspeed_llm.tasks.models.spec.qwen3_spec layer_spec --normalization RMSNorm",
              }),
   Rule{
     .name = "tp-y-without-tp-2d-under-cp",
@@ -330,6 +356,11 @@ constexpr Step k_steps[] = {
   k_with_distributed_checkpoint,
   // Before that, MindSpeed-LLM always saves in the torch format.
   variant_of(k_with_distributed_checkpoint, {.stacks = k_llm, .since = release::llm(26, 1)}),
+  k_tp_2d_head_norms_change_their_input,
+  variant_of(k_tp_2d_head_norms_change_their_input,
+             {.stacks = k_mindspeed,
+              .bad = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --qk-layernorm",
+              .good = "--tensor-model-parallel-size 4 --tp-2d --tp-x 4 --qk-layernorm --normalization RMSNorm"}),
 };
 
 const Registration k_registration(part::tp_2d_model, k_steps);

@@ -81,8 +81,31 @@ constexpr Step k_qat_steps[] = {
       .why = "The quantizing linear layer is installed only for the local layers with sequence parallelism, and only "
              "if both are written out. Otherwise just the experts of --moe-grouped-gemm read the scheme.",
       .upstream = "MindSpeed-LLM:mindspeed_llm/features_manager/qat/qat_quant_engine.py:register_patches",
-      .good = "--qat-scheme w4a16-mxfp4 --transformer-impl local --tensor-model-parallel-size 2 --sequence-parallel",
+      .good = "--qat-scheme w4a16-mxfp4 --transformer-impl local --tensor-model-parallel-size 2 --sequence-parallel "
+              "--no-gradient-accumulation-fusion",
     }),
+  Rule{
+    .name = "qat-with-accumulation-fusion",
+    .moment = Moment::train,
+    .during = During::training,
+    .stacks = k_llm,
+    .why = "The quantizing linear layer adds its gradient to the buffer of the quantized copy of its weight, which has "
+           "none.",
+    .upstream = "MindSpeed:mindspeed/core/qat/layers.py",
+    .upstream_names = "main_grad",
+    .bad = "--qat-scheme w4a16-mxfp4 --transformer-impl local --tensor-model-parallel-size 2 --sequence-parallel",
+    .good = "--qat-scheme w4a16-mxfp4 --transformer-impl local --tensor-model-parallel-size 2 --sequence-parallel "
+            "--no-gradient-accumulation-fusion",
+    .check =
+      [](Context& c) {
+        if (c.is(flag::qat_scheme, "w4a16-mxfp4") && c.on(flag::gradient_accumulation_fusion) &&
+            c.is_installed(feature::qat_quant_engine) && !c.on(flag::lora_target_modules)) {
+          c.report(flag::qat_scheme, "--qat-scheme needs --no-gradient-accumulation-fusion")
+            .missing(flag::gradient_accumulation_fusion)
+            .fix(flag::gradient_accumulation_fusion, false);
+        }
+      },
+  },
 };
 
 /// For features that only a program can switch on: no flag sets the attribute that they wait for.
