@@ -1,6 +1,5 @@
 // Which flags name the data, as validation sees them.
 
-#include "base/number.hpp"
 #include "engine/context.hpp"
 #include "rules/megatron/upstream.hpp"
 
@@ -140,8 +139,8 @@ constexpr Step k_steps[] = {
     .upstream = k_validate_args,
     .upstream_names = "fim_data",
     .bad = "--fim-data",
-    .good = "--fim-data --data-path corpus --split 100,0,0 --fim-prefix-token 1 --fim-middle-token 2 "
-            "--fim-suffix-token 3 --fim-pad-token 4 --fim-eod-token 5 without --mock-data",
+    .good = "--fim-data --data-path corpus --split 100,0,0 --tokenizer-type HuggingFaceTokenizer --tokenizer-model hf "
+            "without --mock-data",
     .check =
       [](Context& c) {
         if (!c.on(flag::fim_data)) {
@@ -173,24 +172,17 @@ constexpr Step k_steps[] = {
     .moment = Moment::train,
     .during = During::datasets,
     .since = release::megatron(0, 16),
-    .why = "The markers of fill-in-the-middle are tokenized, and NullTokenizer takes only numbers.",
+    .why = "Fill-in-the-middle turns samples back into text, cuts that and tokenizes it with its markers. "
+           "NullTokenizer takes only numbers.",
     .upstream = "Megatron-LM:megatron/training/datasets/fim_dataset.py:GPTFIMDataset.__init__",
     .bad = "--fim-data --data-path corpus --split 100,0,0 without --mock-data",
-    .good = "--fim-data --data-path corpus --split 100,0,0 --fim-prefix-token 1 --fim-middle-token 2 "
-            "--fim-suffix-token 3 --fim-pad-token 4 --fim-eod-token 5 without --mock-data",
+    .good = "--fim-data --data-path corpus --split 100,0,0 --tokenizer-type HuggingFaceTokenizer --tokenizer-model hf "
+            "without --mock-data",
     .check =
       [](Context& c) {
-        if (!c.on(flag::fim_data) || !c.is(flag::tokenizer_type, "NullTokenizer")) {
-          return;
-        }
-        for (const TextFlag marker : {flag::fim_prefix_token, flag::fim_middle_token, flag::fim_suffix_token,
-                                      flag::fim_pad_token, flag::fim_eod_token}) {
-          if (!parse_python_int(c[marker])) {
-            c.report(flag::fim_data, "NullTokenizer cannot tokenize {}", c.shown(marker))
-              .missing(marker)
-              .help("give each marker as a token's number");
-            return;
-          }
+        if (c.on(flag::fim_data) && c.is(flag::tokenizer_type, "NullTokenizer")) {
+          c.report(flag::fim_data, "--fim-data needs a tokenizer for text, and NullTokenizer is none")
+            .fix_by_removing(flag::fim_data);
         }
       },
   },

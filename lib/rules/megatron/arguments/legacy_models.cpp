@@ -44,7 +44,7 @@ constexpr Step k_steps[] = {
     .upstream = k_validate_args,
     .upstream_names = "use_legacy_models",
     .bad = "--use-legacy-models",
-    .good = "--use-legacy-models --ckpt-format torch",
+    .good = "--use-legacy-models --ckpt-format torch --no-masked-softmax-fusion",
     .check =
       [](Context& c) {
         if (c.on(flag::use_legacy_models)) {
@@ -61,7 +61,7 @@ constexpr Step k_steps[] = {
     .upstream = k_validate_args,
     .upstream_names = "use_legacy_models",
     .bad = "--use-legacy-models --ckpt-format torch --decoupled-lr 1e-4",
-    .good = "--use-legacy-models --ckpt-format torch",
+    .good = "--use-legacy-models --ckpt-format torch --no-masked-softmax-fusion",
     .check = check_features,
   },
   Rule{

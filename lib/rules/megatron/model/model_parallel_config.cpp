@@ -34,7 +34,7 @@ constexpr Step k_steps[] = {
     .why = "The embedding's weight gradient is put off until the pipeline drains, and one stage never drains.",
     .upstream = k_post_init,
     .bad = "--defer-embedding-wgrad-compute",
-    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --transformer-impl transformer_engine",
+    .good = "--pipeline-model-parallel-size 2 --transformer-impl transformer_engine",
     .check =
       [](Context& c) {
         if (c.on(flag::defer_embedding_wgrad_compute)) {
@@ -49,7 +49,7 @@ constexpr Step k_steps[] = {
     .why = "The deferred gradient is computed after autograd has finished, so only the fused kernel can add it in.",
     .upstream = k_post_init,
     .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --no-gradient-accumulation-fusion",
-    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --transformer-impl transformer_engine",
+    .good = "--pipeline-model-parallel-size 2 --transformer-impl transformer_engine",
     .check =
       [](Context& c) {
         if (c.on(flag::defer_embedding_wgrad_compute)) {
@@ -67,7 +67,7 @@ constexpr Step k_steps[] = {
     .upstream = "Megatron-LM:megatron/core/tensor_parallel/layers.py:ColumnParallelLinear.forward",
     .upstream_names = "embedding_activation_buffer",
     .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --transformer-impl local",
-    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --transformer-impl transformer_engine",
+    .good = "--pipeline-model-parallel-size 2 --transformer-impl transformer_engine",
     .check =
       [](Context& c) {
         if (c.on(flag::defer_embedding_wgrad_compute) && architecture::is_known_model(c) &&
@@ -97,8 +97,7 @@ constexpr Step k_steps[] = {
     .why = "The limit counts microbatches, and 0 stands for all of them.",
     .upstream = k_post_init,
     .bad = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit -1",
-    .good = "--defer-embedding-wgrad-compute --pipeline-model-parallel-size 2 --wgrad-deferral-limit 0 "
-            "--transformer-impl transformer_engine",
+    .good = "--pipeline-model-parallel-size 2 --wgrad-deferral-limit 0 --transformer-impl transformer_engine",
     .check =
       [](Context& c) {
         if (c.on(flag::defer_embedding_wgrad_compute)) {
@@ -145,6 +144,33 @@ constexpr Step k_steps[] = {
             .missing(flag::num_layers_per_virtual_pipeline_stage)
             .fix_by_removing(flag::overlap_p2p_comm)
             .fix_by_removing(flag::overlap_p2p_comm_warmup_flush);
+        }
+      },
+  },
+  Rule{
+    .name = "legacy-fused-softmax-on-ascend",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_ascend,
+    .why = "MindSpeed replaces the fused softmax of the core models only. That of the legacy ones asks Apex's CUDA "
+           "extension for its block size.",
+    .upstream = "Megatron-LM:megatron/legacy/model/fused_softmax.py:FusedScaleMaskSoftmax.get_batch_per_block",
+    .bad = "--use-legacy-models --ckpt-format torch",
+    .good = "--use-legacy-models --ckpt-format torch --no-masked-softmax-fusion",
+    .check =
+      [](Context& c) {
+        if (!c.on(flag::use_legacy_models) || !c.on(flag::masked_softmax_fusion) || c.on(flag::use_flash_attn) ||
+            c.is(flag::params_dtype, "fp32") || c[flag::context_parallel_size] > 1) {
+          return;
+        }
+        // Other shapes do not reach the kernel.
+        const Int length = c[flag::seq_length];
+        const Int matrices = c[flag::micro_batch_size] * c[flag::num_attention_heads] /
+                             c[flag::tensor_model_parallel_size];
+        if (length > 16 && length <= 16384 && length % 4 == 0 && matrices % 4 == 0) {
+          c.report(flag::use_legacy_models, "legacy models need --no-masked-softmax-fusion on Ascend")
+            .missing(flag::masked_softmax_fusion)
+            .fix(flag::masked_softmax_fusion, false);
         }
       },
   },

@@ -341,7 +341,7 @@ constexpr Step k_steps[] = {
     .name = "uneven-ends-leave-empty-chunk",
     .moment = Moment::train,
     .during = During::training,
-    .before = release::megatron(0, 16),
+    .before = release::megatron(0, 13),
     .why = "A chunk with no layer hands its input on as its output. The schedule frees that tensor after sending it, "
            "so the gradient that goes back has the wrong size.",
     .upstream = "Megatron-LM:megatron/core/pipeline_parallel/schedules.py:deallocate_output_tensor",

@@ -138,9 +138,8 @@ constexpr Step k_steps[] = {
     .upstream_names = "overlap_param_gather_with_optimizer_step",
     .bad = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
            "--num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch",
-    .good = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
-            "--num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch --use-distributed-optimizer "
-            "--overlap-param-gather --overlap-grad-reduce",
+    .good = "--pipeline-model-parallel-size 4 --num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch "
+            "--use-distributed-optimizer --overlap-param-gather --overlap-grad-reduce",
     .check =
       [](Context& c) {
         if (c.on(flag::overlap_param_gather_with_optimizer_step) && !c.on(flag::overlap_param_gather)) {
@@ -165,9 +164,8 @@ constexpr Step k_steps[] = {
     .upstream_names = "overlap_param_gather_with_optimizer_step",
     .bad = "--overlap-param-gather-with-optimizer-step --ckpt-format torch --use-distributed-optimizer "
            "--overlap-param-gather --overlap-grad-reduce",
-    .good = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
-            "--num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch --use-distributed-optimizer "
-            "--overlap-param-gather --overlap-grad-reduce",
+    .good = "--pipeline-model-parallel-size 4 --num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch "
+            "--use-distributed-optimizer --overlap-param-gather --overlap-grad-reduce",
     .check =
       [](Context& c) {
         if (c.on(flag::overlap_param_gather_with_optimizer_step) &&
@@ -191,9 +189,8 @@ constexpr Step k_steps[] = {
     .bad = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
            "--num-virtual-stages-per-pipeline-rank 2 --use-distributed-optimizer --overlap-param-gather "
            "--overlap-grad-reduce",
-    .good = "--overlap-param-gather-with-optimizer-step --pipeline-model-parallel-size 4 "
-            "--num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch --use-distributed-optimizer "
-            "--overlap-param-gather --overlap-grad-reduce",
+    .good = "--pipeline-model-parallel-size 4 --num-virtual-stages-per-pipeline-rank 2 --ckpt-format torch "
+            "--use-distributed-optimizer --overlap-param-gather --overlap-grad-reduce",
     .check =
       [](Context& c) {
         if (c.on(flag::overlap_param_gather_with_optimizer_step)) {

@@ -199,7 +199,8 @@ constexpr Step k_steps[] = {
     .name = "upcycling-cannot-load",
     .moment = Moment::train,
     .when = "when it loads the dense model",
-    .why = "Upcycling hands the dense model to the checkpoint loader under a name that the loader does not take.",
+    .why = "Upcycling hands the dense model to the checkpoint loader under a name that the loader does not take. From "
+           "0.13 to 0.18 it stops even earlier, because the dense model keeps the experts' width.",
     .upstream = "Megatron-LM:megatron/training/training.py:setup_model_and_optimizer",
     .upstream_names = "load_and_upcycle_model",
     .bad = "--moe-use-upcycling --num-experts 4 --disable-bias-linear --load dense --save moe --save-interval 50",
@@ -208,8 +209,7 @@ constexpr Step k_steps[] = {
       [](Context& c) {
         if (c.on(flag::moe_use_upcycling)) {
           c.report(flag::moe_use_upcycling, "--moe-use-upcycling cannot load the dense checkpoint")
-            .help(
-              "convert the dense checkpoint beforehand, or rename `model` to `ddp_model` in the stack's `load_kwargs`");
+            .help("convert the dense checkpoint beforehand, and load that");
         }
       },
   },

@@ -189,7 +189,7 @@ constexpr Step k_steps[] = {
     .upstream = k_groups,
     .upstream_names = "hybrid_context_parallel",
     .bad = "WORLD_SIZE=1 --hybrid-context-parallel --calculate-per-token-loss",
-    .good = "WORLD_SIZE=2 --hybrid-context-parallel --calculate-per-token-loss",
+    .good = "WORLD_SIZE=2 --calculate-per-token-loss",
     .check =
       [](Context& c) {
         if (c.on(flag::hybrid_context_parallel) && dense_replicas(c) % 2 != 0) {

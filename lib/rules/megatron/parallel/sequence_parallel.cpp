@@ -124,7 +124,7 @@ constexpr Step k_steps[] = {
     .upstream = k_validate_args,
     .upstream_names = "hybrid_context_parallel",
     .bad = "--hybrid-context-parallel",
-    .good = "--hybrid-context-parallel --calculate-per-token-loss",
+    .good = "--calculate-per-token-loss",
     .check = check_hybrid_context,
   },
   Rule{

@@ -97,7 +97,7 @@ constexpr Rule k_legacy_flag_ignored{
   .why = "Only the legacy models read these choices of activation and residual. Megatron Core builds its usual layer.",
   .upstream = "Megatron-LM:megatron/legacy/model/transformer.py:ParallelTransformerLayer",
   .bad = "--openai-gelu",
-  .good = "--openai-gelu --use-legacy-models --ckpt-format torch",
+  .good = "--openai-gelu --use-legacy-models --ckpt-format torch --no-masked-softmax-fusion",
   .check =
     [](Context& c) {
       for (const Flag option : k_legacy_options) {

@@ -165,7 +165,7 @@ constexpr Step k_steps[] = {
     .why = "MindSpeed's Transformer Engine modules fit the Megatron Core models only, and they are the default.",
     .upstream = k_validator,
     .bad = "--use-legacy-models --ckpt-format torch --transformer-impl transformer_engine",
-    .good = "--use-legacy-models --ckpt-format torch",
+    .good = "--use-legacy-models --ckpt-format torch --no-masked-softmax-fusion",
     .check =
       [](Context& c) {
         if (c.on(flag::use_legacy_models)) {
