@@ -85,17 +85,11 @@ fit::Request request_from(const CommandLine& line, const CheckedInput& loaded) {
 
 /// Gives the settings the smallest cluster that holds the job. They keep the job's own if none does.
 std::vector<fit::ClusterSize> move_to_fewest_nodes(const CommandLine& line, const Workspace& workspace,
-                                                   const std::string& path, Settings& settings,
-                                                   std::optional<std::string>& bytes) {
-  Settings guessing = settings;
-  guessing.check.guesses_world_size = true;
-  const CheckedInput own = workspace.check_one(path, guessing);
+                                                   const CheckedInput& own, Settings& settings) {
   const fit::Request request = request_from(line, own);
   std::vector<fit::ClusterSize> sizes = cluster_sizes_for(workspace, own, settings, request);
-  bytes = own.request->bytes;
   if (sizes.empty()) {
     complain("the job fits on no number of nodes that was tried, so this is the search on its own");
-    settings = guessing;
   } else {
     settings.overrides.cluster = {.nodes = sizes.front().nodes, .devices_per_node = sizes.front().devices_per_node};
     settings.measurement.anchor = request.device.anchor;
@@ -178,9 +172,13 @@ Exit run_fit(const CommandLine& line) {
   // The search judges the memory itself.
   settings.checks_memory = false;
   std::vector<fit::ClusterSize> sizes;
+  std::optional<CheckedInput> as_stated;
   std::optional<std::string> bytes;
   if (line.has("fewest-nodes")) {
-    sizes = move_to_fewest_nodes(line, workspace, path, settings, bytes);
+    settings.check.guesses_world_size = true;
+    as_stated = workspace.check_one(path, settings);
+    bytes = as_stated->request->bytes;
+    sizes = move_to_fewest_nodes(line, workspace, *as_stated, settings);
   }
   Mender mender(workspace, settings, {.only_file = piped});
   const CheckedInput loaded = workspace.check_one(path, line.has("apply") ? mender.settings() : settings, bytes);
@@ -209,8 +207,10 @@ Exit run_fit(const CommandLine& line) {
   } else if (line.text("format") == "json") {
     write_output(line.text("output"), fit_as_json(report));
   } else {
-    if (!checked.diagnostics.empty() || !checked.stack_reason.empty()) {
-      tell_findings(line, report_on(loaded.input.path, checked));
+    // The job's layout is not at fault for a size that the search chose.
+    const Checked& stated = as_stated ? as_stated->launches.front() : checked;
+    if (!stated.diagnostics.empty() || !stated.stack_reason.empty()) {
+      tell_findings(line, report_on(loaded.input.path, stated));
     }
     write_output(line.text("output"), fit_as_text(report, wants_colour(line, Stream::out)));
   }

@@ -87,6 +87,13 @@ std::string harm_done(const CheckedInput& before, const CheckedInput& after, con
   return {};
 }
 
+Workspace with_edits(Workspace workspace, std::span<const TextEdit> edits) {
+  for (const TextEdit& edit : edits) {
+    workspace.set_unsaved(real_path(edit.where.file->path), edited_bytes(*edit.where.file, edits));
+  }
+  return workspace;
+}
+
 void note_secret_lines(const CheckedInput& input, const SourceFile& file, FileChange& change) {
   for (const Checked& checked : input.launches) {
     const Redactor redactor(*checked.job->launch);
@@ -189,10 +196,7 @@ bool Mender::apply(const CheckedInput& input, std::span<const TextEdit> edits, c
   for (const TextEdit& edit : edits) {
     files.emplace(real_path(edit.where.file->path), edit.where.file);
   }
-  Workspace edited(m_workspace);
-  for (const auto& [path, file] : files) {
-    edited.set_unsaved(path, edited_bytes(*file, edits));
-  }
+  const Workspace edited = with_edits(m_workspace, edits);
   for (const auto& [path, file] : files) {
     std::vector<CheckedInput> readers;
     if (!find_readers(input, file->path, readers)) {
@@ -219,20 +223,16 @@ bool Mender::apply(const CheckedInput& input, std::span<const TextEdit> edits, c
 }
 
 bool Mender::leaves_less(const CheckedInput& input, std::span<const TextEdit> edits) const {
-  Workspace edited(m_workspace);
-  const auto check_with = [&](std::span<const TextEdit> more) {
-    for (const TextEdit& edit : more) {
-      edited.set_unsaved(edit.where.file->path, edited_bytes(*edit.where.file, more));
-    }
-    return edited.check(input.input.path, m_settings);
-  };
-  const CheckedInput after = check_with(edits);
-  if (tally_of(after) != tally_of(input)) {
-    return tally_of(after) < tally_of(input);
+  const Workspace edited = with_edits(m_workspace, edits);
+  const CheckedInput after = edited.check(input.input.path, m_settings);
+  const auto before = tally_of(input);
+  if (const auto left = tally_of(after); left != before) {
+    return left < before;
   }
   // A rule may report one difference at a time.
   const Diagnostic* next = next_fix(after, {}).finding;
-  return next != nullptr && tally_of(check_with(next->fixes.front().edits)) < tally_of(input);
+  return next != nullptr &&
+         tally_of(with_edits(edited, next->fixes.front().edits).check(input.input.path, m_settings)) < before;
 }
 
 bool Mender::mend_once(const std::string& path, std::set<std::string>& declined) {

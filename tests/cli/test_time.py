@@ -68,6 +68,12 @@ class TimeTest(CommandTest):
         self.assertLess(sizes[-1]["estimated_step"]["seconds"], sizes[0]["estimated_step"]["seconds"] / 2)
         self.trainplan("fit", "--nodes", str(sizes[0]["nodes"] - 1), *job, status=1)
 
+    def test_the_fewest_nodes_bring_no_error_of_their_own(self):
+        config = str(ROOT / "configs/llama3-70b.yaml")
+        done = self.trainplan("fit", "--device", "Ascend910B4", "--fewest-nodes", config)
+        self.assertIn("The job fits on 3 nodes", done.stdout)
+        self.assertEqual(done.stderr, "")
+
     def test_names_that_people_say(self):
         def device(*words):
             return self.plan("--device", *words, LLAMA)["device"]

@@ -155,11 +155,14 @@ Fact memory_fact(const Plan& plan) {
 }
 
 Fact time_fact(const timing::Step& step) {
-  return {"time",
-          fmt::format("about {} a step ({} to {}), {} tokens a second, MFU {:.0f}%{}",
-                      duration_text(step.seconds.total()), duration_text(step.low_seconds),
-                      duration_text(step.high_seconds), grouped_digits(std::llround(step.tokens_per_second)),
-                      100 * step.mfu, step.total_seconds ? "; " + duration_text(*step.total_seconds) + " in all" : "")};
+  return {"time", fmt::format("about {} a step ({} to {}){}", duration_text(step.seconds.total()),
+                              duration_text(step.low_seconds), duration_text(step.high_seconds),
+                              step.total_seconds ? ", and " + duration_text(*step.total_seconds) + " in all" : "")};
+}
+
+Fact speed_fact(const timing::Step& step) {
+  return {"speed", fmt::format("{} tokens a second, MFU {:.0f}%", grouped_digits(std::llround(step.tokens_per_second)),
+                               100 * step.mfu)};
 }
 
 Fact checks_fact(const Plan& plan, const ConfigReport& report) {
@@ -301,7 +304,7 @@ Overview overview_of(const Plan& plan, const ConfigReport& report) {
     .limit = plan.budget ? limit_of(plan) : "",
   };
   if (plan.step) {
-    overview.facts.insert(overview.facts.end() - 1, time_fact(*plan.step));
+    overview.facts.insert(overview.facts.end() - 1, {time_fact(*plan.step), speed_fact(*plan.step)});
   }
   if (plan.epochs) {
     const auto batch = std::ranges::find(overview.facts, "batch", &Fact::label);

@@ -124,7 +124,7 @@ constexpr Step k_steps[] = {
     .upstream = k_linear_attention,
     .bad = "--full-attention-interval 4 --tensor-model-parallel-size 2",
     .good = "--full-attention-interval 4 --linear-num-key-heads 8 --linear-key-head-dim 64 --linear-num-value-heads 16 "
-            "--linear-value-head-dim 64 --no-enable-linear-qkv",
+            "--linear-value-head-dim 64 --no-enable-linear-qkv --num-experts 8 --disable-bias-linear",
     .check =
       [](Context& c) {
         if (has_linear_layers(c)) {
@@ -140,7 +140,7 @@ constexpr Step k_steps[] = {
            "one. Building that all the same is an AttributeError.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/transformer/attention.py:self_attention_init",
     .bad = "--full-attention-interval 1",
-    .good = "--full-attention-interval 1 --no-enable-linear-qkv",
+    .good = "--full-attention-interval 1 --no-enable-linear-qkv --num-experts 8 --disable-bias-linear",
     .check =
       [](Context& c) {
         if (const std::optional<Flag> source = source_of_full_layers(c)) {
@@ -157,7 +157,7 @@ constexpr Step k_steps[] = {
     .upstream = k_linear_attention,
     .bad = "--full-attention-interval 4",
     .good = "--full-attention-interval 4 --linear-num-key-heads 8 --linear-key-head-dim 64 --linear-num-value-heads 16 "
-            "--linear-value-head-dim 64 --no-enable-linear-qkv",
+            "--linear-value-head-dim 64 --no-enable-linear-qkv --num-experts 8 --disable-bias-linear",
     .check = check_linear_sizes,
   },
 };

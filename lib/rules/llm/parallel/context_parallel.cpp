@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "engine/context.hpp"
 #include "job/architecture.hpp"
+#include "job/cp_algorithm.hpp"
 #include "rules/mindspeed/basic/early_parse.hpp"
 
 namespace trainplan::features::context_parallel_llm {
@@ -149,6 +150,29 @@ constexpr Step k_steps[] = {
             !c.on(flag::reset_attention_mask) && architecture::uses_transformer_engine(c) &&
             architecture::layer_spec(c) == architecture::Spec::stock) {
           c.require_one_of(flag::context_parallel_algo, flag::shape_order, {"SBH"});
+        }
+      },
+  },
+  Rule{
+    .name = "ulysses-with-learned-positions",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_llm,
+    .before = release::llm(2, 3),
+    .why = "Ulysses gives each rank its part of the tokens and all of the positions, so the two embeddings differ in "
+           "length.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/training/utils.py:_get_batch_on_this_cp_rank_in_ulysses_cp",
+    .bad = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --use-flash-attn",
+    .good = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --use-flash-attn "
+            "--position-embedding-type rope",
+    .check =
+      [](Context& c) {
+        if (uses_cp_algo(c, "ulysses_cp_algo") && c.entry() == "pretrain_gpt.py" &&
+            c.is(flag::position_embedding_type, "learned_absolute") && c.on(flag::add_position_embedding)) {
+          c.report(flag::context_parallel_algo, "ulysses_cp_algo cannot split a model with learned positions{}",
+                   c.is_given(flag::position_embedding_type) ? "" : ", which are the default")
+            .also(flag::position_embedding_type)
+            .fix(flag::context_parallel_algo, "megatron_cp_algo");
         }
       },
   },

@@ -68,7 +68,8 @@ constexpr Step k_steps[] = {
       "and trains on each rank's part of the sequence as if it were the whole.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/core/context_parallel/adaptor.py:attention_init_wrapper",
     .bad = "pretrain_gpt.py --context-parallel-size 2 --context-parallel-algo mamba_cp_algo",
-    .good = "pretrain_gpt.py --context-parallel-size 2 --context-parallel-algo ulysses_cp_algo",
+    .good = "pretrain_gpt.py --context-parallel-size 2 --context-parallel-algo ulysses_cp_algo "
+            "--position-embedding-type rope",
     .check =
       [](Context& c) {
         if (uses_mamba_cp(c) &&

@@ -166,7 +166,8 @@ constexpr Step k_steps[] = {
     .name = "moe-spec-without-experts",
     .moment = Moment::model,
     .stacks = k_llm,
-    .why = "These specs choose their expert class only if there are experts, and then use it in any case.",
+    .why = "These specs choose their expert class only if there are experts, and then use it in any case. "
+           "An interval of full attention imports Qwen3-Next's spec too.",
     .upstream = "MindSpeed-LLM:mindspeed_llm/tasks/models/spec/qwen2_moe_spec.py",
     .bad = "--use-flash-attn --disable-bias-linear --spec mindspeed_llm.tasks.models.spec.qwen2_moe_spec layer_spec",
     .good = "--use-flash-attn --disable-bias-linear --spec mindspeed_llm.tasks.models.spec.qwen2_moe_spec layer_spec "
@@ -174,8 +175,11 @@ constexpr Step k_steps[] = {
     .check =
       [](Context& c) {
         const Spec spec = architecture::layer_spec(c);
-        if (spec == Spec::qwen2_moe || (spec == Spec::qwen3_next && !c.is_since(release::llm(26, 1)))) {
+        const bool has_dense_qwen3_next = c.is_since(release::llm(26, 1));
+        if (spec == Spec::qwen2_moe || (spec == Spec::qwen3_next && !has_dense_qwen3_next)) {
           c.require_on(flag::spec, flag::num_experts);
+        } else if (!has_dense_qwen3_next && c.on(flag::full_attention_interval) && architecture::builds_gpt(c)) {
+          c.require_on(flag::full_attention_interval, flag::num_experts);
         }
       },
   },

@@ -104,7 +104,7 @@ constexpr Rule k_causal_without_ring{
   .bad =
     "--reset-attention-mask --variable-seq-lengths --context-parallel-size 2 "
     "--context-parallel-algo ulysses_cp_algo",
-  .good = "--reset-attention-mask --context-parallel-size 2 --attention-mask-type general",
+  .good = "--reset-position-ids --context-parallel-size 2 --attention-mask-type general",
   .check =
     [](Context& c) {
       if (c.on(flag::reset_attention_mask) && c[flag::context_parallel_size] > 1 &&
@@ -247,13 +247,35 @@ constexpr Step k_steps[] = {
     .upstream = k_llm_patcher,
     .bad = "--reset-attention-mask --context-parallel-size 2 --context-parallel-algo ulysses_cp_algo "
            "--attention-mask-type general",
-    .good = "--reset-attention-mask --context-parallel-size 2 --attention-mask-type general",
+    .good = "--reset-position-ids --use-flash-attn --context-parallel-size 2 --context-parallel-algo ulysses_cp_algo "
+            "--position-embedding-type rope",
     .check =
       [](Context& c) {
         if (c.is_installed(feature::reset_attention_mask) && uses_cp_algo(c, "ulysses_cp_algo") &&
             architecture::layer_spec(c) == architecture::Spec::stock) {
           c.require_one_of(flag::reset_attention_mask, flag::context_parallel_algo,
                            {"megatron_cp_algo", "hybrid_cp_algo"});
+        }
+      },
+  },
+  Rule{
+    .name = "packed-ring-without-document-lengths",
+    .moment = Moment::train,
+    .during = During::forward,
+    .stacks = k_llm,
+    .before = release::llm(2, 3),
+    .why = "The ring's model asks for the lengths of the documents. Pre-training works those out only if the mask is "
+           "not reset, and the loader that would send them is never installed.",
+    .upstream = "MindSpeed-LLM:mindspeed_llm/core/models/gpt/gpt_model.py:gpt_forward_wrapper",
+    .bad = "--reset-attention-mask --context-parallel-size 2 --attention-mask-type general",
+    .good = "--reset-position-ids --use-flash-attn --context-parallel-size 2 --attention-mask-type general",
+    .check =
+      [](Context& c) {
+        if (c.is_installed(feature::reset_attention_mask) && has_ring(c) && c.entry() == "pretrain_gpt.py") {
+          c.report(flag::reset_attention_mask, "--reset-attention-mask fails in pre-training with {}",
+                   c.shown(flag::context_parallel_size))
+            .also(flag::context_parallel_size)
+            .help("use --reset-position-ids instead, or a later release");
         }
       },
   },

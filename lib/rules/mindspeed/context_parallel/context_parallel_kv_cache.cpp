@@ -168,7 +168,7 @@ constexpr Step k_steps[] = {
     .upstream = k_validator,
     .bad = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --use-ulysses-allgather-kv",
     .good = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --use-ulysses-allgather-kv "
-            "--group-query-attention --num-query-groups 1",
+            "--group-query-attention --num-query-groups 1 --position-embedding-type rope",
     .check = check_allgather_companions,
   },
   Rule{
@@ -182,7 +182,8 @@ constexpr Step k_steps[] = {
     .bad = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --use-ulysses-allgather-kv "
            "--group-query-attention --num-query-groups 1",
     .good = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --use-ulysses-allgather-kv "
-            "--group-query-attention --num-query-groups 1 --context-parallel-kv-cache-policy full",
+            "--group-query-attention --num-query-groups 1 --context-parallel-kv-cache-policy full "
+            "--position-embedding-type rope",
     .check =
       [](Context& c) {
         if (c.on(flag::use_ulysses_allgather_kv) && !c.on(flag::context_parallel_kv_cache_policy)) {
@@ -204,7 +205,8 @@ constexpr Step k_steps[] = {
     .bad = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --use-ulysses-allgather-kv "
            "--group-query-attention --num-query-groups 4 --context-parallel-kv-cache-policy full",
     .good = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --use-ulysses-allgather-kv "
-            "--group-query-attention --num-query-groups 1 --context-parallel-kv-cache-policy full",
+            "--group-query-attention --num-query-groups 1 --context-parallel-kv-cache-policy full "
+            "--position-embedding-type rope",
     .check =
       [](Context& c) {
         if (c.on(flag::use_ulysses_allgather_kv) && c.on(flag::group_query_attention) && caches_under_ulysses(c) &&
@@ -229,7 +231,7 @@ constexpr Step k_steps[] = {
     .bad = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --context-parallel-kv-cache-policy full "
            "--group-query-attention --num-query-groups 2",
     .good = "--context-parallel-size 4 --context-parallel-algo ulysses_cp_algo --context-parallel-kv-cache-policy full "
-            "--group-query-attention --num-query-groups 2",
+            "--group-query-attention --num-query-groups 2 --position-embedding-type rope",
     .check = check_heads_are_repeated,
   },
   Rule{

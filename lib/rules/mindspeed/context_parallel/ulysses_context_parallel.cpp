@@ -46,7 +46,8 @@ constexpr Step k_steps[] = {
     .why = "Each rank attends over the whole sequence with a share of the heads that tensor parallelism has left it.",
     .upstream = "MindSpeed:mindspeed/features_manager/context_parallel/ulysses_context_parallel.py:validate_args",
     .bad = "--context-parallel-size 8 --context-parallel-algo ulysses_cp_algo --num-attention-heads 4",
-    .good = "--context-parallel-size 4 --context-parallel-algo ulysses_cp_algo --num-attention-heads 4",
+    .good = "--context-parallel-size 4 --context-parallel-algo ulysses_cp_algo --num-attention-heads 4 "
+            "--position-embedding-type rope",
     .check =
       [](Context& c) {
         if (is_ulysses(c)) {
@@ -82,7 +83,7 @@ constexpr Step k_steps[] = {
     .bad = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --hidden-size 1536 "
            "--num-attention-heads 12 --group-query-attention --num-query-groups 3",
     .good = "--context-parallel-size 2 --context-parallel-algo ulysses_cp_algo --hidden-size 1536 "
-            "--num-attention-heads 12 --group-query-attention --num-query-groups 4",
+            "--num-attention-heads 12 --group-query-attention --num-query-groups 4 --position-embedding-type rope",
     .check = check_key_value_heads<false>,
   },
   Rule{
