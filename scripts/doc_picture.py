@@ -16,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PICTURE = ROOT / "docs/plan.png"
 WORDS = "plan --format html --device Ascend910B3 configs/llama2-7b.yaml"
-WINDOW = "1120,1130"
+WINDOW = "1120,1190"
 
 
 def text_chunk(page: bytes) -> bytes:
