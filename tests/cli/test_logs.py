@@ -118,6 +118,8 @@ class LogTest(CommandTest):
         text = self.block_of(LLAMA)
         for content, cause in (("hello\n", "neither a failure nor"), (text[:5000], "cut off")):
             self.assertIn(cause, self.trainplan("check", self.write("job.log", content), status=2).stderr)
+        packed = self.write("job.log.xz", lzma.compress(text.encode()))
+        self.assertIn("compressed", self.trainplan("check", packed, status=2).stderr)
         self.write("job.log", traceback("AssertionError: world size"))
         self.assertEqual(self.rules("job.log", status=1), ["run-failed"])
         self.assertIn("no whole block", self.trainplan("plan", "job.log", status=2).stderr)

@@ -42,11 +42,11 @@ class Examples(CommandTest):
 
     def test_no_block_is_without_a_test_here(self):
         pages = ["README.md"] + [f"docs/{path.name}" for path in ROOT.glob("docs/*.md") if path.name not in GENERATED]
-        # One of verify.md's is a formula, and test_server.py runs Neovim's set-up.
+        # One of verify.md's is a formula, test_server.py runs Neovim's set-up, and test_time.py the calibration.
         self.assertEqual({page: len(blocks(page)) for page in pages if blocks(page)},
                          {"README.md": 1, "docs/architecture.md": 3, "docs/ci.md": 4, "docs/configs.md": 4,
                           "docs/conversion.md": 1, "docs/editors.md": 2, "docs/fixes.md": 1, "docs/secrets.md": 1,
-                          "docs/verify.md": 3})
+                          "docs/verify.md": 3, "docs/chips.md": 1, "docs/time.md": 1})
 
     def test_ci_runs_the_first_commands_of_the_readme(self):
         steps = [line.split()[0] for line in (ROOT / ".ci/run").read_text().splitlines() if line]
@@ -90,6 +90,16 @@ class Examples(CommandTest):
         self.write("a.sh", script(before="export https_proxy=http://user:hunter2@proxy.example:8080"))
         planned = self.trainplan("plan", "--format", "shell", "a.sh").stdout
         self.assertIn(block("docs/secrets.md", "https_proxy"), planned)
+
+    def test_the_profiles(self):
+        text = block("docs/chips.md", "profiles:")
+        validate(yaml.safe_load(text), "project")
+        self.write(".trainplan.yaml", text)
+        job = ["--format", "json", "configs/llama3-70b.yaml"]
+        own, usual, big = (yaml.safe_load(self.shell(" ".join(["trainplan plan", device, *job]), 0))
+                           for device in ("", "--device H800", "--device big-h20"))
+        self.assertGreater(own["step"]["seconds"], usual["step"]["seconds"])
+        self.assertAlmostEqual(big["device"]["memory_bytes"] / 2**30, 140.4)
 
     def test_the_config(self):
         text = block("docs/configs.md", "extends:")

@@ -48,6 +48,7 @@ constexpr const RuleInfo* k_log_rules[] = {&k_run_failed, &k_run_out_of_memory};
 constexpr std::string_view k_consequences[] = {"ChildFailedError",  "SignalException", "DistBackendError",
                                                "DistNetworkError",  "DistStoreError",  "Connection reset",
                                                "Connection closed", "BrokenPipeError", "EOFError"};
+constexpr std::string_view k_archives[] = {".gz", ".xz", ".zst", ".bz2", ".zip"};
 constexpr std::size_t k_most_quoted_characters = 300;
 constexpr double k_mebibyte = 1 << 20;
 /// Above this, a number in a log is damage.
@@ -188,6 +189,9 @@ void read_log(std::string_view bytes, Input& input) {
     launch.is_unreadable = true;
     run->failure->notes.emplace_back(
       "the log has no whole block of arguments, which rank 0 prints once they are valid, so no flag was checked");
+  } else if (std::ranges::any_of(k_archives, [&](std::string_view ending) { return input.path.ends_with(ending); })) {
+    input.declined = "it is compressed; unpack it into `trainplan check -`";
+    return;
   } else {
     input.declined = lines[LineKind::block_start].empty()
                        ? "it is a log with neither a failure nor the block of arguments, which rank 0 prints"
