@@ -88,11 +88,9 @@ Usage diff_usage() {
   return {
     "diff",
     "[OPTIONS] A [B] [-- FLAG...]",
-    "Compares two configs, logs or plans after resolution: arguments, layout, memory and time. Options and flags apply "
-    "to\n"
-    "each config. Without B, it compares A with A plus the flags. With --to-stack, it says what A meets on another "
-    "release:\n"
-    "flags that are gone or renamed, defaults that change, and findings that come or go.",
+    "Compares two configs, logs or plans after resolution: arguments, layout, memory and time. Options and flags\n"
+    "apply to each config. Without B, it compares A with A plus the flags. With --to-stack, it says what A meets on\n"
+    "another release: flags that are gone or renamed, defaults that change, and findings that come or go.",
     {job_options(), estimate_options(), k_strict_option, k_diff_options, k_output_options},
     R"(  trainplan diff old.sh new.yaml
   git show HEAD:pretrain.sh | trainplan diff --device-memory 64GiB - pretrain.sh

@@ -8,8 +8,8 @@
 namespace trainplan {
 
 int Location::line() const {
-  const auto index = static_cast<std::size_t>(std::ranges::lower_bound(file->line_starts, line_offset()) -
-                                              file->line_starts.begin());
+  const auto index = static_cast<std::size_t>(std::ranges::upper_bound(file->line_starts, offset) -
+                                              file->line_starts.begin() - 1);
   return static_cast<int>(index < file->line_numbers.size() ? file->line_numbers[index] : index + 1);
 }
 

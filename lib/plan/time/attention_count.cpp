@@ -85,9 +85,7 @@ void Counter::add_flash_attention(Part& part, double scores, double widths) cons
 /// Every score is written to memory, masked or not.
 void Counter::add_plain_attention(Part& part, double widths) const {
   const double heads = m_work.batch * m_work.heads / m_work.split.tp;
-  const Product both{m_work.sequence / m_work.split.cp, widths / 2, m_work.sequence, 2 * heads};
-  part.forward.products.push_back(both);
-  part.backward.products.insert(part.backward.products.end(), 2, both);
+  part.add_product({m_work.sequence / m_work.split.cp, widths / 2, m_work.sequence, 2 * heads});
   const double bytes = m_work.element * m_work.scores();
   const double softmax = m_execution.has_fused_softmax ? 2 : m_work.has_fp32_softmax ? 14 : 6;
   part.add_kernels(8, softmax * bytes, 1.5 * softmax * bytes);
@@ -135,9 +133,7 @@ void Counter::add_softmax_core(Part& part, bool is_latent) const {
 
 /// An unfused indexer has all its scores in fp32, before and after their weighting.
 void Counter::add_indexer(Part& part, double keys, double heads) const {
-  const Product scores{m_work.tokens() * heads, k_indexer_head_size, keys, heads > 0 ? 1.0 : 0.0};
-  part.forward.products.push_back(scores);
-  part.backward.products.insert(part.backward.products.end(), 2, scores);
+  part.add_product({m_work.tokens() * heads, k_indexer_head_size, keys, heads > 0 ? 1.0 : 0.0});
   const double bytes = memory::k_fp32 * m_work.tokens() * keys * heads;
   part.add_kernels(40, 6 * bytes, 8 * bytes);
   if (m_work.latent.has_unfused_indexer_loss) {
@@ -193,8 +189,7 @@ void Counter::add_mixer(LayerParts& parts, const model::Layer& layer) const {
     for (const Product& product :
          {Product{scan.chunk, scan.state, scan.chunk, chunks}, Product{scan.chunk, scan.chunk, head_size, chunks},
           Product{scan.chunk, scan.state, head_size, 2 * chunks}}) {
-      parts.core.forward.products.push_back(product);
-      parts.core.backward.products.insert(parts.core.backward.products.end(), 2, product);
+      parts.core.add_product(product);
       parts.core.model_flops += 3 * product.flops();
     }
   }

@@ -33,10 +33,6 @@ double attention_seconds(const Machine& machine, const Quantities& pass) {
          (pass.is_deterministic ? machine.reached.determinism : 1);
 }
 
-double traffic_seconds(const Machine& machine, double bytes) {
-  return bytes / (machine.memory_bandwidth * machine.reached.memory);
-}
-
 double launches_in(const Quantities& pass) {
   double launches = pass.launches - pass.late_launches;
   for (const Collective& collective : pass.collectives) {
@@ -114,11 +110,11 @@ void PassTimer::add_reference_model(PassCost& cost) const {
 /// What the backward pass computes again, short of the whole layer.
 double PassTimer::seconds_redone(const LayerParts& parts, const model::Layer& layer, memory::SavedSet dropped) const {
   const auto forward = [&](const Part& part) { return cost_of(part).forward; };
+  const memory::LayerTensors tensors = memory::tensors_of(m_work, layer);
   // What is brought back is written once, from about as much that is read.
-  double again = traffic_seconds(m_machine, 2 * dropped_bytes(memory::tensors_of(m_work, layer), dropped));
+  double again = traffic_seconds(m_machine, 2 * dropped_bytes(tensors, dropped));
   if (dropped.has(Saved::scores)) {
-    again += forward(parts.core).total() -
-             traffic_seconds(m_machine, 2 * memory::tensors_of(m_work, layer)[Saved::scores]);
+    again += forward(parts.core).total() - traffic_seconds(m_machine, 2 * tensors[Saved::scores]);
   }
   // The queries, keys and values take about half of the projections' work.
   again += dropped.has(Saved::queries_keys_values) ? forward(parts.projections)[Term::compute] / 2 : 0;

@@ -73,6 +73,11 @@ struct Part {
     forward.launches += launches;
     backward.launches += launches;
   }
+  /// A product of two activations, each of which gets a gradient.
+  void add_product(const Product& product) {
+    forward.products.push_back(product);
+    backward.products.insert(backward.products.end(), 2, product);
+  }
   void add_both_ways(const Collective& collective) {
     forward.collectives.push_back(collective);
     backward.collectives.push_back(collective);

@@ -98,8 +98,7 @@ Seconds update_time(const Machine& machine, const Execution& execution, const me
   }
   // The gradient buffer is cleared and scaled as a whole.
   const double traffic = k_update_bytes * state.updated_parameters + 3 * state.gradients;
-  time.add(Term::optimizer,
-           traffic / (machine.memory_bandwidth * machine.reached.memory) + k_update_launches * machine.reached.launch);
+  time.add(Term::optimizer, traffic_seconds(machine, traffic) + k_update_launches * machine.reached.launch);
   time.add(Term::swap, 2 * host_copy_seconds(machine, state.swapped));
   time.add(Term::compression, 2 * state.compressed / machine.codec_bandwidth);
   return time;

@@ -67,6 +67,10 @@ Transfer transfer_time(const Machine& machine, const Collective& collective) {
                                                  : send_time(machine, group, bytes));
 }
 
+double traffic_seconds(const Machine& machine, double bytes) {
+  return bytes / (machine.memory_bandwidth * machine.reached.memory);
+}
+
 double host_copy_seconds(const Machine& machine, double bytes) {
   return bytes / (machine.host_bandwidth * machine.reached.host);
 }

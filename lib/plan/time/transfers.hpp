@@ -7,6 +7,8 @@ namespace trainplan::timing {
 
 /// With nothing to hide it.
 Transfer transfer_time(const Machine& machine, const Collective& collective);
+/// Reading and writing the device's own memory.
+double traffic_seconds(const Machine& machine, double bytes);
 /// One way between a device and its host.
 double host_copy_seconds(const Machine& machine, double bytes);
 
